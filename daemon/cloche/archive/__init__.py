@@ -1,0 +1,1 @@
+"""What does not fit in a result: one capability that writes, hydrates and reads."""

@@ -1,0 +1,1 @@
+"""Identities, digests, limits, errors and verdict rules. No I/O."""

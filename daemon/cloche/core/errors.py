@@ -1,0 +1,84 @@
+"""The two ways in which Cloche says no: a refusal before T1, and a fault after it."""
+
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    """The `google.rpc.ErrorInfo` reason of a refusal, with the gRPC status code that carries it."""
+
+    code: str
+
+    def __new__(cls, name: str, code: str = "FAILED_PRECONDITION") -> "Reason":
+        reason = str.__new__(cls, name)
+        reason._value_ = name
+        reason.code = code
+        return reason
+
+    INVALID_REQUEST = "INVALID_REQUEST", "INVALID_ARGUMENT"
+    NOT_ALLOWED = "NOT_ALLOWED", "PERMISSION_DENIED"
+    REQUEST_CONFLICT = "REQUEST_CONFLICT", "ALREADY_EXISTS"
+
+    NOT_A_REPOSITORY = "NOT_A_REPOSITORY"
+    REVISION_UNKNOWN = "REVISION_UNKNOWN", "NOT_FOUND"
+    OBJECT_MISSING = "OBJECT_MISSING"
+    WORLD_UNREADABLE = "WORLD_UNREADABLE"
+    WORLD_TOO_LARGE = "WORLD_TOO_LARGE", "RESOURCE_EXHAUSTED"
+    WORLD_NOT_ACCEPTED = "WORLD_NOT_ACCEPTED"
+    LOCKFILE_MISMATCH = "LOCKFILE_MISMATCH"
+    INCLUDE_INVALID = "INCLUDE_INVALID", "INVALID_ARGUMENT"
+
+    EPOCH_MISMATCH = "EPOCH_MISMATCH"
+    WORLD_MISMATCH = "WORLD_MISMATCH"
+    TOOLCHAIN_MISMATCH = "TOOLCHAIN_MISMATCH"
+    PROFILE_MISMATCH = "PROFILE_MISMATCH"
+    FILE_DIGEST_MISMATCH = "FILE_DIGEST_MISMATCH"
+
+    TOOLCHAIN_UNKNOWN = "TOOLCHAIN_UNKNOWN", "NOT_FOUND"
+    TOOLCHAIN_UNSUPPORTED = "TOOLCHAIN_UNSUPPORTED", "INVALID_ARGUMENT"
+    TOOLCHAIN_NOT_ALLOWED = "TOOLCHAIN_NOT_ALLOWED", "PERMISSION_DENIED"
+
+    TOOLCHAIN_DAMAGED = "TOOLCHAIN_DAMAGED"
+    LIBRARY_DAMAGED = "LIBRARY_DAMAGED"
+    ENTRYPOINT_DAMAGED = "ENTRYPOINT_DAMAGED"
+    PROGRAM_DAMAGED = "PROGRAM_DAMAGED"
+    FILE_DAMAGED = "FILE_DAMAGED"
+
+    FILE_MISSING = "FILE_MISSING", "NOT_FOUND"
+    FILE_IGNORED = "FILE_IGNORED"
+    FILE_DUPLICATED = "FILE_DUPLICATED", "INVALID_ARGUMENT"
+    FILE_OUTSIDE_WORLD = "FILE_OUTSIDE_WORLD", "INVALID_ARGUMENT"
+    PATTERN_UNMATCHED = "PATTERN_UNMATCHED", "NOT_FOUND"
+    TOO_MANY_FILES = "TOO_MANY_FILES", "RESOURCE_EXHAUSTED"
+    PROJECT_INVALID = "PROJECT_INVALID"
+    RUNNER_MISSING = "RUNNER_MISSING"
+
+    PROFILE_UNKNOWN = "PROFILE_UNKNOWN", "NOT_FOUND"
+    PROFILE_INVALID = "PROFILE_INVALID"
+    SANDBOX_UNAVAILABLE = "SANDBOX_UNAVAILABLE"
+    FLEET_UNAVAILABLE = "FLEET_UNAVAILABLE"
+
+    QUEUE_FULL = "QUEUE_FULL", "RESOURCE_EXHAUSTED"
+    DISK_FULL = "DISK_FULL", "RESOURCE_EXHAUSTED"
+    SHUTTING_DOWN = "SHUTTING_DOWN", "UNAVAILABLE"
+    LEDGER_DAMAGED = "LEDGER_DAMAGED", "DATA_LOSS"
+
+    OPERATION_UNKNOWN = "OPERATION_UNKNOWN", "NOT_FOUND"
+    ARCHIVE_UNKNOWN = "ARCHIVE_UNKNOWN", "NOT_FOUND"
+    ARCHIVE_EXPIRED = "ARCHIVE_EXPIRED", "NOT_FOUND"
+    ARCHIVE_DAMAGED = "ARCHIVE_DAMAGED", "DATA_LOSS"
+
+
+class Refusal(Exception):
+    """A request that was turned down and left nothing durable. Its message says what to do."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class Fault(Exception):
+    """Cloche or the host failed after T1. It becomes the `error` of the result."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason

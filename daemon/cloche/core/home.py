@@ -1,0 +1,32 @@
+"""Where things are in a state directory."""
+
+import os
+from pathlib import Path
+
+
+class Home:
+    """The layout of `CLOCHE_HOME`. Naming a path creates nothing."""
+
+    def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
+        root = root or os.environ.get("CLOCHE_HOME")
+        if not root:
+            import platformdirs
+
+            root = platformdirs.user_state_dir("cloche", appauthor=False)
+        self.root = Path(root).expanduser().absolute()
+        self.config = self.root / "config.toml"
+        self.profiles = self.root / "profiles"
+        self.ledger = self.root / "ledger.sqlite"
+        self.keys = self.root / "keys"
+        self.archive = self.root / "archive"
+        self.store = self.root / "store"
+        self.includes = self.root / "includes.json"
+        # May be deleted at any time.
+        self.cache = self.root / "cache.sqlite"
+        # Emptied at each start.
+        self.scratch = self.root / "scratch"
+        # Held by the one daemon of this directory.
+        self.lock = self.root / "daemon.lock"
+        # The serving daemon's `DescribeDaemonResponse.address`, written once it listens.
+        self.address = self.root / "daemon.address"
+        self.log = self.root / "daemon.log"

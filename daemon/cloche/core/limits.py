@@ -1,0 +1,37 @@
+"""Every size, count and time limit of the daemon. A profile holds those of a sandbox."""
+
+from typing import NamedTuple
+
+KIB = 1024
+MIB = 1024 * KIB
+GIB = 1024 * MIB
+
+
+# Not a dataclass: importing that module would add a tenth to the command line's start-up.
+class Limits(NamedTuple):
+    # Requests
+    request_id_bytes: int = 256
+    message_bytes: int = 64 * MIB
+    test_files: int = 10_000
+    default_deadline_ms: int = 3_600_000
+    default_page_size: int = 100
+    page_size: int = 1_000
+
+    # Worlds. Each holds for the source and for the dependencies apart.
+    world_files: int = 1_000_000
+    world_bytes: int = 16 * GIB
+    link_hops: int = 40
+
+    # Results
+    result_bytes: int = 64 * KIB
+    archive_answer_bytes: int = 64 * KIB
+    archived_output_bytes: int = 32 * MIB
+
+    # Runtime
+    active_operations: int = 1_000
+    attempts: int = 3
+    drain_s: float = 10
+    reuse_age_s: int = 24 * 3600
+
+
+LIMITS = Limits()

@@ -1,0 +1,23 @@
+"""The verdict of a run, from those of its files."""
+
+from collections.abc import Collection
+
+from cloche.v1 import result_pb2 as pb
+
+_GRAVEST_FIRST = (
+    pb.VERDICT_CANCELLED,
+    pb.VERDICT_ERROR,
+    pb.VERDICT_FAILED,
+    pb.VERDICT_RESOURCE_EXHAUSTED,
+    pb.VERDICT_TIMED_OUT,
+)
+
+# A file that ends cleanly with no passing test does not keep its run from passing.
+CLEAN = frozenset({pb.VERDICT_PASSED, pb.VERDICT_NO_TESTS})
+
+
+def verdict_of(verdicts: Collection[pb.Verdict]) -> pb.Verdict:
+    for verdict in (*_GRAVEST_FIRST, pb.VERDICT_PASSED):
+        if verdict in verdicts:
+            return verdict
+    return pb.VERDICT_NO_TESTS

@@ -1,0 +1,1 @@
+"""Runs the files of a frozen dispatch."""

@@ -1,0 +1,1 @@
+"""The life of an operation, from T1 to T2."""

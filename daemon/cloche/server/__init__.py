@@ -1,0 +1,1 @@
+"""The gRPC daemon: builds everything once and serves it."""

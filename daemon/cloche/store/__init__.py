@@ -1,0 +1,1 @@
+"""Content-addressed blobs and trees, and the directories made from them."""

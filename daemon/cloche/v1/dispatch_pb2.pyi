@@ -1,0 +1,191 @@
+from cloche.v1 import rules_pb2 as _rules_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Enforcement(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    ENFORCEMENT_UNSPECIFIED: _ClassVar[Enforcement]
+    ENFORCEMENT_ENFORCED: _ClassVar[Enforcement]
+    ENFORCEMENT_BEST_EFFORT: _ClassVar[Enforcement]
+    ENFORCEMENT_UNAVAILABLE: _ClassVar[Enforcement]
+
+class EffectClass(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    EFFECT_CLASS_UNSPECIFIED: _ClassVar[EffectClass]
+    EFFECT_CLASS_REPLAY_SAFE: _ClassVar[EffectClass]
+    EFFECT_CLASS_AT_MOST_ONCE: _ClassVar[EffectClass]
+
+class Runner(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    RUNNER_UNSPECIFIED: _ClassVar[Runner]
+    RUNNER_NODE: _ClassVar[Runner]
+    RUNNER_MOCHA: _ClassVar[Runner]
+    RUNNER_JEST: _ClassVar[Runner]
+    RUNNER_VITEST: _ClassVar[Runner]
+    RUNNER_TAPE: _ClassVar[Runner]
+    RUNNER_SCRIPT: _ClassVar[Runner]
+ENFORCEMENT_UNSPECIFIED: Enforcement
+ENFORCEMENT_ENFORCED: Enforcement
+ENFORCEMENT_BEST_EFFORT: Enforcement
+ENFORCEMENT_UNAVAILABLE: Enforcement
+EFFECT_CLASS_UNSPECIFIED: EffectClass
+EFFECT_CLASS_REPLAY_SAFE: EffectClass
+EFFECT_CLASS_AT_MOST_ONCE: EffectClass
+RUNNER_UNSPECIFIED: Runner
+RUNNER_NODE: Runner
+RUNNER_MOCHA: Runner
+RUNNER_JEST: Runner
+RUNNER_VITEST: Runner
+RUNNER_TAPE: Runner
+RUNNER_SCRIPT: Runner
+
+class World(_message.Message):
+    __slots__ = ("object_format", "base_commit", "git_tree", "manifest", "included")
+    OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
+    BASE_COMMIT_FIELD_NUMBER: _ClassVar[int]
+    GIT_TREE_FIELD_NUMBER: _ClassVar[int]
+    MANIFEST_FIELD_NUMBER: _ClassVar[int]
+    INCLUDED_FIELD_NUMBER: _ClassVar[int]
+    object_format: str
+    base_commit: str
+    git_tree: str
+    manifest: str
+    included: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, object_format: _Optional[str] = ..., base_commit: _Optional[str] = ..., git_tree: _Optional[str] = ..., manifest: _Optional[str] = ..., included: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Dependencies(_message.Message):
+    __slots__ = ("manifest", "lockfile_digest")
+    MANIFEST_FIELD_NUMBER: _ClassVar[int]
+    LOCKFILE_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    manifest: str
+    lockfile_digest: str
+    def __init__(self, manifest: _Optional[str] = ..., lockfile_digest: _Optional[str] = ...) -> None: ...
+
+class StoredFile(_message.Message):
+    __slots__ = ("path", "digest")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    digest: str
+    def __init__(self, path: _Optional[str] = ..., digest: _Optional[str] = ...) -> None: ...
+
+class Toolchain(_message.Message):
+    __slots__ = ("files", "node_version", "flags", "platform")
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    NODE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    FLAGS_FIELD_NUMBER: _ClassVar[int]
+    PLATFORM_FIELD_NUMBER: _ClassVar[int]
+    files: _containers.RepeatedCompositeFieldContainer[StoredFile]
+    node_version: str
+    flags: _containers.RepeatedScalarFieldContainer[str]
+    platform: str
+    def __init__(self, files: _Optional[_Iterable[_Union[StoredFile, _Mapping]]] = ..., node_version: _Optional[str] = ..., flags: _Optional[_Iterable[str]] = ..., platform: _Optional[str] = ...) -> None: ...
+
+class FrozenProfile(_message.Message):
+    __slots__ = ("name", "settings", "files")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    settings: str
+    files: _containers.RepeatedCompositeFieldContainer[StoredFile]
+    def __init__(self, name: _Optional[str] = ..., settings: _Optional[str] = ..., files: _Optional[_Iterable[_Union[StoredFile, _Mapping]]] = ...) -> None: ...
+
+class Guarantee(_message.Message):
+    __slots__ = ("name", "enforcement")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ENFORCEMENT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    enforcement: Enforcement
+    def __init__(self, name: _Optional[str] = ..., enforcement: _Optional[_Union[Enforcement, str]] = ...) -> None: ...
+
+class TestFile(_message.Message):
+    __slots__ = ("path", "digest")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    digest: str
+    def __init__(self, path: _Optional[str] = ..., digest: _Optional[str] = ...) -> None: ...
+
+class Group(_message.Message):
+    __slots__ = ("directory", "runner", "node_arguments", "runner_arguments", "variables", "files")
+    class VariablesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    RUNNER_FIELD_NUMBER: _ClassVar[int]
+    NODE_ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    RUNNER_ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    directory: str
+    runner: Runner
+    node_arguments: _containers.RepeatedScalarFieldContainer[str]
+    runner_arguments: _containers.RepeatedScalarFieldContainer[str]
+    variables: _containers.ScalarMap[str, str]
+    files: _containers.RepeatedCompositeFieldContainer[TestFile]
+    def __init__(self, directory: _Optional[str] = ..., runner: _Optional[_Union[Runner, str]] = ..., node_arguments: _Optional[_Iterable[str]] = ..., runner_arguments: _Optional[_Iterable[str]] = ..., variables: _Optional[_Mapping[str, str]] = ..., files: _Optional[_Iterable[_Union[TestFile, _Mapping]]] = ...) -> None: ...
+
+class Capabilities(_message.Message):
+    __slots__ = ("archive",)
+    ARCHIVE_FIELD_NUMBER: _ClassVar[int]
+    archive: bool
+    def __init__(self, archive: _Optional[bool] = ...) -> None: ...
+
+class FrozenDispatch(_message.Message):
+    __slots__ = ("version", "caller", "workspace", "epoch", "world", "world_digest", "dependencies", "toolchain_digest", "node_version", "platform", "profile_name", "profile_digest", "backend", "guarantees", "file_timeout_ms", "deadline_ms", "effect_class", "capabilities", "groups", "whole_suite", "fresh", "fleet")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    CALLER_FIELD_NUMBER: _ClassVar[int]
+    WORKSPACE_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    WORLD_FIELD_NUMBER: _ClassVar[int]
+    WORLD_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    DEPENDENCIES_FIELD_NUMBER: _ClassVar[int]
+    TOOLCHAIN_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    NODE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    PLATFORM_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_NAME_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    BACKEND_FIELD_NUMBER: _ClassVar[int]
+    GUARANTEES_FIELD_NUMBER: _ClassVar[int]
+    FILE_TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
+    DEADLINE_MS_FIELD_NUMBER: _ClassVar[int]
+    EFFECT_CLASS_FIELD_NUMBER: _ClassVar[int]
+    CAPABILITIES_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    WHOLE_SUITE_FIELD_NUMBER: _ClassVar[int]
+    FRESH_FIELD_NUMBER: _ClassVar[int]
+    FLEET_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    caller: str
+    workspace: str
+    epoch: int
+    world: World
+    world_digest: str
+    dependencies: Dependencies
+    toolchain_digest: str
+    node_version: str
+    platform: str
+    profile_name: str
+    profile_digest: str
+    backend: str
+    guarantees: _containers.RepeatedCompositeFieldContainer[Guarantee]
+    file_timeout_ms: int
+    deadline_ms: int
+    effect_class: EffectClass
+    capabilities: Capabilities
+    groups: _containers.RepeatedCompositeFieldContainer[Group]
+    whole_suite: bool
+    fresh: bool
+    fleet: bool
+    def __init__(self, version: _Optional[int] = ..., caller: _Optional[str] = ..., workspace: _Optional[str] = ..., epoch: _Optional[int] = ..., world: _Optional[_Union[World, _Mapping]] = ..., world_digest: _Optional[str] = ..., dependencies: _Optional[_Union[Dependencies, _Mapping]] = ..., toolchain_digest: _Optional[str] = ..., node_version: _Optional[str] = ..., platform: _Optional[str] = ..., profile_name: _Optional[str] = ..., profile_digest: _Optional[str] = ..., backend: _Optional[str] = ..., guarantees: _Optional[_Iterable[_Union[Guarantee, _Mapping]]] = ..., file_timeout_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., effect_class: _Optional[_Union[EffectClass, str]] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., fresh: _Optional[bool] = ..., fleet: _Optional[bool] = ...) -> None: ...

@@ -1,0 +1,201 @@
+from cloche.v1 import rules_pb2 as _rules_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Verdict(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    VERDICT_UNSPECIFIED: _ClassVar[Verdict]
+    VERDICT_PASSED: _ClassVar[Verdict]
+    VERDICT_FAILED: _ClassVar[Verdict]
+    VERDICT_NO_TESTS: _ClassVar[Verdict]
+    VERDICT_TIMED_OUT: _ClassVar[Verdict]
+    VERDICT_RESOURCE_EXHAUSTED: _ClassVar[Verdict]
+    VERDICT_CANCELLED: _ClassVar[Verdict]
+    VERDICT_ERROR: _ClassVar[Verdict]
+
+class TestStatus(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    TEST_STATUS_UNSPECIFIED: _ClassVar[TestStatus]
+    TEST_STATUS_PASSED: _ClassVar[TestStatus]
+    TEST_STATUS_FAILED: _ClassVar[TestStatus]
+    TEST_STATUS_SKIPPED: _ClassVar[TestStatus]
+    TEST_STATUS_TODO: _ClassVar[TestStatus]
+VERDICT_UNSPECIFIED: Verdict
+VERDICT_PASSED: Verdict
+VERDICT_FAILED: Verdict
+VERDICT_NO_TESTS: Verdict
+VERDICT_TIMED_OUT: Verdict
+VERDICT_RESOURCE_EXHAUSTED: Verdict
+VERDICT_CANCELLED: Verdict
+VERDICT_ERROR: Verdict
+TEST_STATUS_UNSPECIFIED: TestStatus
+TEST_STATUS_PASSED: TestStatus
+TEST_STATUS_FAILED: TestStatus
+TEST_STATUS_SKIPPED: TestStatus
+TEST_STATUS_TODO: TestStatus
+
+class Counts(_message.Message):
+    __slots__ = ("passed", "failed", "skipped", "todo", "files", "files_reused", "files_without_tests")
+    PASSED_FIELD_NUMBER: _ClassVar[int]
+    FAILED_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    TODO_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    FILES_REUSED_FIELD_NUMBER: _ClassVar[int]
+    FILES_WITHOUT_TESTS_FIELD_NUMBER: _ClassVar[int]
+    passed: int
+    failed: int
+    skipped: int
+    todo: int
+    files: int
+    files_reused: int
+    files_without_tests: int
+    def __init__(self, passed: _Optional[int] = ..., failed: _Optional[int] = ..., skipped: _Optional[int] = ..., todo: _Optional[int] = ..., files: _Optional[int] = ..., files_reused: _Optional[int] = ..., files_without_tests: _Optional[int] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("test", "file", "line", "column", "message", "expected", "actual", "stack", "source", "source_line", "output", "hint")
+    TEST_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_FIELD_NUMBER: _ClassVar[int]
+    ACTUAL_FIELD_NUMBER: _ClassVar[int]
+    STACK_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_LINE_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    HINT_FIELD_NUMBER: _ClassVar[int]
+    test: str
+    file: str
+    line: int
+    column: int
+    message: str
+    expected: str
+    actual: str
+    stack: str
+    source: str
+    source_line: int
+    output: str
+    hint: str
+    def __init__(self, test: _Optional[str] = ..., file: _Optional[str] = ..., line: _Optional[int] = ..., column: _Optional[int] = ..., message: _Optional[str] = ..., expected: _Optional[str] = ..., actual: _Optional[str] = ..., stack: _Optional[str] = ..., source: _Optional[str] = ..., source_line: _Optional[int] = ..., output: _Optional[str] = ..., hint: _Optional[str] = ...) -> None: ...
+
+class TestRecord(_message.Message):
+    __slots__ = ("file", "name", "status", "duration_ms")
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    DURATION_MS_FIELD_NUMBER: _ClassVar[int]
+    file: str
+    name: str
+    status: TestStatus
+    duration_ms: int
+    def __init__(self, file: _Optional[str] = ..., name: _Optional[str] = ..., status: _Optional[_Union[TestStatus, str]] = ..., duration_ms: _Optional[int] = ...) -> None: ...
+
+class Usage(_message.Message):
+    __slots__ = ("wall_ms", "cpu_ms", "peak_memory_kib")
+    WALL_MS_FIELD_NUMBER: _ClassVar[int]
+    CPU_MS_FIELD_NUMBER: _ClassVar[int]
+    PEAK_MEMORY_KIB_FIELD_NUMBER: _ClassVar[int]
+    wall_ms: int
+    cpu_ms: int
+    peak_memory_kib: int
+    def __init__(self, wall_ms: _Optional[int] = ..., cpu_ms: _Optional[int] = ..., peak_memory_kib: _Optional[int] = ...) -> None: ...
+
+class FileSummary(_message.Message):
+    __slots__ = ("path", "verdict", "duration_ms", "reused_from", "why", "limit", "worker")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    VERDICT_FIELD_NUMBER: _ClassVar[int]
+    DURATION_MS_FIELD_NUMBER: _ClassVar[int]
+    REUSED_FROM_FIELD_NUMBER: _ClassVar[int]
+    WHY_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    verdict: Verdict
+    duration_ms: int
+    reused_from: str
+    why: str
+    limit: str
+    worker: str
+    def __init__(self, path: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., duration_ms: _Optional[int] = ..., reused_from: _Optional[str] = ..., why: _Optional[str] = ..., limit: _Optional[str] = ..., worker: _Optional[str] = ...) -> None: ...
+
+class FileRun(_message.Message):
+    __slots__ = ("summary", "counts", "tests", "failures", "output", "output_omitted_bytes", "usage")
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    TESTS_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_OMITTED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    summary: FileSummary
+    counts: Counts
+    tests: _containers.RepeatedCompositeFieldContainer[TestRecord]
+    failures: _containers.RepeatedCompositeFieldContainer[Failure]
+    output: bytes
+    output_omitted_bytes: int
+    usage: Usage
+    def __init__(self, summary: _Optional[_Union[FileSummary, _Mapping]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[TestRecord, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[bytes] = ..., output_omitted_bytes: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ...) -> None: ...
+
+class ArchiveReference(_message.Message):
+    __slots__ = ("uri", "sha256", "size_bytes", "how_to_read")
+    URI_FIELD_NUMBER: _ClassVar[int]
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    HOW_TO_READ_FIELD_NUMBER: _ClassVar[int]
+    uri: str
+    sha256: str
+    size_bytes: int
+    how_to_read: str
+    def __init__(self, uri: _Optional[str] = ..., sha256: _Optional[str] = ..., size_bytes: _Optional[int] = ..., how_to_read: _Optional[str] = ...) -> None: ...
+
+class Omitted(_message.Message):
+    __slots__ = ("failures", "files", "shortened_failures")
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    SHORTENED_FAILURES_FIELD_NUMBER: _ClassVar[int]
+    failures: int
+    files: int
+    shortened_failures: int
+    def __init__(self, failures: _Optional[int] = ..., files: _Optional[int] = ..., shortened_failures: _Optional[int] = ...) -> None: ...
+
+class Error(_message.Message):
+    __slots__ = ("reason", "message")
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    reason: str
+    message: str
+    def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
+
+class Result(_message.Message):
+    __slots__ = ("operation_id", "verdict", "counts", "failures", "files", "usage", "archives", "omitted", "error", "world_digest", "dispatch_digest")
+    OPERATION_ID_FIELD_NUMBER: _ClassVar[int]
+    VERDICT_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    ARCHIVES_FIELD_NUMBER: _ClassVar[int]
+    OMITTED_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    WORLD_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    DISPATCH_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    operation_id: str
+    verdict: Verdict
+    counts: Counts
+    failures: _containers.RepeatedCompositeFieldContainer[Failure]
+    files: _containers.RepeatedCompositeFieldContainer[FileSummary]
+    usage: Usage
+    archives: _containers.RepeatedCompositeFieldContainer[ArchiveReference]
+    omitted: Omitted
+    error: Error
+    world_digest: str
+    dispatch_digest: str
+    def __init__(self, operation_id: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., files: _Optional[_Iterable[_Union[FileSummary, _Mapping]]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., archives: _Optional[_Iterable[_Union[ArchiveReference, _Mapping]]] = ..., omitted: _Optional[_Union[Omitted, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., world_digest: _Optional[str] = ..., dispatch_digest: _Optional[str] = ...) -> None: ...

@@ -1,0 +1,260 @@
+from cloche.v1 import archive_pb2 as _archive_pb2
+from cloche.v1 import dispatch_pb2 as _dispatch_pb2
+from cloche.v1 import ledger_pb2 as _ledger_pb2
+from cloche.v1 import result_pb2 as _result_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class DescribeDaemonRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class DescribeDaemonResponse(_message.Message):
+    __slots__ = ("version", "pid", "address", "caller", "capabilities", "public_key", "slots", "active_operations", "auto_started")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    CALLER_FIELD_NUMBER: _ClassVar[int]
+    CAPABILITIES_FIELD_NUMBER: _ClassVar[int]
+    PUBLIC_KEY_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    ACTIVE_OPERATIONS_FIELD_NUMBER: _ClassVar[int]
+    AUTO_STARTED_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    pid: int
+    address: str
+    caller: str
+    capabilities: _dispatch_pb2.Capabilities
+    public_key: str
+    slots: int
+    active_operations: int
+    auto_started: bool
+    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., address: _Optional[str] = ..., caller: _Optional[str] = ..., capabilities: _Optional[_Union[_dispatch_pb2.Capabilities, _Mapping]] = ..., public_key: _Optional[str] = ..., slots: _Optional[int] = ..., active_operations: _Optional[int] = ..., auto_started: _Optional[bool] = ...) -> None: ...
+
+class AcceptToolchainRequest(_message.Message):
+    __slots__ = ("path",)
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    def __init__(self, path: _Optional[str] = ...) -> None: ...
+
+class AcceptToolchainResponse(_message.Message):
+    __slots__ = ("digest", "node_version")
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    NODE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    digest: str
+    node_version: str
+    def __init__(self, digest: _Optional[str] = ..., node_version: _Optional[str] = ...) -> None: ...
+
+class AcceptWorldRequest(_message.Message):
+    __slots__ = ("workspace", "rev", "include", "remember", "global_ignore", "expected_epoch")
+    WORKSPACE_FIELD_NUMBER: _ClassVar[int]
+    REV_FIELD_NUMBER: _ClassVar[int]
+    INCLUDE_FIELD_NUMBER: _ClassVar[int]
+    REMEMBER_FIELD_NUMBER: _ClassVar[int]
+    GLOBAL_IGNORE_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    workspace: str
+    rev: str
+    include: _containers.RepeatedScalarFieldContainer[str]
+    remember: bool
+    global_ignore: str
+    expected_epoch: int
+    def __init__(self, workspace: _Optional[str] = ..., rev: _Optional[str] = ..., include: _Optional[_Iterable[str]] = ..., remember: _Optional[bool] = ..., global_ignore: _Optional[str] = ..., expected_epoch: _Optional[int] = ...) -> None: ...
+
+class AcceptWorldResponse(_message.Message):
+    __slots__ = ("world_digest", "epoch", "world", "dependencies")
+    WORLD_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    WORLD_FIELD_NUMBER: _ClassVar[int]
+    DEPENDENCIES_FIELD_NUMBER: _ClassVar[int]
+    world_digest: str
+    epoch: int
+    world: _dispatch_pb2.World
+    dependencies: _dispatch_pb2.Dependencies
+    def __init__(self, world_digest: _Optional[str] = ..., epoch: _Optional[int] = ..., world: _Optional[_Union[_dispatch_pb2.World, _Mapping]] = ..., dependencies: _Optional[_Union[_dispatch_pb2.Dependencies, _Mapping]] = ...) -> None: ...
+
+class Pins(_message.Message):
+    __slots__ = ("epoch", "world_digest", "toolchain_digest", "profile_digest", "file_digests")
+    class FileDigestsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    WORLD_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    TOOLCHAIN_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    FILE_DIGESTS_FIELD_NUMBER: _ClassVar[int]
+    epoch: int
+    world_digest: str
+    toolchain_digest: str
+    profile_digest: str
+    file_digests: _containers.ScalarMap[str, str]
+    def __init__(self, epoch: _Optional[int] = ..., world_digest: _Optional[str] = ..., toolchain_digest: _Optional[str] = ..., profile_digest: _Optional[str] = ..., file_digests: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class DispatchRequest(_message.Message):
+    __slots__ = ("request_id", "workspace", "files", "toolchain_digest", "pins", "wait", "patterns", "rev", "include", "remember", "global_ignore", "use_accepted_world", "profile", "runner", "fresh", "file_timeout_ms", "deadline_ms", "jobs", "fleet")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    WORKSPACE_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    TOOLCHAIN_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    PINS_FIELD_NUMBER: _ClassVar[int]
+    WAIT_FIELD_NUMBER: _ClassVar[int]
+    PATTERNS_FIELD_NUMBER: _ClassVar[int]
+    REV_FIELD_NUMBER: _ClassVar[int]
+    INCLUDE_FIELD_NUMBER: _ClassVar[int]
+    REMEMBER_FIELD_NUMBER: _ClassVar[int]
+    GLOBAL_IGNORE_FIELD_NUMBER: _ClassVar[int]
+    USE_ACCEPTED_WORLD_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
+    RUNNER_FIELD_NUMBER: _ClassVar[int]
+    FRESH_FIELD_NUMBER: _ClassVar[int]
+    FILE_TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
+    DEADLINE_MS_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    FLEET_FIELD_NUMBER: _ClassVar[int]
+    request_id: str
+    workspace: str
+    files: _containers.RepeatedScalarFieldContainer[str]
+    toolchain_digest: str
+    pins: Pins
+    wait: bool
+    patterns: _containers.RepeatedScalarFieldContainer[str]
+    rev: str
+    include: _containers.RepeatedScalarFieldContainer[str]
+    remember: bool
+    global_ignore: str
+    use_accepted_world: bool
+    profile: str
+    runner: _dispatch_pb2.Runner
+    fresh: bool
+    file_timeout_ms: int
+    deadline_ms: int
+    jobs: int
+    fleet: bool
+    def __init__(self, request_id: _Optional[str] = ..., workspace: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ..., toolchain_digest: _Optional[str] = ..., pins: _Optional[_Union[Pins, _Mapping]] = ..., wait: _Optional[bool] = ..., patterns: _Optional[_Iterable[str]] = ..., rev: _Optional[str] = ..., include: _Optional[_Iterable[str]] = ..., remember: _Optional[bool] = ..., global_ignore: _Optional[str] = ..., use_accepted_world: _Optional[bool] = ..., profile: _Optional[str] = ..., runner: _Optional[_Union[_dispatch_pb2.Runner, str]] = ..., fresh: _Optional[bool] = ..., file_timeout_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., jobs: _Optional[int] = ..., fleet: _Optional[bool] = ...) -> None: ...
+
+class DispatchResponse(_message.Message):
+    __slots__ = ("operation_id", "result")
+    OPERATION_ID_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    operation_id: str
+    result: _result_pb2.Result
+    def __init__(self, operation_id: _Optional[str] = ..., result: _Optional[_Union[_result_pb2.Result, _Mapping]] = ...) -> None: ...
+
+class AdmitRequest(_message.Message):
+    __slots__ = ("dispatch",)
+    DISPATCH_FIELD_NUMBER: _ClassVar[int]
+    dispatch: DispatchRequest
+    def __init__(self, dispatch: _Optional[_Union[DispatchRequest, _Mapping]] = ...) -> None: ...
+
+class AdmitResponse(_message.Message):
+    __slots__ = ("dispatch",)
+    DISPATCH_FIELD_NUMBER: _ClassVar[int]
+    dispatch: _dispatch_pb2.FrozenDispatch
+    def __init__(self, dispatch: _Optional[_Union[_dispatch_pb2.FrozenDispatch, _Mapping]] = ...) -> None: ...
+
+class Operation(_message.Message):
+    __slots__ = ("operation_id", "request_id", "workspace", "prepared_unix_ms", "verdict", "counts")
+    OPERATION_ID_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    WORKSPACE_FIELD_NUMBER: _ClassVar[int]
+    PREPARED_UNIX_MS_FIELD_NUMBER: _ClassVar[int]
+    VERDICT_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    operation_id: str
+    request_id: str
+    workspace: str
+    prepared_unix_ms: int
+    verdict: _result_pb2.Verdict
+    counts: _result_pb2.Counts
+    def __init__(self, operation_id: _Optional[str] = ..., request_id: _Optional[str] = ..., workspace: _Optional[str] = ..., prepared_unix_ms: _Optional[int] = ..., verdict: _Optional[_Union[_result_pb2.Verdict, str]] = ..., counts: _Optional[_Union[_result_pb2.Counts, _Mapping]] = ...) -> None: ...
+
+class GetOperationRequest(_message.Message):
+    __slots__ = ("operation_id", "hydrate")
+    OPERATION_ID_FIELD_NUMBER: _ClassVar[int]
+    HYDRATE_FIELD_NUMBER: _ClassVar[int]
+    operation_id: str
+    hydrate: bool
+    def __init__(self, operation_id: _Optional[str] = ..., hydrate: _Optional[bool] = ...) -> None: ...
+
+class GetOperationResponse(_message.Message):
+    __slots__ = ("operation", "dispatch", "result", "receipt")
+    OPERATION_FIELD_NUMBER: _ClassVar[int]
+    DISPATCH_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    operation: Operation
+    dispatch: _dispatch_pb2.FrozenDispatch
+    result: _result_pb2.Result
+    receipt: str
+    def __init__(self, operation: _Optional[_Union[Operation, _Mapping]] = ..., dispatch: _Optional[_Union[_dispatch_pb2.FrozenDispatch, _Mapping]] = ..., result: _Optional[_Union[_result_pb2.Result, _Mapping]] = ..., receipt: _Optional[str] = ...) -> None: ...
+
+class WatchOperationRequest(_message.Message):
+    __slots__ = ("operation_id",)
+    OPERATION_ID_FIELD_NUMBER: _ClassVar[int]
+    operation_id: str
+    def __init__(self, operation_id: _Optional[str] = ...) -> None: ...
+
+class WatchOperationResponse(_message.Message):
+    __slots__ = ("finished", "running", "counts", "waiting_for", "result")
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FOR_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    finished: _containers.RepeatedCompositeFieldContainer[_result_pb2.FileSummary]
+    running: _containers.RepeatedScalarFieldContainer[str]
+    counts: _result_pb2.Counts
+    waiting_for: str
+    result: _result_pb2.Result
+    def __init__(self, finished: _Optional[_Iterable[_Union[_result_pb2.FileSummary, _Mapping]]] = ..., running: _Optional[_Iterable[str]] = ..., counts: _Optional[_Union[_result_pb2.Counts, _Mapping]] = ..., waiting_for: _Optional[str] = ..., result: _Optional[_Union[_result_pb2.Result, _Mapping]] = ...) -> None: ...
+
+class CancelOperationRequest(_message.Message):
+    __slots__ = ("operation_id",)
+    OPERATION_ID_FIELD_NUMBER: _ClassVar[int]
+    operation_id: str
+    def __init__(self, operation_id: _Optional[str] = ...) -> None: ...
+
+class CancelOperationResponse(_message.Message):
+    __slots__ = ("cancelled",)
+    CANCELLED_FIELD_NUMBER: _ClassVar[int]
+    cancelled: bool
+    def __init__(self, cancelled: _Optional[bool] = ...) -> None: ...
+
+class ListOperationsRequest(_message.Message):
+    __slots__ = ("page_size", "page_token")
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    page_size: int
+    page_token: str
+    def __init__(self, page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class ListOperationsResponse(_message.Message):
+    __slots__ = ("operations", "next_page_token")
+    OPERATIONS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    operations: _containers.RepeatedCompositeFieldContainer[Operation]
+    next_page_token: str
+    def __init__(self, operations: _Optional[_Iterable[_Union[Operation, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class WatchLedgerRequest(_message.Message):
+    __slots__ = ("cursor", "until_caught_up")
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_CAUGHT_UP_FIELD_NUMBER: _ClassVar[int]
+    cursor: int
+    until_caught_up: bool
+    def __init__(self, cursor: _Optional[int] = ..., until_caught_up: _Optional[bool] = ...) -> None: ...
+
+class WatchLedgerResponse(_message.Message):
+    __slots__ = ("event",)
+    EVENT_FIELD_NUMBER: _ClassVar[int]
+    event: _ledger_pb2.Event
+    def __init__(self, event: _Optional[_Union[_ledger_pb2.Event, _Mapping]] = ...) -> None: ...

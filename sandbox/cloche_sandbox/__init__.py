@@ -1,0 +1,1 @@
+"""Runs one program under a profile. Knows nothing of Node, Git or gRPC."""
