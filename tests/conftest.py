@@ -1,0 +1,48 @@
+import itertools
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import NODES, Daemon, make_repo
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def repo(tmp_path):
+    numbers = itertools.count()
+    return lambda files, commit=True: make_repo(tmp_path / f"repo{next(numbers)}", files, commit)
+
+
+@pytest.fixture(scope="session")
+def nodes():
+    return NODES
+
+
+@pytest.fixture(scope="session")
+def node():
+    return NODES[24]
+
+
+@pytest.fixture(scope="session")
+def daemon(tmp_path_factory):
+    """One daemon for the tests that do it no harm."""
+    shared = Daemon(tmp_path_factory.mktemp("home")).start()
+    yield shared
+    shared.stop()
+
+
+@pytest.fixture
+def new_daemon(tmp_path_factory):
+    daemons = []
+
+    def create(config="", env=None, start=True):
+        daemons.append(Daemon(tmp_path_factory.mktemp("home"), config, env))
+        return daemons[-1].start() if start else daemons[-1]
+
+    yield create
+    for each in daemons:
+        each.stop()
