@@ -1,0 +1,237 @@
+"""Files named by the SHA-256 of their content, and the proof that a copy still holds it."""
+
+import contextlib
+import ctypes
+import errno
+import hashlib
+import os
+import stat
+import sys
+import threading
+import uuid
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from cloche.core.limits import MIB
+from cloche.store.errors import Damaged, Missing
+from cloche.store.index import Index
+from cloche.store.stamps import SECOND_NS, stamp
+
+# An mtime is no part of a digest, so tests must not see it vary. Any later write moves it, which
+# is why the stamp of a file that the store made can be trusted at once.
+FIXED_TIMES_NS = (1_000_000_000 * SECOND_NS,) * 2
+CHUNK_BYTES = MIB
+# Past this many new blobs, one sync of the file system costs less than one for each.
+FSYNC_FILES = 64
+UNSYNCED_PROOFS = 200_000
+
+BINARY = getattr(os, "O_BINARY", 0)
+# The mode belongs to the inode, so the two kinds of one content are two files.
+_FOLDERS = ("blobs", "executables")
+
+
+def read_chunks(descriptor: int) -> Iterator[bytes]:
+    while chunk := os.read(descriptor, CHUNK_BYTES):
+        yield chunk
+
+
+def _name(digest: str, executable: bool) -> str:
+    return f"{_FOLDERS[executable]}/{digest}"
+
+
+def _proof(status: os.stat_result, digest: str) -> bytes:
+    return stamp(status) + bytes.fromhex(digest)
+
+
+class Blobs:
+    """Thread-safe. A blob enters the index after its bytes are durable, never before."""
+
+    def __init__(self, directory: Path, index: Index, owner: tuple[int, int] | None) -> None:
+        self._directory = str(directory)
+        self._index = index
+        self._owner = owner
+        self._lock = threading.RLock()
+        self._sync_lock = threading.Lock()
+        # Proofs for files that are never synced must not outlive this process.
+        self._unsynced: dict[str, bytes] = {}
+        for folder in _FOLDERS:
+            (directory / folder).mkdir(exist_ok=True)
+
+    def find(self, digest: str, executable: bool = False) -> str | None:
+        """The path of a copy, of the given kind if there is one. It is not verified."""
+        return self._present(digest, executable) or self._present(digest, not executable)
+
+    def put(self, data: bytes, executable: bool = False) -> str:
+        digest = hashlib.sha256(data).hexdigest()
+        with self._lock:
+            if not self._present(digest, executable):
+                path = self._path(digest, executable)
+                try:
+                    status = self._create(path, (data,), executable)
+                except FileExistsError:  # Left by a crash.
+                    os.unlink(path)
+                    status = self._create(path, (data,), executable)
+                self._admit(digest, executable, status)
+        return digest
+
+    def put_chunks(self, chunks: Iterable[bytes], executable: bool = False) -> str:
+        hasher = hashlib.sha256()
+
+        def hashed() -> Iterator[bytes]:
+            for chunk in chunks:
+                hasher.update(chunk)
+                yield chunk
+
+        temporary = f"{self._directory}/temporary/{uuid.uuid4().hex}"
+        try:
+            self._create(temporary, hashed(), executable)
+            digest = hasher.hexdigest()
+            with self._lock:
+                if not self._present(digest, executable):
+                    path = self._path(digest, executable)
+                    os.replace(temporary, path)
+                    self._admit(digest, executable, os.lstat(path))
+        finally:
+            Path(temporary).unlink(missing_ok=True)
+        return digest
+
+    def read(self, digest: str, path: str = "") -> bytes:
+        source = self._require(digest, False, path)
+        data = Path(source).read_bytes()
+        if hashlib.sha256(data).hexdigest() != digest:
+            self._evict(source)
+            raise Damaged(digest, path)
+        return data
+
+    def verified(self, digest: str, executable: bool, path: str) -> str:
+        """The path of a sound copy, of the given kind if there is one."""
+        source = self._require(digest, executable, path)
+        is_executable = source == self._path(digest, True)
+        if not self.holds(source, digest, is_executable):
+            self._evict(source)
+            raise Damaged(digest, path)
+        return source
+
+    def holds(self, copy: str, digest: str, executable: bool) -> bool:
+        """Whether the file `copy` has this content and kind. Hashes it only if its stamp moved."""
+        try:
+            with self._lock:
+                status = os.lstat(copy)
+                inode, proof = str(status.st_ino), _proof(status, digest)
+                if self._unsynced.get(inode) == proof or self._index.get("proofs", inode) == proof:
+                    return True
+            if not stat.S_ISREG(status.st_mode):
+                return False
+            if os.name == "posix" and bool(status.st_mode & stat.S_IXUSR) != executable:
+                return False
+            with open(copy, "rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != digest:
+                    return False
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        with self._lock:
+            self._remember_unsynced(status, digest)
+        return True
+
+    def place(self, digest: str, executable: bool, target: str, path: str, share: bool) -> None:
+        """Make `target` a verified copy, by a hard link if it may `share` the blob's inode."""
+        source = self._path(digest, executable)
+        if (found := self.verified(digest, executable, path)) != source:
+            with open(found, "rb") as file:
+                if self.put_chunks(read_chunks(file.fileno()), executable) != digest:
+                    raise Damaged(digest, path)
+        if share:
+            try:
+                with self._lock:
+                    os.link(source, target)
+                    # The link moved the ctime.
+                    self._prove(os.lstat(target), digest)
+                return
+            except OSError as error:
+                if error.errno not in (errno.EMLINK, errno.EPERM, errno.ENOTSUP):
+                    raise
+        with open(source, "rb") as file:
+            status = self._create(target, read_chunks(file.fileno()), executable)
+        with self._lock:
+            self._remember_unsynced(status, digest)
+
+    def sync(self) -> None:
+        with self._sync_lock:
+            with self._lock:
+                batch = self._index.pending()
+            if names := batch.get("blobs"):
+                self._flush(list(names))
+            if batch:
+                self._index.commit(batch)
+
+    def _flush(self, names: list[str]) -> None:
+        if sys.platform == "linux" and len(names) > FSYNC_FILES:
+            descriptor = os.open(self._directory, os.O_RDONLY)
+            failed = ctypes.CDLL(None, use_errno=True).syncfs(descriptor)
+            os.close(descriptor)
+            if failed:
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+            return
+        posix = os.name == "posix"
+        folders = {name.partition("/")[0] for name in names} if posix else ()
+        for name in (*names, *folders):
+            with contextlib.suppress(FileNotFoundError):  # Evicted meanwhile.
+                flags = os.O_RDONLY if posix else os.O_RDWR
+                descriptor = os.open(f"{self._directory}/{name}", flags)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+    def _path(self, digest: str, executable: bool) -> str:
+        return f"{self._directory}/{_name(digest, executable)}"
+
+    def _present(self, digest: str, executable: bool) -> str | None:
+        path = self._path(digest, executable)
+        listed = self._index.get("blobs", _name(digest, executable)) is not None
+        return path if listed and os.access(path, os.F_OK) else None
+
+    def _require(self, digest: str, executable: bool, path: str) -> str:
+        if source := self.find(digest, executable):
+            return source
+        self._index.evict("blobs", _name(digest, executable))
+        raise Missing(digest, path)
+
+    def _create(self, path: str, chunks: Iterable[bytes], executable: bool) -> os.stat_result:
+        mode = 0o755 if executable else 0o644
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, mode)
+        try:
+            for chunk in chunks:
+                while chunk:
+                    chunk = chunk[os.write(descriptor, chunk) :]
+            if sys.platform == "win32":
+                os.utime(path, ns=FIXED_TIMES_NS)
+            else:
+                os.fchmod(descriptor, mode)
+                if self._owner:
+                    os.fchown(descriptor, *self._owner)
+                os.utime(descriptor, ns=FIXED_TIMES_NS)
+            return os.fstat(descriptor)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+            raise
+        finally:
+            os.close(descriptor)
+
+    def _admit(self, digest: str, executable: bool, status: os.stat_result) -> None:
+        self._index.put("blobs", _name(digest, executable), b"")
+        self._prove(status, digest)
+
+    def _prove(self, status: os.stat_result, digest: str) -> None:
+        self._index.put("proofs", str(status.st_ino), _proof(status, digest))
+
+    def _remember_unsynced(self, status: os.stat_result, digest: str) -> None:
+        if len(self._unsynced) >= UNSYNCED_PROOFS:
+            self._unsynced.clear()
+        self._unsynced[str(status.st_ino)] = _proof(status, digest)
+
+    def _evict(self, path: str) -> None:
+        with self._lock:
+            Path(path).unlink(missing_ok=True)
+            self._index.evict("blobs", path.removeprefix(f"{self._directory}/"))

@@ -1,0 +1,92 @@
+"""The content-addressed store: bytes go in under their digest, and come out verified."""
+
+import hashlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path, PurePosixPath
+
+from cloche.store.blobs import Blobs, read_chunks
+from cloche.store.cache import Cache
+from cloche.store.directories import Directories
+from cloche.store.errors import Damaged, Missing
+from cloche.store.index import Index
+from cloche.store.nodes import EMPTY, Entry, Mode, Nodes
+from cloche.store.stamps import stamp, trusted_stamp
+from cloche.store.trees import Tree
+from cloche.store.views import View, Views
+
+__all__ = ["Damaged", "Missing", "Store"]
+
+_HOST_FILES = "host-files"
+
+
+class Store:
+    """Thread-safe. One process uses a directory at a time."""
+
+    def __init__(self, directory: Path, cache: Cache, owner: tuple[int, int] | None) -> None:
+        shutil.rmtree(directory / "temporary", ignore_errors=True)
+        (directory / "temporary").mkdir(parents=True)
+        self._cache = cache
+        self._index = Index(directory / "index.sqlite")
+        self.blobs = Blobs(directory, self._index, owner)
+        self.nodes = Nodes(self._index)
+        self._directories = Directories(directory / "directories", self._index, self.blobs, owner)
+        self._views = Views(self._index, self.blobs, self._directories, self.tree)
+
+    def close(self) -> None:
+        self._index.close()
+
+    @property
+    def evictions(self) -> int:
+        """While this stands still, whatever was put is still there, as far as the store knows."""
+        return self._index.evictions
+
+    def tree(self, digest: str) -> Tree:
+        self.nodes.get(digest)
+        return Tree(digest, self.nodes, self.blobs)
+
+    def put_file(self, path: str | os.PathLike[str]) -> str:
+        """Copy in a host file, unless it is unchanged and its blob is present."""
+        key = os.fspath(path)
+        known = self._cache.get(_HOST_FILES, key)
+        if known and known[32:] == stamp(os.stat(path)) and self.blobs.find(known[:32].hex(), True):
+            return known[:32].hex()
+        with open(path, "rb") as file:
+            now_ns = time.time_ns()
+            before = trusted_stamp(os.fstat(file.fileno()), now_ns)
+            digest = self.blobs.put_chunks(read_chunks(file.fileno()), executable=True)
+        if before:
+            self._cache.put(_HOST_FILES, {key: bytes.fromhex(digest) + before})
+        return digest
+
+    def put_bytes(self, data: bytes) -> str:
+        return self.blobs.put(data)
+
+    def read(self, digest: str) -> bytes:
+        return self.blobs.read(digest)
+
+    def sync(self) -> None:
+        """Make everything that was put so far durable."""
+        self.blobs.sync()
+
+    def root(self, files: Mapping[str, str], prepare: Callable[[Path], None]) -> Path:
+        """A directory of executable files, from path to digest. Each call verifies them all."""
+        listing = sorted(files.items())
+        key = f"root-{hashlib.sha256(json.dumps(listing).encode()).hexdigest()}"
+        contents = [(path, Entry(Mode.EXECUTABLE, digest, 0)) for path, digest in listing]
+        root = self._directories.sound(key, lambda: contents, always=True)
+        if root is None:
+            parents = {str(each) for path in files for each in PurePosixPath(path).parents[:-1]}
+            folders = [(path, Entry(Mode.DIRECTORY, EMPTY, 0)) for path in sorted(parents)]
+            root = self._directories.build(key, folders + contents, prepare)
+        return Path(root.path)
+
+    def view(self, world: Tree, dependencies: Tree) -> View:
+        return self._views.view(world, dependencies)
+
+    def verify(self, view: View, paths: Iterable[str]) -> None:
+        """Check the bytes that a run on `view` would read at these resolved paths."""
+        self._views.verify(view, paths)

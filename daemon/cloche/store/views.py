@@ -1,0 +1,121 @@
+"""A world as a sandbox gets it: directories that exist already, and a few changes on top."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+
+from cloche.core.limits import MIB
+from cloche.store.blobs import Blobs
+from cloche.store.directories import Directories, Directory
+from cloche.store.errors import Damaged, Missing
+from cloche.store.index import Index
+from cloche.store.nodes import EMPTY
+from cloche.store.trees import Entry, Mode, Tree
+from cloche_sandbox.job import Change
+
+# Each sandbox copies the changes. These hold for the source and for the dependencies apart.
+VIEW_CHANGES = 64
+VIEW_CHANGE_BYTES = 2 * MIB
+BASES_TRIED = 16
+CACHED_VIEWS = 64
+
+
+@dataclass(frozen=True)
+class View:
+    # The source over the dependencies.
+    tree: Tree
+    layers: tuple[str, ...]
+    changes: tuple[Change, ...]
+    bases: tuple[tuple[Directory, Tree], ...] = field(default=(), compare=False, repr=False)
+
+
+class Views:
+    def __init__(
+        self, index: Index, blobs: Blobs, directories: Directories, tree: Callable[[str], Tree]
+    ) -> None:
+        self._index = index
+        self._blobs = blobs
+        self._directories = directories
+        self._tree = tree
+        self._cached = functools.lru_cache(CACHED_VIEWS)(self._make)
+
+    def view(self, world: Tree, dependencies: Tree) -> View:
+        return self._cached(world, dependencies, self._index.evictions)
+
+    def verify(self, view: View, paths: Iterable[str]) -> None:
+        changed = {change.path: change.source for change in view.changes}
+        for path in paths:
+            entry = view.tree.entry(path)
+            if entry is None or entry.mode is Mode.DIRECTORY:
+                continue
+            executable = entry.mode is Mode.EXECUTABLE
+            if path in changed:
+                # A link's target is in the change itself.
+                if entry.mode is not Mode.LINK:
+                    self._blobs.verified(entry.digest, executable, path)
+                continue
+            layer, topmost = view.bases[0]
+            if len(view.bases) > 1 and topmost.entry(path) is None:
+                layer = view.bases[1][0]
+            if not self._directories.holds(layer, path, entry):
+                self._directories.retire(layer)
+                # The blob is as a rule the same inode, and then this evicts it.
+                self._blobs.verified(entry.digest, executable, path)
+                raise Damaged(entry.digest, path)
+
+    def _make(self, world: Tree, dependencies: Tree, _evictions: int) -> View:
+        bases = [self._base("world", world)]
+        layered = bases[0][1]
+        if dependencies.digest != EMPTY:
+            bases.append(self._base("dependencies", dependencies))
+            layered = layered.over(bases[1][1])
+        tree = world.over(dependencies)
+        changes = tuple(
+            self._change(tree, path, entry)
+            for path, _, entry in layered.diff(tree)
+            # What was below a directory that is gone needs no change of its own.
+            if entry or _is_directory(tree, path.rpartition("/")[0])
+        )
+        return View(tree, tuple(layer.path for layer, _ in bases), changes, tuple(bases))
+
+    def _change(self, tree: Tree, path: str, entry: Entry | None) -> Change:
+        if entry is None:
+            return Change(path, "remove")
+        if entry.mode is Mode.DIRECTORY:
+            return Change(path, "directory")
+        if entry.mode is Mode.LINK:
+            return Change(path, "link", os.fsdecode(tree.read(path)))
+        executable = entry.mode is Mode.EXECUTABLE
+        source = self._blobs.verified(entry.digest, executable, path)
+        return Change(path, "executable" if executable else "file", source)
+
+    def _base(self, role: str, tree: Tree) -> tuple[Directory, Tree]:
+        key = f"{role}-{tree.digest}"
+        if layer := self._directories.sound(key, tree.entries, always=False):
+            return layer, tree
+        others = (each for each in self._directories.recent() if each.key.startswith(role))
+        for other in islice(others, BASES_TRIED):
+            try:
+                base = self._tree(other.key.removeprefix(f"{role}-"))
+                if _is_near(base, other.entries, tree) and self._directories.sound(
+                    other.key, base.entries, always=False
+                ):
+                    return other, base
+            except (Damaged, Missing):
+                self._directories.retire(other)
+        return self._directories.build(key, tree.entries()), tree
+
+
+def _is_directory(tree: Tree, path: str) -> bool:
+    entry = tree.entry(path)
+    return entry is not None and entry.mode is Mode.DIRECTORY
+
+
+def _is_near(base: Tree, base_entries: int, tree: Tree) -> bool:
+    # Small trees are all a few changes apart, but one that is mostly replaced is no base.
+    most = min(VIEW_CHANGES, base_entries // 2)
+    wanted = [entry for _, _, entry in islice(base.diff(tree), most + 1)]
+    size_bytes = sum(entry.size_bytes for entry in wanted if entry)
+    return len(wanted) <= most and size_bytes <= VIEW_CHANGE_BYTES
