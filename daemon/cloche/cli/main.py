@@ -1,0 +1,140 @@
+"""The `cloche` command: picks a subcommand, imports only that, and turns errors into exit codes."""
+
+import argparse
+import gc
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any, NoReturn
+
+from cloche.cli.terminal import complain, plain
+from cloche.core.errors import Refusal
+from cloche.core.version import VERSION
+
+# A module has `configure(parser)` and `run(arguments) -> int`. One that serves several commands
+# is named as "module:prefix", and has `configure_PREFIX` and `run_PREFIX`.
+COMMANDS = {
+    "test": ("test", "Run tests on a snapshot of this checkout"),
+    "show": ("operations:show", "Print the result of an operation"),
+    "log": ("operations:log", "List operations, newest first"),
+    "cancel": ("operations:cancel", "Cancel an operation"),
+    "archive": ("archive", "Read a run's whole output and test records"),
+    "receipt": ("operations:receipt", "Print an operation's signed receipt"),
+    "key": ("admin:key", "Print the public key that checks receipts"),
+    "verify": ("admin:verify", "Check the ledger, or one receipt"),
+    "serve": ("admin:serve", "Run the daemon in the foreground"),
+    "status": ("admin:status", "Say whether the daemon is running"),
+    "stop": ("admin:stop", "Stop the daemon"),
+    "doctor": ("admin:doctor", "Check that this host can sandbox tests"),
+    "profile": ("profile", "List, show and check sandbox profiles"),
+    "toolchain": ("toolchain", "Restrict which builds of Node may run"),
+    "mcp": ("admin:mcp", "Serve this checkout's tests to an agent, over MCP"),
+    "completion": ("completion", "Print a shell completion script"),
+}
+
+REFUSED = 2
+BROKEN = 3
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # Each `add_argument` makes a formatter, and one with no width imports shutil.
+        settings.setdefault(
+            "formatter_class", lambda prog: argparse.RawDescriptionHelpFormatter(prog, width=79)
+        )
+        super().__init__(**settings | {"allow_abbrev": False})
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(REFUSED, f"{self.prog}: {plain(message)}\nSee `{self.prog} --help`.\n")
+
+
+def parser_for(command: str) -> Parser:
+    target, summary = COMMANDS[command]
+    name, _, prefix = target.partition(":")
+    module, suffix = import_module(f"cloche.cli.{name}"), prefix and f"_{prefix}"
+    parser = Parser(prog=f"cloche {command}", description=f"{summary}.")
+    parser.set_defaults(main=getattr(module, f"run{suffix}"))
+    if configure := getattr(module, f"configure{suffix}", None):
+        configure(parser)
+    return parser
+
+
+def _explain_usage(words: Sequence[str]) -> NoReturn:
+    listing = "\n".join(f"  {name:<12}{summary}" for name, (_, summary) in COMMANDS.items())
+    parser = Parser(
+        prog="cloche",
+        usage="cloche COMMAND [ARGUMENT ...]",
+        description="Runs Node tests on a frozen snapshot, in a sandbox, and signs the result."
+        f"\n\ncommands:\n{listing}",
+        epilog="examples:\n  cloche test\n  cloche test test/api.test.js --watch\n"
+        "  cloche test --help",
+    )
+    parser.add_argument("--version", action="version", version=f"cloche {VERSION}")
+    if words and words[0] != "help" and not words[0].startswith("-"):
+        from difflib import get_close_matches
+
+        guess = "".join(
+            f" Did you mean {name}?" for name in get_close_matches(words[0], COMMANDS, 1)
+        )
+        parser.error(f"{words[0]!r} is not a command.{guess}")
+    parser.parse_args(["--help"] if words[:1] in ([], ["help"]) else words)
+    parser.error("name a command")
+
+
+def _run(words: list[str]) -> int:
+    if not words or words[0] not in COMMANDS:
+        _explain_usage(words)
+    if words[0] not in ("serve", "mcp"):
+        from cloche.cli.startup import import_grpc_lightly
+
+        import_grpc_lightly()
+    parser = parser_for(words[0])
+    # Options may stand between a test's files, which argparse allows only without subcommands.
+    parse = parser.parse_intermixed_args if words[0] == "test" else parser.parse_args
+    arguments = parse(words[1:])
+    gc.freeze()
+    gc.enable()
+    code: int = arguments.main(arguments)
+    return code
+
+
+def _exit_code(words: list[str]) -> int:
+    try:
+        try:
+            return _run(words)
+        finally:
+            sys.stdout.flush()
+    except SystemExit as stop:
+        if isinstance(stop.code, str):
+            complain(stop.code)
+            return REFUSED
+        return stop.code or 0
+    except Refusal as refusal:
+        complain(f"{refusal} [{refusal.reason}]")
+        return REFUSED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        return PIPE_CLOSED
+    except Exception as error:
+        if os.environ.get("CLOCHE_DEBUG"):
+            raise
+        expected = isinstance(error, OSError) or type(error).__module__.startswith("cloche")
+        complain(str(error) if expected else f"{error!r}. CLOCHE_DEBUG=1 shows where.")
+        return BROKEN
+
+
+def main() -> NoReturn:
+    gc.disable()  # Importing makes no garbage worth a collection.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    for name in ("stdout", "stderr"):
+        if stream := getattr(sys, name):
+            stream.reconfigure(errors="backslashreplace")
+        else:
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+    code = _exit_code(sys.argv[1:])
+    # Tearing down the interpreter and gRPC's threads takes longer than a small run.
+    os._exit(code)

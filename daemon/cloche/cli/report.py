@@ -1,0 +1,141 @@
+"""A result as people read it: failures first, then one summary line."""
+
+from collections.abc import Iterator
+
+from cloche.cli.terminal import counted, duration, one_line, paint, plain
+from cloche.core.verdict import CLEAN
+from cloche.v1 import result_pb2 as pb
+
+OUTPUT_LINES = 20
+STACK_LINES = 5
+
+
+def verdict_name(verdict: pb.Verdict) -> str:
+    if verdict == pb.VERDICT_UNSPECIFIED:
+        return "RUNNING"
+    return pb.Verdict.Name(verdict).removeprefix("VERDICT_").replace("_", " ")
+
+
+def verdict_colour(verdict: pb.Verdict) -> str:
+    if verdict == pb.VERDICT_PASSED:
+        return "green"
+    undecided = (pb.VERDICT_UNSPECIFIED, pb.VERDICT_NO_TESTS, pb.VERDICT_CANCELLED)
+    return "yellow" if verdict in undecided else "red"
+
+
+def test_counts(counts: pb.Counts) -> str:
+    others = {"failed": counts.failed, "skipped": counts.skipped, "todo": counts.todo}
+    parts = [f"{number} {name}" for name, number in others.items() if number]
+    return ", ".join([f"{counts.passed} passed", *parts])
+
+
+def file_line(file: pb.FileSummary) -> str:
+    notes = [
+        "reused" if file.reused_from else duration(file.duration_ms),
+        file.limit and f"{file.limit} limit",
+        file.worker and f"on {file.worker}",
+    ]
+    detail = ", ".join(filter(None, notes))
+    return one_line(f"{verdict_name(file.verdict).lower():<7} {file.path} ({detail})")
+
+
+def print_report(result: pb.Result) -> None:
+    print("\n".join(_report(result)), flush=True)
+
+
+def _report(result: pb.Result) -> Iterator[str]:
+    for failure in result.failures:
+        yield from failure_lines(failure)
+        yield ""
+    explained = {failure.file for failure in result.failures}
+    if not result.omitted.failures:
+        for file in result.files:
+            if file.verdict not in CLEAN and file.path not in explained:
+                yield paint(file_line(file), verdict_colour(file.verdict))
+    if result.HasField("error"):
+        yield paint(plain(f"{result.error.message} [{result.error.reason}]"), "red")
+    if result.verdict == pb.VERDICT_NO_TESTS and not result.counts.files:
+        yield "Found no test file. Name some, or list their globs in cloche.toml."
+    if result.omitted.failures:
+        yield f"… and {counted(result.omitted.failures, 'more failure')}."
+        if result.archives:
+            yield paint(f"All of them: cloche show {result.operation_id} --hydrate", "dim")
+    if result.failures and result.archives:
+        yield paint(f"Whole output: cloche archive read {result.operation_id}", "dim")
+    yield summary_line(result)
+
+
+def summary_line(result: pb.Result) -> str:
+    counts = result.counts
+    files = f"{counted(counts.files, 'file')}, {counts.files_reused} reused"
+    if counts.files_without_tests:
+        files += f", {counts.files_without_tests} without tests"
+    parts = [test_counts(counts), files, duration(result.usage.wall_ms)]
+    verdict = paint(verdict_name(result.verdict), "bold", verdict_colour(result.verdict))
+    return f"{verdict} {' | '.join(parts)} | {paint(f'world {result.world_digest[:12]}', 'dim')}"
+
+
+def failure_lines(failure: pb.Failure) -> Iterator[str]:
+    place = ":".join(str(part) for part in (failure.file, failure.line, failure.column) if part)
+    yield f"{paint('FAIL', 'bold', 'red')} {paint(one_line(failure.test or failure.file), 'bold')}"
+    if failure.test or failure.line:
+        yield paint(f"  at {one_line(place)}", "cyan")
+    differs = failure.expected != failure.actual
+    sections = [
+        _lines(_headline(failure.message) if differs else failure.message),
+        list(_diff(failure.expected, failure.actual)) if differs else [],
+        list(_code_frame(failure)),
+        [paint(line, "dim") for line in _frames(failure.stack, place)],
+        [paint(line, "yellow") for line in _lines(failure.hint and f"Hint: {failure.hint}")],
+        list(_output(failure.output)),
+    ]
+    for section in filter(None, sections):
+        yield ""
+        yield from (f"  {line}".rstrip() for line in section)
+
+
+def _lines(text: str) -> list[str]:
+    return plain(text.strip("\n")).split("\n") if text.strip() else []
+
+
+def _headline(message: str) -> str:
+    """Node's own diff would repeat ours, with the signs the other way round."""
+    return message.partition("\n+ actual - expected")[0]
+
+
+def _frames(stack: str, place: str) -> list[str]:
+    frames = [line.strip() for line in _lines(stack)]
+    return [] if len(frames) == 1 and place in frames[0] else frames[:STACK_LINES]
+
+
+def _diff(expected: str, actual: str) -> Iterator[str]:
+    from difflib import unified_diff
+
+    yield f"{paint('- expected', 'green')}  {paint('+ actual', 'red')}"
+    sides = [side.replace("\r", "\\r").split("\n") for side in (expected, actual)]
+    # The first three lines are headers.
+    for line in list(unified_diff(*sides, lineterm=""))[3:]:
+        colour = {"-": "green", "+": "red"}.get(line[0], "dim")
+        yield paint("  …" if line[0] == "@" else plain(f"{line[0]} {line[1:]}"), colour)
+
+
+def _code_frame(failure: pb.Failure) -> Iterator[str]:
+    if not failure.source:
+        return
+    lines = failure.source.removesuffix("\n").split("\n")
+    width = len(str(failure.source_line + len(lines) - 1))
+    for number, line in enumerate(lines, failure.source_line):
+        code = plain(line.removesuffix("\r")).expandtabs(4)
+        if number != failure.line:
+            yield paint(f"  {number:>{width}} | {code}", "dim")
+            continue
+        yield f"{paint('>', 'bold', 'red')} {number:>{width}} | {code}"
+        if 0 < failure.column <= len(line):
+            indent = " " * len(plain(line[: failure.column - 1]).expandtabs(4))
+            yield f"  {'':>{width}} {paint('|', 'dim')} {indent}{paint('^', 'bold', 'red')}"
+
+
+def _output(output: str) -> Iterator[str]:
+    if lines := _lines(output):
+        yield paint("Output:" if len(lines) <= OUTPUT_LINES else "End of output:", "dim")
+        yield from (f"{paint('|', 'dim')} {line}" for line in lines[-OUTPUT_LINES:])

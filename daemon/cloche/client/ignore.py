@@ -1,0 +1,40 @@
+"""Reads the caller's global Git ignore rules."""
+
+import os
+
+
+def global_ignore(directory: str) -> str:
+    """The text of `core.excludesFile` as Git resolves it in `directory`, or of Git's default."""
+    git_home = os.path.join(
+        os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git"
+    )
+    path = _ask_git(directory) if _may_be_configured(git_home) else None
+    rules = _read(os.path.join(git_home, "ignore") if path is None else path)
+    return rules.decode("utf-8-sig", errors="replace")
+
+
+def _may_be_configured(git_home: str) -> bool:
+    """Starting Git costs a tenth of a small run, so it is asked only when a setting may exist."""
+    if any(name.startswith("GIT_CONFIG") for name in os.environ):
+        return True
+    paths = ("/etc/gitconfig", os.path.join(git_home, "config"), os.path.expanduser("~/.gitconfig"))
+    settings = b"".join(map(_read, paths)).lower()
+    return b"excludesfile" in settings or b"[include" in settings
+
+
+def _ask_git(directory: str) -> str | None:
+    import subprocess
+
+    command = ["git", "-C", directory, "config", "--null", "--path", "--get", "core.excludesFile"]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode:
+        return None
+    return os.path.join(directory, os.fsdecode(done.stdout.rstrip(b"\0")))
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError:
+        return b""  # As for Git, a file that cannot be read holds no rules.

@@ -1,0 +1,96 @@
+"""The methods that both clients have, each typed for the client that it is called on."""
+
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+
+from google.protobuf.message import Message
+
+from cloche.client import runs
+from cloche.client.session import Reply, Session
+from cloche.v1 import archive_pb2
+from cloche.v1 import service_pb2 as pb
+
+if TYPE_CHECKING:
+    from cloche.client.asynchronous import AsyncClient
+    from cloche.client.blocking import Client
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Unary(Generic[P, R]):
+    def __init__(self, logic: Callable[Concatenate[Session, P], Coroutine[Any, Any, R]]) -> None:
+        self._logic = logic
+        self.__doc__ = logic.__doc__
+
+    @overload
+    def __get__(self, client: "Client", owner: type) -> Callable[P, R]: ...
+    @overload
+    def __get__(
+        self, client: "AsyncClient", owner: type
+    ) -> Callable[P, Coroutine[Any, Any, R]]: ...
+    def __get__(self, client: Any, owner: type) -> Any:
+        return self if client is None else client._bind_unary(self._logic)
+
+
+class Stream(Generic[P, R]):
+    def __init__(self, logic: Callable[Concatenate[Session, P], AsyncGenerator[R, None]]) -> None:
+        self._logic = logic
+        self.__doc__ = logic.__doc__
+
+    @overload
+    def __get__(self, client: "Client", owner: type) -> Callable[P, Generator[R, None, None]]: ...
+    @overload
+    def __get__(
+        self, client: "AsyncClient", owner: type
+    ) -> Callable[P, AsyncGenerator[R, None]]: ...
+    def __get__(self, client: Any, owner: type) -> Any:
+        return self if client is None else client._bind_stream(self._logic)
+
+
+def _rpc(request: Callable[P, Message], reply: type[Reply]) -> Unary[P, Reply]:
+    """A method whose keywords are the fields of `request`."""
+
+    async def call(session: Session, /, *none: P.args, **fields: P.kwargs) -> Reply:
+        return await session.call(request(*none, **fields), reply)
+
+    return Unary(call)
+
+
+def _watch_operation(
+    session: Session, operation_id: str
+) -> AsyncGenerator[pb.WatchOperationResponse, None]:
+    """Progress, and last the result. Progress starts over when the daemon does."""
+    request = pb.WatchOperationRequest(operation_id=operation_id)
+    return session.stream(request, pb.WatchOperationResponse)
+
+
+async def _watch_ledger(
+    session: Session, cursor: int = 0, until_caught_up: bool = False
+) -> AsyncGenerator[pb.WatchLedgerResponse, None]:
+    """Each event after `cursor`, once, however often the daemon restarts."""
+    request = pb.WatchLedgerRequest(cursor=cursor, until_caught_up=until_caught_up)
+    async with aclosing(session.stream(request, pb.WatchLedgerResponse)) as replies:
+        async for reply in replies:
+            request.cursor = reply.event.sequence
+            yield reply
+
+
+class Methods:
+    test = Unary(runs.test)
+    request = Unary(runs.request)
+    submit = Unary(runs.submit)
+    toolchain = Unary(runs.toolchain)
+
+    describe_daemon = _rpc(pb.DescribeDaemonRequest, pb.DescribeDaemonResponse)
+    accept_toolchain = _rpc(pb.AcceptToolchainRequest, pb.AcceptToolchainResponse)
+    accept_world = _rpc(pb.AcceptWorldRequest, pb.AcceptWorldResponse)
+    admit = _rpc(pb.AdmitRequest, pb.AdmitResponse)
+    dispatch = _rpc(pb.DispatchRequest, pb.DispatchResponse)
+    get_operation = _rpc(pb.GetOperationRequest, pb.GetOperationResponse)
+    cancel_operation = _rpc(pb.CancelOperationRequest, pb.CancelOperationResponse)
+    list_operations = _rpc(pb.ListOperationsRequest, pb.ListOperationsResponse)
+    archive_read = _rpc(archive_pb2.ArchiveReadRequest, archive_pb2.ArchiveReadResponse)
+    watch_operation = Stream(_watch_operation)
+    watch_ledger = Stream(_watch_ledger)

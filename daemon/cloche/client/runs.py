@@ -1,0 +1,141 @@
+"""Turns "test this checkout" into a dispatch, with what only the caller's side knows."""
+
+import os
+import time
+from collections.abc import Iterable
+from typing import TypedDict, Unpack
+
+from cloche.client.ignore import global_ignore
+from cloche.client.node import find_node
+from cloche.client.session import Session
+from cloche.core.errors import Reason, Refusal
+from cloche.v1 import result_pb2
+from cloche.v1 import service_pb2 as pb
+
+Location = str | os.PathLike[str]
+
+# A Node's libraries can change while its own file does not.
+TOOLCHAIN_MEMORY_S = 10
+
+
+class Options(TypedDict, total=False):
+    """The keywords of `test`. All but `node` and the two times are as in `DispatchRequest`."""
+
+    patterns: Iterable[Location]
+    include: Iterable[Location]
+    node: Location | None
+    toolchain_digest: str
+    request_id: str
+    rev: str
+    remember: bool
+    use_accepted_world: bool
+    pins: pb.Pins | None
+    profile: str
+    runner: str | None
+    fresh: bool
+    timeout_s: float | None
+    deadline_s: float | None
+    jobs: int
+    fleet: bool
+
+
+async def request(
+    session: Session, repo: Location, files: Iterable[Location] = (), **options: Unpack[Options]
+) -> pb.DispatchRequest:
+    """The request that `test` would send, with its toolchain accepted and a `request_id`."""
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    workspace = os.path.abspath(repo)
+    runner = options.get("runner")
+    try:
+        message = pb.DispatchRequest(
+            request_id=options.get("request_id") or os.urandom(16).hex(),
+            workspace=workspace,
+            files=_relative(files, workspace),
+            patterns=_relative(options.get("patterns", ()), workspace),
+            include=_relative(options.get("include", ()), workspace),
+            rev=options.get("rev"),
+            remember=options.get("remember"),
+            use_accepted_world=options.get("use_accepted_world"),
+            pins=options.get("pins"),
+            profile=options.get("profile"),
+            runner=f"RUNNER_{runner.upper()}" if runner else None,
+            fresh=options.get("fresh"),
+            file_timeout_ms=_milliseconds(options.get("timeout_s")),
+            deadline_ms=_milliseconds(options.get("deadline_s")),
+            jobs=options.get("jobs"),
+            fleet=options.get("fleet"),
+        )
+    except UnicodeError:
+        advice = "Rename the file, or give an argument that is."
+        raise Refusal(Reason.INVALID_REQUEST, f"A path or id is not UTF-8. {advice}") from None
+    except (ValueError, OverflowError) as error:
+        raise Refusal(Reason.INVALID_REQUEST, f"An option is not valid: {error}.") from None
+    message.global_ignore = await session.offload(global_ignore, workspace)
+    message.toolchain_digest = options.get("toolchain_digest") or await toolchain(
+        session, options.get("node"), workspace
+    )
+    return message
+
+
+async def toolchain(session: Session, node: Location | None = None, directory: str = ".") -> str:
+    """Have the daemon accept `node`, or the caller's own, and return its digest."""
+    if session.remote and node and os.path.isabs(node):
+        return await _accept(session, os.fspath(node), None)  # A path on the daemon's host.
+    path = await session.offload(find_node, node, directory)
+    status = os.stat(path)
+    stamp = (status.st_ino, status.st_size, status.st_ctime_ns)
+    known_stamp, accepted_s, digest = session.toolchains.get(path, (None, 0, ""))
+    if known_stamp == stamp and time.monotonic() - accepted_s < TOOLCHAIN_MEMORY_S:
+        return digest
+    return await _accept(session, path, stamp)
+
+
+async def submit(session: Session, message: pb.DispatchRequest) -> pb.DispatchResponse:
+    """Dispatch what `request` made."""
+    try:
+        return await session.call(message, pb.DispatchResponse)
+    except Refusal as refusal:
+        # The refusal may have evicted a stored copy, which accepting again repairs.
+        accepted, session.toolchains = session.toolchains, {}
+        paths = [path for path, known in accepted.items() if known[2] == message.toolchain_digest]
+        if refusal.reason is not Reason.TOOLCHAIN_UNKNOWN or not paths:
+            raise
+    message.toolchain_digest = await _accept(session, paths[0], None)
+    return await session.call(message, pb.DispatchResponse)
+
+
+async def test(
+    session: Session, repo: Location, files: Iterable[Location] = (), **options: Unpack[Options]
+) -> result_pb2.Result:
+    """Run tests of the checkout at `repo`, and wait for the result."""
+    message = await request(session, repo, files, **options)
+    message.wait = True
+    return (await submit(session, message)).result
+
+
+async def _accept(session: Session, path: str, stamp: object) -> str:
+    reply = await session.call(pb.AcceptToolchainRequest(path=path), pb.AcceptToolchainResponse)
+    session.toolchains[path] = (stamp, time.monotonic(), reply.digest)
+    return reply.digest
+
+
+def _relative(paths: Iterable[Location], workspace: str) -> list[str]:
+    if isinstance(paths, str):
+        raise TypeError(f"expected a list of paths, such as [{paths!r}]")
+    names = []
+    for path in map(os.fspath, paths):
+        if os.path.isabs(path):
+            # The shell and the kernel may spell the same directory through different links.
+            if path.startswith(workspace + os.sep):
+                path = os.path.relpath(path, workspace)
+            else:
+                path = os.path.relpath(os.path.realpath(path), os.path.realpath(workspace))
+        names.append(path.replace(os.sep, "/"))
+    return names
+
+
+def _milliseconds(seconds: float | None) -> int:
+    if seconds is not None and seconds <= 0:
+        raise ValueError("a time must be above zero")
+    return 0 if seconds is None else max(1, round(seconds * 1000))

@@ -1,0 +1,232 @@
+"""A connection that outlives daemons: it starts one, reconnects, and repeats calls.
+
+The logic is written once, as coroutines. The blocking client's transport never suspends, so it
+runs them with no event loop.
+"""
+
+import os
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from cloche.client.errors import Unavailable, explain, may_retry
+from cloche.core.home import Home
+from cloche.core.version import VERSION
+from cloche.v1 import service_pb2 as pb
+
+if TYPE_CHECKING:
+    from cloche.client.launch import Launch
+
+T = TypeVar("T")
+Reply = TypeVar("Reply", bound=Message)
+
+OUTAGES_PER_CALL = 30
+GREETING_TIMEOUT_S = 10
+CHANNEL_OPTIONS = (
+    # Each connection gets a new channel. A shared subchannel would keep a dead daemon's back-off.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+    ("grpc.max_receive_message_length", -1),
+    # A refusal's message travels in the trailers, twice.
+    ("grpc.max_metadata_size", 1 << 20),
+)
+
+
+class Settings(TypedDict, total=False):
+    """The keywords of `connect`."""
+
+    home: str | os.PathLike[str] | None
+    address: str | None
+    certs: str | os.PathLike[str] | None
+    start: bool
+    patience_s: float
+
+
+class Session(ABC):
+    def __init__(
+        self,
+        *,
+        home: str | os.PathLike[str] | None = None,
+        address: str | None = None,
+        certs: str | os.PathLike[str] | None = None,
+        start: bool = True,
+        patience_s: float = 30,
+    ) -> None:
+        self.home = Home(home)
+        self.address = address
+        self.remote = address is not None and not address.startswith("unix:")
+        self._credentials = _credentials(certs) if self.remote else None
+        self._start = start and address is None
+        self._patience_s = patience_s
+        self._channel: Any = None
+        self._closed = False
+        # By a Node's path: its stamp, when it was accepted, and its digest.
+        self.toolchains: dict[str, tuple[object, float, str]] = {}
+
+    @property
+    @abstractmethod
+    def grpc(self) -> Any:
+        """`grpc` or `grpc.aio`, which make channels alike."""
+
+    @abstractmethod
+    async def resolve(self, outcome: Any) -> Any:
+        """The value of what a channel's method returned."""
+
+    @abstractmethod
+    def replies(self, call: Any) -> AsyncGenerator[Any, None]: ...
+
+    @abstractmethod
+    async def offload(self, function: Callable[..., T], *arguments: object) -> T:
+        """Call a function that may block."""
+
+    @abstractmethod
+    async def sleep(self, seconds: float) -> None: ...
+
+    async def call(self, request: Message, reply: type[Reply]) -> Reply:
+        """Every call of the API is safe to repeat, `Dispatch` thanks to its `request_id`."""
+        outages = 0
+        while True:
+            channel = await self._connection()
+            try:
+                return await self._send(channel, request, reply)
+            except grpc.RpcError as error:
+                await self._recover(channel, error, outages)
+                outages += 1
+
+    async def stream(self, request: Message, reply: type[Reply]) -> AsyncGenerator[Reply, None]:
+        """After an outage `request` is sent again, so its owner can keep a cursor in it."""
+        outages = 0
+        while True:
+            channel = await self._connection()
+            call = _method(channel.unary_stream, request, reply)(request)
+            try:
+                async for message in self.replies(call):
+                    outages = 0
+                    yield message
+                if _is_endless(request):
+                    self._forget(channel)  # The daemon is stopping.
+                    await self.sleep(0.1)
+                    continue
+                return
+            except grpc.RpcError as error:
+                await self._recover(channel, error, outages)
+                outages += 1
+            finally:
+                call.cancel()
+
+    async def close(self) -> None:
+        self._closed = True
+        if channel := self._channel:
+            self._channel = None
+            await self.resolve(channel.close())
+
+    async def _send(
+        self, channel: Any, request: Message, reply: type[Reply], timeout_s: float | None = None
+    ) -> Reply:
+        method = _method(channel.unary_unary, request, reply)
+        answer: Reply = await self.resolve(method(request, timeout=timeout_s))
+        return answer
+
+    async def _recover(self, channel: Any, error: grpc.RpcError, outages: int) -> None:
+        if not may_retry(error):
+            raise explain(error) from None
+        if outages >= OUTAGES_PER_CALL:
+            raise Unavailable(f"The daemon keeps going away: {error.details()}") from None
+        self._forget(channel)
+        await self.sleep(min(0.01 * 2**outages, 1))
+
+    def _forget(self, channel: Any) -> None:
+        """Other calls may still be draining on it, so it is left to close when they let go."""
+        if self._channel is channel:
+            self._channel = None
+
+    async def _connection(self) -> Any:
+        deadline_s = time.monotonic() + self._patience_s
+        launch: Launch | None = None
+        replaced = False
+        pause_s = 0.01
+        while not self._channel:
+            if self._closed:
+                raise Unavailable("The client is closed.")
+            try:
+                channel, daemon = await self._greet()
+            except Unavailable as silence:
+                if self._start and launch is None:
+                    from cloche.client.launch import Launch
+
+                    launch = Launch(self.home)
+                if launch and not self._channel:
+                    launch.advance()
+                if time.monotonic() >= deadline_s:
+                    raise silence from None
+                await self.sleep(pause_s)
+                pause_s = min(pause_s * 1.1, 0.5)
+                continue
+            if launch:
+                launch.finish(daemon.pid)
+            if self._start and daemon.auto_started and _is_older(daemon.version) and not replaced:
+                from cloche.client.launch import stop_daemon
+
+                await self.offload(stop_daemon, self.home, daemon.pid)
+                replaced, deadline_s = True, time.monotonic() + self._patience_s
+            else:
+                self._channel = self._channel or channel
+                return self._channel
+        return self._channel
+
+    async def _greet(self) -> tuple[Any, pb.DescribeDaemonResponse]:
+        try:
+            target = self.address or self.home.address.read_text(encoding="utf-8").strip()
+        except OSError:
+            raise Unavailable(f"No daemon is serving {self.home.root}.") from None
+        if self._credentials:
+            channel = self.grpc.secure_channel(target, self._credentials, CHANNEL_OPTIONS)
+        else:
+            channel = self.grpc.insecure_channel(target, CHANNEL_OPTIONS)
+        try:
+            request = pb.DescribeDaemonRequest()
+            reply = pb.DescribeDaemonResponse
+            return channel, await self._send(channel, request, reply, GREETING_TIMEOUT_S)
+        except grpc.RpcError as error:
+            await self.resolve(channel.close())
+            if may_retry(error) or error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise Unavailable(f"No daemon answers at {target}: {error.details()}") from None
+            raise explain(error) from None
+
+
+def _method(kind: Any, request: Message, reply: type[Message]) -> Any:
+    name = request.DESCRIPTOR.name.removesuffix("Request")
+    path = f"/cloche.v1.ClocheService/{name}"
+    return kind(path, type(request).SerializeToString, reply.FromString)
+
+
+def _is_endless(request: Message) -> bool:
+    return isinstance(request, pb.WatchLedgerRequest) and not request.until_caught_up
+
+
+def _is_older(version: str) -> bool:
+    def numbers(text: str) -> list[int]:
+        return [int(digits) for digits in re.findall(r"\d+", text)[:3]]
+
+    return version != VERSION and numbers(version) < numbers(VERSION)
+
+
+def _credentials(certs: str | os.PathLike[str] | None) -> grpc.ChannelCredentials:
+    directory = certs or os.environ.get("CLOCHE_CERTS")
+    advice = (
+        "Name a directory that holds ca.pem, cert.pem and key.pem with --certs or CLOCHE_CERTS."
+    )
+    if not directory:
+        raise Unavailable(f"A daemon on TCP needs mutual TLS. {advice}")
+    try:
+        pems = [Path(directory, name).read_bytes() for name in ("ca.pem", "key.pem", "cert.pem")]
+    except OSError as error:
+        raise Unavailable(f"Cannot read {error.filename}: {error.strerror}. {advice}") from None
+    return grpc.ssl_channel_credentials(*pems)
