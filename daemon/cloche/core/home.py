@@ -21,6 +21,10 @@ class Home:
         self.archive = self.root / "archive"
         self.store = self.root / "store"
         self.includes = self.root / "includes.json"
+        # One file for each accepted toolchain, named by its digest.
+        self.toolchains = self.root / "toolchains"
+        # When this exists, only the digests on its lines may run.
+        self.allowed_toolchains = self.root / "allowed-toolchains"
         # May be deleted at any time.
         self.cache = self.root / "cache.sqlite"
         # Emptied at each start.

@@ -22,6 +22,11 @@ class Limits(NamedTuple):
     world_bytes: int = 16 * GIB
     link_hops: int = 40
 
+    # Toolchains and probes
+    program_bytes: int = GIB
+    oldest_node: int = 20
+    probe_s: float = 120
+
     # Results
     result_bytes: int = 64 * KIB
     archive_answer_bytes: int = 64 * KIB
@@ -31,7 +36,21 @@ class Limits(NamedTuple):
     active_operations: int = 1_000
     attempts: int = 3
     drain_s: float = 10
+    full_disk_retry_s: float = 0.5
+    progress_interval_s: float = 0.05
+
+    # Warm sandboxes
+    warm_sandboxes: int = 8
+    warm_idle_s: float = 300
+    # Long enough for a reply to leave before the next boot competes with it.
+    warm_refill_delay_s: float = 0.005
+
+    # Reuse
     reuse_age_s: int = 24 * 3600
+    # Runs remembered for each version of a file, so that a few branches can take turns.
+    reuse_entries: int = 8
+    reuse_changed_paths: int = 50_000
+    reuse_run_bytes: int = 4 * MIB
 
 
 LIMITS = Limits()

@@ -37,10 +37,12 @@ class DescribeDaemonResponse(_message.Message):
     def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., address: _Optional[str] = ..., caller: _Optional[str] = ..., capabilities: _Optional[_Union[_dispatch_pb2.Capabilities, _Mapping]] = ..., public_key: _Optional[str] = ..., slots: _Optional[int] = ..., active_operations: _Optional[int] = ..., auto_started: _Optional[bool] = ...) -> None: ...
 
 class AcceptToolchainRequest(_message.Message):
-    __slots__ = ("path",)
+    __slots__ = ("path", "profile")
     PATH_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
     path: str
-    def __init__(self, path: _Optional[str] = ...) -> None: ...
+    profile: str
+    def __init__(self, path: _Optional[str] = ..., profile: _Optional[str] = ...) -> None: ...
 
 class AcceptToolchainResponse(_message.Message):
     __slots__ = ("digest", "node_version")

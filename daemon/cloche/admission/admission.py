@@ -1,0 +1,230 @@
+"""The checks that stand between a request and T1, in order. Nothing here writes the ledger."""
+
+import asyncio
+import functools
+import os
+from dataclasses import dataclass
+
+from cloche.admission import pins
+from cloche.admission.checkouts import Checkouts, Snapshot
+from cloche.admission.includes import Includes
+from cloche.admission.profiles import freeze_profile
+from cloche.admission.selection import select
+from cloche.admission.toolchains import Toolchains
+from cloche.core.errors import Reason, Refusal
+from cloche.core.home import Home
+from cloche.core.limits import LIMITS
+from cloche.core.records import record_digest
+from cloche.execution.probes import Probes
+from cloche.execution.rigs import Rig, Rigs
+from cloche.ledger.ledger import Ledger
+from cloche.store.store import Damaged, Missing, Store
+from cloche.store.views import View
+from cloche.v1 import dispatch_pb2 as pb
+from cloche.v1.ledger_pb2 import WorldAccepted
+from cloche.v1.service_pb2 import AcceptWorldRequest, DispatchRequest
+
+
+@dataclass(frozen=True)
+class _Found:
+    toolchain: pb.Toolchain
+    profile_digest: str
+    rig: Rig
+    snapshot: Snapshot
+    world_digest: str
+    view: View
+
+
+@dataclass(frozen=True)
+class Admission:
+    home: Home
+    store: Store
+    ledger: Ledger
+    checkouts: Checkouts
+    includes: Includes
+    toolchains: Toolchains
+    rigs: Rigs
+    probes: Probes
+    default_profile: str
+
+    async def world(self, caller: str, request: AcceptWorldRequest) -> WorldAccepted:
+        """The event that accepts this world. Its epoch holds until the caller next awaits."""
+        snapshot = await asyncio.to_thread(self._snapshot, caller, request)
+        if request.HasField("expected_epoch"):
+            last = self.ledger.accepted(caller, snapshot.workspace)
+            pins.check_epoch(request.expected_epoch, last.epoch if last else 0)
+        return self._accepted(caller, snapshot, record_digest("world", snapshot.world))
+
+    async def admit(
+        self, caller: str, request: DispatchRequest, capabilities: pb.Capabilities
+    ) -> pb.FrozenDispatch:
+        """The dispatch to commit. Its epoch holds until the caller next awaits."""
+        if len(request.files) > LIMITS.test_files:
+            message = (
+                f"A run takes at most {LIMITS.test_files:,} test files. Split it into several."
+            )
+            raise Refusal(Reason.TOO_MANY_FILES, message)
+        try:
+            found = await asyncio.to_thread(self._gather, caller, request)
+            guarantees = await self.rigs.guarantees(found.rig)
+            probe = functools.partial(self.probes.run, found.rig, found.view)
+            selection = await select(request, found.snapshot, found.rig.root, probe)
+            self.store.verify(found.view, _paths(selection.groups))
+        except (Damaged, Missing) as error:
+            raise _damaged(error) from None
+        accepted = self._accepted(caller, found.snapshot, found.world_digest)
+        if request.pins.HasField("epoch"):
+            pins.check_epoch(request.pins.epoch, accepted.epoch)
+        profile = found.rig.profile
+        return pb.FrozenDispatch(
+            version=1,
+            caller=caller,
+            workspace=accepted.workspace,
+            epoch=accepted.epoch,
+            world=accepted.world,
+            world_digest=accepted.world_digest,
+            dependencies=accepted.dependencies,
+            toolchain_digest=request.toolchain_digest,
+            node_version=found.toolchain.node_version,
+            platform=found.toolchain.platform,
+            profile_name=profile.name,
+            profile_digest=found.profile_digest,
+            backend=profile.backend,
+            guarantees=guarantees,
+            file_timeout_ms=_file_timeout_ms(request, found.rig),
+            deadline_ms=request.deadline_ms or LIMITS.default_deadline_ms,
+            effect_class=(
+                pb.EFFECT_CLASS_REPLAY_SAFE if profile.replay_safe else pb.EFFECT_CLASS_AT_MOST_ONCE
+            ),
+            capabilities=capabilities,
+            groups=selection.groups,
+            whole_suite=selection.whole_suite,
+            fresh=request.fresh,
+            fleet=request.fleet,
+        )
+
+    async def verify_again(self, dispatch: pb.FrozenDispatch) -> None:
+        """Refuses unless every frozen identity still verifies, from the store alone."""
+
+        def verify_stored() -> Rig:
+            self.toolchains.admitted(dispatch.toolchain_digest)
+            source = self.store.tree(dispatch.world.manifest)
+            view = self.store.view(source, self.store.tree(dispatch.dependencies.manifest))
+            self.store.verify(view, _paths(list(dispatch.groups)))
+            return self.rigs.frozen(dispatch)
+
+        try:
+            rig = await asyncio.to_thread(verify_stored)
+        except (Damaged, Missing) as error:
+            raise _damaged(error) from None
+        if await self.rigs.guarantees(rig) != list(dispatch.guarantees):
+            message = "This host's sandbox no longer gives the guarantees that were frozen."
+            raise Refusal(Reason.SANDBOX_UNAVAILABLE, message)
+
+    def remember(self, caller: str, request: AcceptWorldRequest | DispatchRequest) -> None:
+        """Called once the request has committed, since a refusal leaves nothing."""
+        if request.remember:
+            workspace, place = self.checkouts.locate(request.workspace)
+            self.includes.keep(caller, workspace, _included(request, workspace, place))
+
+    def _gather(self, caller: str, request: DispatchRequest) -> _Found:
+        pinned = request.pins
+        toolchain = self.toolchains.admitted(request.toolchain_digest)
+        pins.check_digest(
+            pinned.toolchain_digest,
+            request.toolchain_digest,
+            Reason.TOOLCHAIN_MISMATCH,
+            "the toolchain",
+        )
+        name = request.profile or self.default_profile
+        profile = freeze_profile(self.store, self.home.profiles, name)
+        pins.check_digest(pinned.profile_digest, profile, Reason.PROFILE_MISMATCH, "the profile")
+        rig = self.rigs.verified(toolchain, profile)
+        if request.use_accepted_world:
+            snapshot = self._last_accepted(caller, request)
+        else:
+            snapshot = self._snapshot(caller, request)
+        world = record_digest("world", snapshot.world)
+        pins.check_digest(pinned.world_digest, world, Reason.WORLD_MISMATCH, "the world")
+        for path, digest in pinned.file_digests.items():
+            pins.check_file(path, digest, snapshot)
+        view = self.store.view(snapshot.source, snapshot.installed)
+        self.store.sync()
+        return _Found(toolchain, profile, rig, snapshot, world, view)
+
+    def _snapshot(self, caller: str, request: AcceptWorldRequest | DispatchRequest) -> Snapshot:
+        workspace, place = self._locate(request.workspace)
+        include = _included(request, workspace, place)
+        if not request.remember:
+            include = sorted({*include, *self.includes.kept(caller, workspace)})
+        return self.checkouts.snapshot(
+            request.workspace, rev=request.rev, include=include, global_ignore=request.global_ignore
+        )
+
+    def _last_accepted(self, caller: str, request: DispatchRequest) -> Snapshot:
+        if request.rev or request.include or request.remember:
+            message = (
+                "`use_accepted_world` reads no checkout. Give `rev` and `include` to AcceptWorld."
+            )
+            raise Refusal(Reason.INVALID_REQUEST, message)
+        workspace, place = request.workspace, ""
+        if not (last := self.ledger.accepted(caller, workspace)):
+            workspace, place = self._locate(workspace)
+            last = self.ledger.accepted(caller, workspace)
+        if not last:
+            message = f"No world was accepted for {workspace}. Call AcceptWorld first."
+            raise Refusal(Reason.WORLD_NOT_ACCEPTED, message)
+        source, installed = map(self.store.tree, (last.world.manifest, last.dependencies.manifest))
+        return Snapshot(workspace, place, last.world, last.dependencies, source, installed)
+
+    def _locate(self, directory: str) -> tuple[str, str]:
+        if not os.path.isabs(directory) or "\0" in directory:
+            message = (
+                f"`workspace` must be the absolute path of a checkout, not {directory[:300]!r}."
+            )
+            raise Refusal(Reason.INVALID_REQUEST, message)
+        return self.checkouts.locate(directory)
+
+    def _accepted(self, caller: str, snapshot: Snapshot, world_digest: str) -> WorldAccepted:
+        last = self.ledger.accepted(caller, snapshot.workspace)
+        if last and (last.world_digest, last.dependencies) == (world_digest, snapshot.dependencies):
+            return last
+        return WorldAccepted(
+            caller=caller,
+            workspace=snapshot.workspace,
+            epoch=last.epoch + 1 if last else 1,
+            world=snapshot.world,
+            world_digest=world_digest,
+            dependencies=snapshot.dependencies,
+        )
+
+
+def _included(
+    request: AcceptWorldRequest | DispatchRequest, workspace: str, place: str
+) -> list[str]:
+    """The request's `include`, relative to the checkout's root."""
+    paths = (os.path.join(workspace, place, path) for path in request.include)
+    return sorted({os.path.relpath(path, workspace).replace(os.sep, "/") for path in paths})
+
+
+def _paths(groups: list[pb.Group]) -> list[str]:
+    return [file.path for group in groups for file in group.files]
+
+
+def _file_timeout_ms(request: DispatchRequest, rig: Rig) -> int:
+    limit_s = rig.profile.limits.time_s
+    if request.file_timeout_ms > limit_s * 1000:
+        message = (
+            f'The timeout is above the {limit_s:g} s that the profile "{rig.profile.name}" allows.'
+            " Lower it, or use a profile with a higher `limits.time`."
+        )
+        raise Refusal(Reason.INVALID_REQUEST, message)
+    return request.file_timeout_ms or round(limit_s * 1000)
+
+
+def _damaged(error: Damaged | Missing) -> Refusal:
+    message = (
+        f"A stored copy has changed or is gone ({error})."
+        " Run again, or accept the world again, to store it afresh."
+    )
+    return Refusal(Reason.FILE_DAMAGED, message)

@@ -1,0 +1,46 @@
+"""The one interface of the local, reusing and fleet executors."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from cloche.core.errors import Fault
+from cloche.execution.trace import Trace
+from cloche.v1.dispatch_pb2 import FrozenDispatch, Group, TestFile
+from cloche.v1.result_pb2 import FileRun
+
+
+@dataclass(frozen=True)
+class Past:
+    """A file's last run in this workspace."""
+
+    digest: str
+    duration_ms: int
+    failed: bool
+
+
+@dataclass(frozen=True)
+class Work:
+    operation_id: str
+    dispatch: FrozenDispatch
+    # The dispatch's groups, each with those of its files that are still to run.
+    groups: Sequence[tuple[Group, Sequence[TestFile]]]
+    # At most this many sandboxes at once. Zero leaves it to the executor.
+    jobs: int
+    past: Mapping[str, Past] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Progress:
+    """All that an executor can do to its operation. It cannot settle it."""
+
+    started: Callable[[str], None]
+    # The trace is None when the run was not observed completely.
+    finished: Callable[[FileRun, Trace | None], None]
+    # Why nothing can run, or None once something can. At the deadline it becomes the error.
+    blocked: Callable[[Fault | None], None]
+
+
+class Executor(Protocol):
+    async def execute(self, work: Work, progress: Progress) -> None:
+        """Report each file of `work` as finished, or raise. Cancelling ends every process."""

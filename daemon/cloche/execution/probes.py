@@ -1,0 +1,27 @@
+"""Whatever admission must run, it runs here: bounded, and in a sandbox."""
+
+import asyncio
+
+from cloche.core.errors import Reason, Refusal
+from cloche.core.limits import LIMITS
+from cloche.execution.rigs import Rig
+from cloche.store.views import View
+from cloche_sandbox.host import Host
+from cloche_sandbox.job import Boot, Job, Outcome, SandboxError
+
+
+class Probes:
+    def __init__(self, host: Host, at_once: int) -> None:
+        self._host = host
+        # Apart from the tests' slots, so that a refusal never waits for someone else's suite.
+        self._turns = asyncio.Semaphore(at_once)
+
+    async def run(self, rig: Rig, view: View | None, boot: Boot, message: bytes) -> Outcome:
+        layers, changes = (view.layers, view.changes) if view else ((), ())
+        async with self._turns:
+            try:
+                sandbox = await self._host.start(rig.profile, boot)
+                return await sandbox.run(Job(layers, changes, message, LIMITS.probe_s))
+            except SandboxError as error:
+                text = f"A sandbox failed: {error} Run `cloche doctor`."
+                raise Refusal(Reason.SANDBOX_UNAVAILABLE, text) from None

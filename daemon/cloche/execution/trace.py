@@ -1,0 +1,185 @@
+"""What a run depended on: the paths that it named, resolved against its world.
+
+A dependency is a token, the CRC-32 of a kind of question and a path. The difference between two
+worlds is the set of tokens whose answers differ. A collision can only make a file run again.
+"""
+
+import os
+import re
+import zlib
+from array import array
+from dataclasses import dataclass
+
+from cloche.core.limits import LIMITS
+from cloche.store.trees import Entry, Mode, Tree
+from cloche_sandbox.job import Access, Observations
+
+_EXAMINED, _READ, _LISTED = (int(kind) for kind in (Access.EXAMINED, Access.READ, Access.LISTED))
+_CONTENT = int(Access.READ | Access.EXECUTED | Access.MOVED)
+_RESHAPES = int(Access.EXECUTED | Access.MOVED | Access.REMOVED | Access.LINKED)
+# Going through one of the kernel's own links leads to a place that the path does not name.
+_KERNEL_LINK = re.compile(r"/proc/.+/(cwd|root|fd/[^/]+)|/dev/(fd/[^/]+|std(in|out|err))")
+_KERNEL_DIRECTORY = re.compile(r"/proc/.+|/dev/fd")
+
+
+def _token(kind: int, path: str) -> int:
+    return zlib.crc32(os.fsencode(path), kind)
+
+
+_EVERYTHING = _token(0, "*")
+# The inputs of a run that may have depended on any part of its world.
+WHOLE_WORLD = array("I", [_EVERYTHING]).tobytes()
+
+
+@dataclass(frozen=True)
+class Trace:
+    # The tokens, packed.
+    inputs: bytes
+    # Files of the world that were opened.
+    read: tuple[str, ...] = ()
+    # Paths in the world that were looked for and are not there, cut at the first missing name.
+    absent: tuple[str, ...] = ()
+    # Links of the world that led out of it.
+    escaping: tuple[str, ...] = ()
+    # Paths outside the world that were looked at as programs.
+    programs: tuple[str, ...] = ()
+    wanted_network: bool = False
+
+
+def trace(observations: Observations, tree: Tree, files: list[str]) -> Trace:
+    walk = _Walk(tree, observations.world)
+    for path in files:
+        walk.visit(f"{observations.world}/{path}", _READ)
+    for path, access in observations.paths.items():
+        walk.visit(path, access)
+    tokens = array("I", [_EVERYTHING] if walk.everything else [])
+    for path, kinds in walk.asked.items():
+        tokens.append(_token(_READ if kinds & _READ else _EXAMINED, path))
+        if kinds & _LISTED:
+            tokens.append(_token(_LISTED, path))
+    return Trace(
+        inputs=tokens.tobytes(),
+        read=tuple(walk.read),
+        absent=tuple(walk.absent),
+        escaping=tuple(walk.escaping),
+        programs=tuple(path for path in observations.paths if path.startswith("/usr/bin/")),
+        wanted_network=observations.wanted_network,
+    )
+
+
+def changes(before: Tree, after: Tree) -> dict[int, str] | None:
+    """The tokens whose answers differ, each with a path to blame. None when there are too many."""
+    tokens: dict[int, str] = {}
+    for count, (path, old, new) in enumerate(before.diff(after)):
+        if count == LIMITS.reuse_changed_paths:
+            return None
+        tokens.setdefault(_EVERYTHING, path)
+        tokens[_token(_READ, path)] = path
+        if old is None or new is None or old.mode != new.mode:
+            tokens[_token(_LISTED, path.rpartition("/")[0])] = path
+            tokens[_token(_EXAMINED, path)] = path
+        elif old.mode == Mode.LINK or old.size_bytes != new.size_bytes:
+            tokens[_token(_EXAMINED, path)] = path
+    return tokens
+
+
+def changed_input(inputs: bytes, changed: dict[int, str]) -> str | None:
+    """A changed path that a run with these inputs depended on."""
+    if not changed:
+        return None
+    return min((changed[token] for token in changed.keys() & array("I", inputs)), default=None)
+
+
+class _Walk:
+    """Follows paths as the kernel did, and notes each entry of the world on the way.
+
+    The test may have changed its copy of the world as it ran. What it created holds nothing of the
+    world, so a missing name is passed as a plain directory. Where it made a link, or moved one or a
+    directory, a path no longer says what it reached, and the run depends on everything.
+    """
+
+    def __init__(self, tree: Tree, world: str) -> None:
+        self._tree = tree
+        self._world = world
+        self._directories = {"": ""}
+        self.asked: dict[str, int] = {}
+        self.read: set[str] = set()
+        self.absent: dict[str, None] = {}
+        self.escaping: dict[str, None] = {}
+        self.everything = False
+
+    def visit(self, path: str, access: int) -> None:
+        parent, _, name = path.rstrip("/").rpartition("/")
+        directory = self._directory(parent)
+        place = self._step(directory, name, [LIMITS.link_hops])
+        inside, entry = self._look(place)
+        if access & _RESHAPES:
+            self.everything |= self._reshapes(access, self._look(f"{directory}/{name}")[1])
+        if inside is None or entry is None:
+            return
+        if entry.mode == Mode.DIRECTORY:
+            # Removing a directory tells whether it is empty.
+            if access & (Access.LISTED | Access.REMOVED):
+                self.asked[inside] |= _LISTED
+        elif access & _CONTENT:
+            self.asked[inside] |= _READ
+            self.read.add(inside)
+            if access & _RESHAPES and access & Access.EXECUTED:
+                # The kernel opens the interpreter itself, unobserved.
+                self.everything |= not _has_system_interpreter(self._tree.read(inside))
+
+    @staticmethod
+    def _reshapes(access: int, named: Entry | None) -> bool:
+        mode = named.mode if named else None
+        return bool(
+            access & Access.LINKED
+            or (access & Access.MOVED and mode in (Mode.DIRECTORY, Mode.LINK))
+            or (access & Access.REMOVED and mode == Mode.LINK)
+        )
+
+    def _directory(self, path: str) -> str:
+        if (place := self._directories.get(path)) is None:
+            place = self._directories[path] = self._follow("", path + "/.", [LIMITS.link_hops])
+        return place
+
+    def _follow(self, place: str, path: str, hops: list[int]) -> str:
+        for name in path.split("/"):
+            place = self._step(place, name, hops)
+        return place
+
+    def _step(self, directory: str, name: str, hops: list[int]) -> str:
+        """Where one more name leads. Places are absolute, with "" for the root."""
+        if directory.startswith(("/proc/", "/dev/")) and (
+            _KERNEL_LINK.fullmatch(directory)
+            or (name == ".." and _KERNEL_DIRECTORY.fullmatch(directory))
+        ):
+            self.everything = True
+        if name in ("", "."):
+            return directory
+        if name == "..":
+            return directory.rpartition("/")[0]
+        place = f"{directory}/{name}"
+        inside, entry = self._look(place)
+        if inside is None or entry is None or entry.mode != Mode.LINK or not hops[0]:
+            return place
+        hops[0] -= 1
+        target = os.fsdecode(self._tree.read(inside))
+        place = self._follow("" if target.startswith("/") else directory, target, hops)
+        if not f"{place}/".startswith(f"{self._world}/"):
+            self.escaping[inside] = None
+        return place
+
+    def _look(self, place: str) -> tuple[str | None, Entry | None]:
+        if not f"{place}/".startswith(f"{self._world}/"):
+            return None, None
+        inside = place[len(self._world) + 1 :]
+        entry = self._tree.entry(inside)
+        if inside not in self.asked:
+            self.asked[inside] = _EXAMINED
+            if entry is None and self._tree.entry(inside.rpartition("/")[0]):
+                self.absent[inside] = None
+        return inside, entry
+
+
+def _has_system_interpreter(program: bytes) -> bool:
+    return bool(re.match(rb"#![ \t]*(/usr)?/bin/[\w-]+\s", program))

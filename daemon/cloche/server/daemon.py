@@ -1,0 +1,113 @@
+"""The daemon's process: start, serve, drain, exit."""
+
+import asyncio
+import gc
+import signal
+import sys
+import time
+from contextlib import AsyncExitStack, suppress
+
+import grpc
+import structlog
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from cloche.core.errors import Refusal
+from cloche.core.home import Home
+from cloche.core.limits import LIMITS
+from cloche.runtime.runtime import Runtime
+from cloche.server import state
+from cloche.server.assembly import assemble
+from cloche.server.config import ConfigError, load_config
+from cloche.server.rpc import SERVICE, Handlers
+
+EXIT_TAKEN = 75
+EXIT_FAILED = 3
+# For replies that are already on their way when the runs have drained.
+_REPLY_GRACE_S = 0.5
+
+log = structlog.get_logger()
+
+
+def serve(home: Home, *, auto_started: bool = False) -> int:
+    _configure_logs()
+    try:
+        with state.hold(home) as address:
+            asyncio.run(_serve(home, address, auto_started))
+    except state.HomeTaken:
+        print(f"cloche: a daemon already serves {home.root}.", file=sys.stderr)
+        return EXIT_TAKEN
+    except (ConfigError, Refusal, OSError) as error:
+        print(f"cloche: the daemon cannot start: {error}", file=sys.stderr)
+        return EXIT_FAILED
+    return 0
+
+
+async def _serve(home: Home, address: str, auto_started: bool) -> None:
+    config = load_config(home.config)
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with AsyncExitStack() as stack:
+        service = assemble(stack, home, config, address, auto_started=auto_started)
+        service.runtime.recover()
+
+        server = grpc.aio.server(
+            options=[
+                ("grpc.so_reuseport", 0),
+                ("grpc.max_receive_message_length", LIMITS.message_bytes),
+                ("grpc.max_send_message_length", LIMITS.message_bytes),
+            ]
+        )
+        handlers = Handlers(service)
+        handlers.register(server)
+        status = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(status, server)
+        await status.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
+        services = [SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        reflection.enable_server_reflection(services, server)
+        server.add_insecure_port(address)
+        await server.start()
+        state.publish(home, address)
+        log.info("serving", address=address)
+        # Everything made so far lives for good, so collections need not walk it during a run.
+        gc.freeze()
+
+        while not stop.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), config.idle_s / 10)
+            if auto_started and _is_idle(service.runtime, handlers, config.idle_s):
+                stop.set()
+
+        await status.enter_graceful_shutdown()
+        await service.runtime.drain()
+        await server.stop(_REPLY_GRACE_S)
+        log.info("stopped")
+
+
+def _is_idle(runtime: Runtime, handlers: Handlers, idle_s: int) -> bool:
+    quiet_s = time.monotonic() - handlers.last_call_s
+    return not runtime.active and not handlers.open_calls and quiet_s > idle_s
+
+
+class _Log:
+    """Standard error as a structlog logger. A full disk or a closed pipe must not fail a run."""
+
+    def _write(self, line: str) -> None:
+        with suppress(OSError):
+            print(line, file=sys.stderr, flush=True)
+
+    info = warning = error = exception = _write
+
+
+def _configure_logs() -> None:
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            structlog.processors.format_exc_info,
+            structlog.processors.JSONRenderer(),
+        ],
+        logger_factory=_Log,
+        cache_logger_on_first_use=True,
+    )

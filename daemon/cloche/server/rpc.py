@@ -1,0 +1,93 @@
+"""Puts the service on gRPC: who is calling, and how a refusal becomes a status."""
+
+import re
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import grpc
+import structlog
+from google.protobuf import message_factory
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import Message
+from google.rpc import error_details_pb2, status_pb2
+
+from cloche.core.errors import Reason, Refusal
+from cloche.core.text import clean, shorten
+from cloche.runtime.runtime import is_disk_full
+from cloche.server.service import Service
+from cloche.v1 import service_pb2
+
+SERVICE = service_pb2.DESCRIPTOR.services_by_name["ClocheService"]
+# Whoever can open the socket in the state directory.
+LOCAL_CALLER = "local"
+# A status travels twice in the trailers, escaped, and clients drop trailers above 8 KiB.
+_STATUS_BYTES = 1500
+
+_Context = grpc.aio.ServicerContext[Any, Any]
+
+log = structlog.get_logger()
+
+
+class Handlers:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self.open_calls = 0
+        self.last_call_s = time.monotonic()
+
+    def register(self, server: grpc.aio.Server) -> None:
+        handlers = {method.name: self._handler(method) for method in SERVICE.methods}
+        generic = grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)
+        server.add_generic_rpc_handlers([generic])
+
+    def _handler(self, method: MethodDescriptor) -> "grpc.RpcMethodHandler[Any, Any]":
+        serve = getattr(self._service, re.sub(r"\B([A-Z])", r"_\1", method.name).lower())
+
+        async def unary(request: Message, context: _Context) -> Message:
+            with self._call(method, context) as caller:
+                answer: Message = await serve(caller, request)
+                return answer
+            return reply()
+
+        async def stream(request: Message, context: _Context) -> AsyncIterator[Message]:
+            with self._call(method, context) as caller:
+                async for answer in serve(caller, request):
+                    yield answer
+
+        parse = message_factory.GetMessageClass(method.input_type).FromString
+        reply = message_factory.GetMessageClass(method.output_type)
+        if method.server_streaming:
+            return grpc.unary_stream_rpc_method_handler(stream, parse, reply.SerializeToString)
+        return grpc.unary_unary_rpc_method_handler(unary, parse, reply.SerializeToString)
+
+    @contextmanager
+    def _call(self, method: MethodDescriptor, context: _Context) -> Iterator[str]:
+        self.open_calls += 1
+        try:
+            yield LOCAL_CALLER
+        except Refusal as refusal:
+            log.info("refused", call=method.name, reason=refusal.reason.value)
+            _set_status(context, refusal.reason.code, refusal.reason, str(refusal))
+        except Exception as error:
+            if is_disk_full(error):
+                message = "The disk of the state directory is full. Make room, or run `cloche gc`."
+                _set_status(context, Reason.DISK_FULL.code, Reason.DISK_FULL, message)
+            else:
+                log.exception("failed", call=method.name)
+                message = f"Cloche failed: {error!r}. The daemon's log has more."
+                _set_status(context, "INTERNAL", "INTERNAL", message)
+        finally:
+            self.open_calls -= 1
+            self.last_call_s = time.monotonic()
+
+
+def _set_status(context: _Context, code_name: str, reason: str, message: str) -> None:
+    code = grpc.StatusCode[code_name]
+    message = clean(message)
+    message = shorten(message, len(message.encode()[:_STATUS_BYTES].decode(errors="ignore")))
+    status = status_pb2.Status(code=code.value[0], message=message)
+    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=reason, domain="cloche"))
+    context.set_code(code)
+    context.set_details(message)
+    context.set_trailing_metadata((("grpc-status-details-bin", status.SerializeToString()),))

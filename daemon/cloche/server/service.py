@@ -1,0 +1,170 @@
+"""The calls of `cloche.v1.ClocheService`, each for an authenticated caller."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from cloche.admission.admission import Admission
+from cloche.archive.archive import Archive
+from cloche.core.errors import Reason, Refusal
+from cloche.core.limits import LIMITS
+from cloche.core.version import VERSION
+from cloche.ledger.keys import Keys
+from cloche.ledger.ledger import Ledger
+from cloche.runtime.runtime import Runtime
+from cloche.v1 import service_pb2 as pb
+from cloche.v1.archive_pb2 import ArchiveReadRequest, ArchiveReadResponse
+
+
+@dataclass(frozen=True)
+class Service:
+    """Each method is the call of the same name, in snake case."""
+
+    runtime: Runtime
+    admission: Admission
+    ledger: Ledger
+    keys: Keys
+    address: str
+    slots: int
+    auto_started: bool
+
+    async def describe_daemon(
+        self, caller: str, _request: pb.DescribeDaemonRequest
+    ) -> pb.DescribeDaemonResponse:
+        return pb.DescribeDaemonResponse(
+            version=VERSION,
+            pid=os.getpid(),
+            address=self.address,
+            caller=caller,
+            capabilities=self.runtime.capabilities,
+            public_key=self.keys.public_pem,
+            slots=self.slots,
+            active_operations=len(self.runtime.active),
+            auto_started=self.auto_started,
+        )
+
+    async def accept_toolchain(
+        self, _caller: str, request: pb.AcceptToolchainRequest
+    ) -> pb.AcceptToolchainResponse:
+        profile = request.profile or self.admission.default_profile
+        digest, version = await self.admission.toolchains.accept(request.path, profile)
+        return pb.AcceptToolchainResponse(digest=digest, node_version=version)
+
+    async def accept_world(
+        self, caller: str, request: pb.AcceptWorldRequest
+    ) -> pb.AcceptWorldResponse:
+        accepted = await self.runtime.accept_world(caller, request)
+        return pb.AcceptWorldResponse(
+            world_digest=accepted.world_digest,
+            epoch=accepted.epoch,
+            world=accepted.world,
+            dependencies=accepted.dependencies,
+        )
+
+    async def admit(self, caller: str, request: pb.AdmitRequest) -> pb.AdmitResponse:
+        return pb.AdmitResponse(dispatch=await self.runtime.admit(caller, request.dispatch))
+
+    async def dispatch(self, caller: str, request: pb.DispatchRequest) -> pb.DispatchResponse:
+        operation_id = await self.runtime.dispatch(caller, request)
+        answer = pb.DispatchResponse(operation_id=operation_id)
+        if request.wait or operation_id not in self.runtime.active:
+            answer.result.CopyFrom(await self.runtime.result(caller, operation_id))
+        return answer
+
+    async def get_operation(
+        self, caller: str, request: pb.GetOperationRequest
+    ) -> pb.GetOperationResponse:
+        stored = self.runtime.find(caller, request.operation_id)
+        operation = pb.Operation(
+            operation_id=stored.called.operation_id,
+            request_id=stored.called.request_id,
+            workspace=stored.prepared.dispatch.workspace,
+            prepared_unix_ms=stored.prepared_unix_ms,
+        )
+        if not stored.settled:
+            return pb.GetOperationResponse(operation=operation, dispatch=stored.prepared.dispatch)
+        result = stored.settled.result
+        operation.verdict = result.verdict
+        operation.counts.CopyFrom(result.counts)
+        if request.hydrate and result.archives:
+            result = await asyncio.to_thread(self._archive().hydrate, caller, result)
+        return pb.GetOperationResponse(
+            operation=operation,
+            dispatch=stored.prepared.dispatch,
+            result=result,
+            receipt=stored.settled.receipt,
+        )
+
+    async def watch_operation(
+        self, caller: str, request: pb.WatchOperationRequest
+    ) -> AsyncIterator[pb.WatchOperationResponse]:
+        operation_id = self.runtime.find(caller, request.operation_id).called.operation_id
+        operation = self.runtime.active.get(operation_id)
+        sent, last = 0, None
+        while operation and not operation.settled.done():
+            waiting_for = str(operation.blocked_by or "")
+            if (state := (len(operation.summaries), list(operation.running), waiting_for)) != last:
+                finished, sent, last = operation.summaries[sent:], state[0], state
+                yield pb.WatchOperationResponse(
+                    finished=finished,
+                    running=state[1],
+                    counts=operation.tally.counts,
+                    waiting_for=waiting_for,
+                )
+            await asyncio.wait([operation.settled], timeout=LIMITS.progress_interval_s)
+        result = await (
+            operation.settled if operation else self.runtime.result(caller, operation_id)
+        )
+        finished = operation.summaries[sent:] if operation else []
+        yield pb.WatchOperationResponse(finished=finished, counts=result.counts, result=result)
+
+    async def cancel_operation(
+        self, caller: str, request: pb.CancelOperationRequest
+    ) -> pb.CancelOperationResponse:
+        cancelled = await self.runtime.cancel(caller, request.operation_id)
+        return pb.CancelOperationResponse(cancelled=cancelled)
+
+    async def list_operations(
+        self, caller: str, request: pb.ListOperationsRequest
+    ) -> pb.ListOperationsResponse:
+        token = request.page_token
+        if token and not (token.isascii() and token.isdigit() and len(token) < 19):
+            message = "`page_token` must be the `next_page_token` of an earlier answer."
+            raise Refusal(Reason.INVALID_REQUEST, message)
+        size = min(request.page_size or LIMITS.default_page_size, LIMITS.page_size)
+        found = self.ledger.operations(caller, int(token) if token else None, size + 1)
+        return pb.ListOperationsResponse(
+            operations=[operation for _, operation in found[:size]],
+            next_page_token=str(found[size - 1][0]) if len(found) > size else "",
+        )
+
+    async def watch_ledger(
+        self, caller: str, request: pb.WatchLedgerRequest
+    ) -> AsyncIterator[pb.WatchLedgerResponse]:
+        cursor = request.cursor
+        if cursor > self.ledger.head:
+            message = (
+                f"The cursor {cursor} is past this ledger's last event, {self.ledger.head}."
+                " It belongs to another ledger, or this one was restored from an older backup."
+            )
+            raise Refusal(Reason.INVALID_REQUEST, message)
+        while True:
+            head = self.ledger.head
+            events = self.ledger.events(caller, cursor, LIMITS.default_page_size)
+            for event in events:
+                yield pb.WatchLedgerResponse(event=event)
+                cursor = event.sequence
+            if not events:
+                if request.until_caught_up:
+                    return
+                await self.runtime.ledger_grew(head)
+
+    async def archive_read(self, caller: str, request: ArchiveReadRequest) -> ArchiveReadResponse:
+        return await asyncio.to_thread(self._archive().read, caller, request)
+
+    def _archive(self) -> Archive:
+        if not self.runtime.archive:
+            message = "This daemon has no archive, and so has issued no reference."
+            raise Refusal(Reason.ARCHIVE_UNKNOWN, message)
+        return self.runtime.archive
