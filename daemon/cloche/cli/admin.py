@@ -53,7 +53,8 @@ def run_status(arguments: argparse.Namespace) -> int:
         "pid": f"{daemon.pid}{' (started by a client)' if daemon.auto_started else ''}",
         "address": daemon.address,
         "caller": daemon.caller,
-        "load": f"{counted(daemon.active_operations, 'operation')}, {counted(daemon.slots, 'slot')}",
+        "load": counted(daemon.active_operations, "operation"),
+        "slots": str(daemon.slots),
         "archive": "on" if daemon.capabilities.archive else "off",
     }
     for name, value in facts.items():

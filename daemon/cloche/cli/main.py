@@ -45,7 +45,7 @@ class Parser(argparse.ArgumentParser):
         settings.setdefault(
             "formatter_class", lambda prog: argparse.RawDescriptionHelpFormatter(prog, width=79)
         )
-        super().__init__(**settings | {"allow_abbrev": False})
+        super().__init__(allow_abbrev=False, **settings)
 
     def error(self, message: str) -> NoReturn:
         self.exit(REFUSED, f"{self.prog}: {plain(message)}\nSee `{self.prog} --help`.\n")

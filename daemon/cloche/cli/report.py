@@ -112,9 +112,9 @@ def _diff(expected: str, actual: str) -> Iterator[str]:
     from difflib import unified_diff
 
     yield f"{paint('- expected', 'green')}  {paint('+ actual', 'red')}"
-    sides = [side.replace("\r", "\\r").split("\n") for side in (expected, actual)]
+    old, new = (side.replace("\r", "\\r").split("\n") for side in (expected, actual))
     # The first three lines are headers.
-    for line in list(unified_diff(*sides, lineterm=""))[3:]:
+    for line in list(unified_diff(old, new, lineterm=""))[3:]:
         colour = {"-": "green", "+": "red"}.get(line[0], "dim")
         yield paint("  …" if line[0] == "@" else plain(f"{line[0]} {line[1:]}"), colour)
 

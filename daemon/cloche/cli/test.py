@@ -102,7 +102,7 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.request_id:
             message = "One --request-id names one run. Leave it out with --watch."
             raise Refusal(Reason.INVALID_REQUEST, message)
-        return watch(client, request, run_once)
+        watch(client, request, run_once)
     return exit_code(run_once(request()))
 
 
@@ -121,9 +121,7 @@ def _settle(client: Client, request: DispatchRequest, *, quiet: bool) -> pb.Resu
         return follow(client.watch_operation(reply.operation_id))
     except KeyboardInterrupt:
         print("\nCancelling. Ctrl-C again leaves without waiting.", file=sys.stderr, flush=True)
-        # The daemon may still be admitting the request. Sending it again waits for its T1.
-        request.wait = False
-        client.cancel_operation(operation_id=client.submit(request).operation_id)
+        client.cancel(request)
         request.wait = True
         return client.submit(request).result
 
@@ -139,7 +137,7 @@ def _publish(client: Client, result: pb.Result, arguments: argparse.Namespace) -
     if result.verdict != pb.VERDICT_PASSED and os.environ.get("GITHUB_ACTIONS") == "true":
         from cloche.cli.github import annotations
 
-        for line in annotations(client, result):
+        for line in annotations(result):
             print(line, file=sys.stderr if arguments.json else sys.stdout, flush=True)
 
 

@@ -12,7 +12,7 @@ from cloche.client.session import Session, Settings, T
 
 
 class _AsyncSession(Session):
-    grpc = grpc.aio
+    library = grpc.aio
 
     async def resolve(self, outcome: Any) -> Any:
         return await outcome

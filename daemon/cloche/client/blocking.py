@@ -11,7 +11,7 @@ from cloche.client.session import Session, Settings, T
 
 
 class _BlockingSession(Session):
-    grpc = grpc
+    library = grpc
 
     async def resolve(self, outcome: Any) -> Any:
         return outcome

@@ -54,7 +54,7 @@ class Launch:
         with self._home.log.open("ab") as log:
             self._log_offset = log.tell()
             child = subprocess.Popen(
-                # Not -I: the daemon must find the package where this client did, user site included.
+                # Not -I: the daemon must find the package where we did, be it the user site.
                 [sys.executable, "-P", "-m", "cloche.server", "--auto"],
                 cwd=self._home.root.anchor,
                 env=os.environ | {"CLOCHE_HOME": str(self._home.root)},

@@ -78,9 +78,10 @@ async def _watch_ledger(
 
 
 class Methods:
-    test = Unary(runs.test)
+    test = Unary(runs.run_tests)
     request = Unary(runs.request)
     submit = Unary(runs.submit)
+    cancel = Unary(runs.cancel)
     toolchain = Unary(runs.toolchain)
 
     describe_daemon = _rpc(pb.DescribeDaemonRequest, pb.DescribeDaemonResponse)

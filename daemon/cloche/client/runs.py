@@ -105,7 +105,15 @@ async def submit(session: Session, message: pb.DispatchRequest) -> pb.DispatchRe
     return await session.call(message, pb.DispatchResponse)
 
 
-async def test(
+async def cancel(session: Session, message: pb.DispatchRequest) -> None:
+    """Cancel what `submit` was sending, even if the daemon is still admitting it."""
+    message.wait = False
+    prepared = await submit(session, message)  # Joins the first sending at its T1.
+    cancelling = pb.CancelOperationRequest(operation_id=prepared.operation_id)
+    await session.call(cancelling, pb.CancelOperationResponse)
+
+
+async def run_tests(
     session: Session, repo: Location, files: Iterable[Location] = (), **options: Unpack[Options]
 ) -> result_pb2.Result:
     """Run tests of the checkout at `repo`, and wait for the result."""
@@ -124,7 +132,8 @@ def _relative(paths: Iterable[Location], workspace: str) -> list[str]:
     if isinstance(paths, str):
         raise TypeError(f"expected a list of paths, such as [{paths!r}]")
     names = []
-    for path in map(os.fspath, paths):
+    for location in paths:
+        path = os.fspath(location)
         if os.path.isabs(path):
             # The shell and the kernel may spell the same directory through different links.
             if path.startswith(workspace + os.sep):

@@ -10,7 +10,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 import grpc
 from google.protobuf.message import Message
@@ -19,9 +19,6 @@ from cloche.client.errors import Unavailable, explain, may_retry
 from cloche.core.home import Home
 from cloche.core.version import VERSION
 from cloche.v1 import service_pb2 as pb
-
-if TYPE_CHECKING:
-    from cloche.client.launch import Launch
 
 T = TypeVar("T")
 Reply = TypeVar("Reply", bound=Message)
@@ -72,7 +69,7 @@ class Session(ABC):
 
     @property
     @abstractmethod
-    def grpc(self) -> Any:
+    def library(self) -> Any:
         """`grpc` or `grpc.aio`, which make channels alike."""
 
     @abstractmethod
@@ -149,7 +146,7 @@ class Session(ABC):
 
     async def _connection(self) -> Any:
         deadline_s = time.monotonic() + self._patience_s
-        launch: Launch | None = None
+        launch = None
         replaced = False
         pause_s = 0.01
         while not self._channel:
@@ -187,9 +184,9 @@ class Session(ABC):
         except OSError:
             raise Unavailable(f"No daemon is serving {self.home.root}.") from None
         if self._credentials:
-            channel = self.grpc.secure_channel(target, self._credentials, CHANNEL_OPTIONS)
+            channel = self.library.secure_channel(target, self._credentials, CHANNEL_OPTIONS)
         else:
-            channel = self.grpc.insecure_channel(target, CHANNEL_OPTIONS)
+            channel = self.library.insecure_channel(target, CHANNEL_OPTIONS)
         try:
             request = pb.DescribeDaemonRequest()
             reply = pb.DescribeDaemonResponse

@@ -1,0 +1,30 @@
+"""Failures as annotations for GitHub Actions."""
+
+from collections.abc import Iterator
+
+from cloche.cli.report import verdict_name
+from cloche.cli.terminal import plain
+from cloche.v1.result_pb2 import Result
+
+MOST_ANNOTATIONS = 50  # GitHub drops the rest of a job's.
+
+_MESSAGE = {ord(character): f"%{ord(character):02X}" for character in "%\r\n"}
+_PROPERTY = {ord(character): f"%{ord(character):02X}" for character in "%\r\n:,"}
+
+
+def annotations(result: Result) -> Iterator[str]:
+    for failure in result.failures[:MOST_ANNOTATIONS]:
+        message = "\n\n".join(filter(None, [failure.message.strip(), failure.hint]))
+        title = failure.test or failure.file
+        yield _error(message, file=failure.file, line=failure.line, col=failure.column, title=title)
+    if not result.failures:
+        yield _error(result.error.message or verdict_name(result.verdict), title="cloche")
+
+
+def _error(message: str, **properties: object) -> str:
+    pairs = [
+        f"{name}={plain(str(value)).translate(_PROPERTY)}"
+        for name, value in properties.items()
+        if value
+    ]
+    return f"::error {','.join(pairs)}::{plain(message).translate(_MESSAGE)}"

@@ -1,0 +1,1 @@
+"""Serves one checkout's tests to an agent, over the Model Context Protocol."""
