@@ -1,0 +1,77 @@
+// Tells how the process ends: by an empty event loop, by an exit call, or by an uncaught error.
+// It adds no listener, since tests count and remove those.
+'use strict';
+
+const report = require('./report.cjs');
+
+const { apply } = Reflect;
+const { captureStackTrace } = Error;
+
+// A runner may set these.
+const watchers = {
+  // Called at a natural end, before exit handlers run.
+  end() {},
+  // Called after a handler took an uncaught error or rejection.
+  caught() {},
+  // Whether the runner itself may now call process.exit().
+  finished: () => false,
+};
+
+let state = 'running';
+
+function crashed(error) {
+  state = 'crashed';
+  report.failure('', report.describe(error));
+}
+
+function ended(code) {
+  state = 'ended';
+  watchers.end();
+  report.send('end', +(code ?? 0));
+}
+
+function watchExit(name) {
+  const original = process[name];
+  process[name] = function exit(code) {
+    if (state === 'running' && watchers.finished()) {
+      ended(code ?? process.exitCode);
+    } else if (state === 'running') {
+      state = 'left';
+      const call = {};
+      captureStackTrace(call, exit);
+      const { stack } = report.describe(call);
+      report.send('exit', `process.${name}(${code === undefined ? '' : report.show(code)})`, stack);
+    }
+    return apply(original, this, arguments);
+  };
+}
+
+function watchEvents() {
+  const prototype = Object.getPrototypeOf(process);
+  const inherited = prototype.emit;
+  function emit(type, value) {
+    // A test can emit "exit" itself, but then the process is not exiting.
+    if (type === 'exit' && state === 'running' && process._exiting) ended(value);
+    if (type !== 'uncaughtException' && type !== 'unhandledRejection') {
+      return apply(inherited, this, arguments);
+    }
+    let handled;
+    try {
+      handled = apply(inherited, this, arguments);
+    } catch (error) {
+      if (type === 'uncaughtException') crashed(error);
+      throw error;
+    }
+    if (handled) watchers.caught(value);
+    // Node passes the error's origin. A test that emits the event itself seldom does.
+    else if (type === 'uncaughtException' && arguments.length > 2) crashed(value);
+    return handled;
+  }
+  Object.defineProperty(prototype, 'emit', { value: emit, writable: true, configurable: true });
+}
+
+watchExit('exit');
+watchExit('reallyExit');
+watchEvents();
+
+module.exports = watchers;

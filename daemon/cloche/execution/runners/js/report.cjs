@@ -1,0 +1,114 @@
+// Writes the events that report.py reads, one JSON array a line.
+// Tests patch anything, so all that is needed is captured before they run, and every write is
+// synchronous: a process can end at any instruction.
+'use strict';
+
+const { writeSync } = require('node:fs');
+const { inspect, types } = require('node:util');
+
+const REPORT_FD = 3;
+const TEXT_CHARACTERS = 8192;
+// Past this many failures their texts are short, so that a file that fails wholesale still fits.
+const DETAILED_FAILURES = 100;
+const BRIEF_CHARACTERS = 200;
+const CAUSES = 4;
+const INSPECT = { __proto__: null, depth: 8, maxStringLength: TEXT_CHARACTERS };
+
+const { stringify } = JSON;
+const { isNativeError } = types;
+const toBytes = Buffer.from.bind(Buffer);
+const slice = Function.prototype.call.bind(String.prototype.slice);
+
+let pending = '';
+let failures = 0;
+
+// Only primitives are stringified, since an object would consult a patched toJSON.
+function queue(...fields) {
+  // The line break ends whatever a test may have written to the descriptor.
+  pending += '\n[';
+  for (let i = 0; i < fields.length; i++) pending += (i ? ',' : '') + stringify(fields[i] ?? null);
+  pending += ']\n';
+}
+
+function flush() {
+  const bytes = toBytes(pending);
+  pending = '';
+  for (let done = 0; done < bytes.length; ) {
+    try {
+      done += writeSync(REPORT_FD, bytes, done);
+    } catch (error) {
+      // A test closed the descriptor. The proof of its end is lost with the rest, so it fails.
+      if (error.code !== 'EAGAIN') return;
+    }
+  }
+}
+
+// Getters and proxies can throw.
+function attempt(read, otherwise = '') {
+  try {
+    return read();
+  } catch {
+    return otherwise;
+  }
+}
+
+function cut(text, characters = TEXT_CHARACTERS) {
+  return text.length > characters ? `${slice(text, 0, characters)}…` : text;
+}
+
+const show = (value) => attempt(() => inspect(value, INSPECT), '(a value that cannot be shown)');
+
+function headline(error, causes = CAUSES) {
+  if (typeof error === 'string') return error;
+  if (typeof error?.message !== 'string') return show(error);
+  let text = cut(`${error.name ?? 'Error'}: ${error.message}`);
+  if (causes && isNativeError(error.errors?.[0])) text += `\n${headline(error.errors[0], 0)}`;
+  if (causes && error.cause !== undefined && error.cause !== error) {
+    text += `\nCaused by ${attempt(() => headline(error.cause, causes - 1))}`;
+  }
+  return text;
+}
+
+// A stack repeats the message, which can be huge, before its frames.
+function frames(stack) {
+  if (typeof stack !== 'string') return '';
+  if (stack.length <= TEXT_CHARACTERS) return stack;
+  return `${slice(stack, 0, TEXT_CHARACTERS / 8)}\n${slice(stack, -TEXT_CHARACTERS / 2)}`;
+}
+
+function describe(error) {
+  const compared = attempt(() => error.expected !== undefined || error.actual !== undefined, false);
+  return {
+    message: attempt(() => headline(error), 'An error that cannot be read was thrown.'),
+    stack: attempt(() => frames(error.stack)),
+    expected: compared ? attempt(() => show(error.expected)) : '',
+    actual: compared ? attempt(() => show(error.actual)) : '',
+  };
+}
+
+// The kinds are "failure", "consequence" (of another failure) and "excused" (by the runner).
+function failure(name, { message, stack = '', expected = '', actual = '', line, column }, kind) {
+  const size = ++failures > DETAILED_FAILURES ? BRIEF_CHARACTERS : TEXT_CHARACTERS;
+  queue(kind ?? 'failure', cut(name), cut(message, size), cut(stack, size * 2),
+    cut(expected, size), cut(actual, size), line ?? 0, column ?? 0);
+  flush();
+}
+
+function send(kind, first, second) {
+  queue(kind, first, second);
+  flush();
+}
+
+module.exports = {
+  attempt,
+  describe,
+  failure,
+  flush,
+  queue,
+  send,
+  show,
+  // A test or suite starts. If the process dies, the innermost one is named.
+  enter: (depth, name) => send('enter', depth, cut(name)),
+  leave: (depth) => queue('leave', depth),
+  test: (status, name, milliseconds) => queue('test', status, cut(name), milliseconds | 0),
+};

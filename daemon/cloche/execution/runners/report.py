@@ -1,0 +1,116 @@
+"""Reads the events of js/report.cjs. Tests can write to that channel, so nothing is assumed."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from cloche.core.text import clean, shorten
+from cloche.v1 import result_pb2 as pb
+
+NAME_CHARACTERS = 1_000
+TEXT_CHARACTERS = 8_192
+_UINT32 = 2**32 - 1
+
+_STATUSES = {
+    "passed": pb.TEST_STATUS_PASSED,
+    "failed": pb.TEST_STATUS_FAILED,
+    "skipped": pb.TEST_STATUS_SKIPPED,
+    "todo": pb.TEST_STATUS_TODO,
+}
+
+
+@dataclass
+class FileReport:
+    tests: list[pb.TestRecord] = field(default_factory=list)
+    failures: list[pb.Failure] = field(default_factory=list)
+    # Failures that follow from others, such as a parent's from its subtest's.
+    consequences: list[pb.Failure] = field(default_factory=list)
+    # Errors that the runner may forgive, such as one in a skipped test.
+    excused: list[pb.Failure] = field(default_factory=list)
+    # The test that has started and not ended, after its parents.
+    running: list[str] = field(default_factory=list)
+    # In a batch: the runner began this file, and how long it took once the runner finished it.
+    started: bool = False
+    duration_ms: int | None = None
+
+
+@dataclass
+class Report:
+    files: list[FileReport]
+    # What a batch reported outside any file.
+    shared: FileReport = field(default_factory=FileReport)
+    # Where the program saw the world.
+    world: str = ""
+    # The exit code at the natural end, before exit handlers ran. None without a natural end.
+    end_code: int | None = None
+    # The call that ended the process early, and its stack.
+    exit_call: tuple[str, str] | None = None
+    # The answer to a probe.
+    found: list[str] = field(default_factory=list)
+
+
+def bounded(text: str, characters: int = TEXT_CHARACTERS) -> str:
+    return clean(shorten(text, characters))
+
+
+def _number(value: int) -> int:
+    return min(max(int(value), 0), _UINT32)
+
+
+def _events(data: bytes) -> Iterator[object]:
+    for line in data.decode(errors="replace").split("\n"):
+        if line.startswith('["'):
+            try:
+                yield json.loads(line)
+            except (ValueError, RecursionError):
+                continue
+
+
+def read_report(data: bytes, files: int) -> Report:
+    report = Report([FileReport() for _ in range(files)])
+    file = report.files[0] if files == 1 else report.shared
+    for event in _events(data):
+        match event:
+            case ["enter", int(depth), str(name)]:
+                file.running[_number(depth) :] = [name]
+            case ["leave", int(depth)]:
+                del file.running[_number(depth) :]
+            case ["test", str(status), str(name), int(milliseconds)] if status in _STATUSES:
+                record = pb.TestRecord(status=_STATUSES[status], duration_ms=_number(milliseconds))
+                record.name = bounded(name, NAME_CHARACTERS)
+                file.tests.append(record)
+            case [
+                "failure" | "consequence" | "excused" as kind,
+                str(name),
+                str(message),
+                str(stack),
+                str(expected),
+                str(actual),
+                int(line),
+                int(column),
+            ]:
+                failure = pb.Failure(
+                    test=bounded(name, NAME_CHARACTERS),
+                    message=bounded(message),
+                    stack=bounded(stack, 2 * TEXT_CHARACTERS),
+                    expected=bounded(expected),
+                    actual=bounded(actual),
+                    line=_number(line),
+                    column=_number(column),
+                )
+                kinds = {"failure": file.failures, "consequence": file.consequences}
+                kinds.get(kind, file.excused).append(failure)
+            case ["file", int(index), _]:
+                file = report.files[index] if 0 <= index < files else report.shared
+                file.started = True
+            case ["done", int(milliseconds), _]:
+                file.duration_ms = _number(milliseconds)
+            case ["world", str(world), _]:
+                report.world = report.world or bounded(world)
+            case ["end", int(code), _]:
+                report.end_code = code
+            case ["exit", str(call), str(stack)]:
+                report.exit_call = bounded(call, NAME_CHARACTERS), bounded(stack)
+            case ["found", str(path), _]:
+                report.found.append(path)
+    return report
