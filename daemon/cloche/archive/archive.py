@@ -1,0 +1,165 @@
+"""The archive capability: the writer, the hydrating reader and `ArchiveRead`, from one factory."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from cloche.archive.layout import MAGIC, TRAILER, URI_PREFIX, Entry, archive_path
+from cloche.archive.pages import Contents, page
+from cloche.archive.writer import ArchiveWriter as ArchiveWriter
+from cloche.core.errors import Reason, Refusal
+from cloche.core.limits import LIMITS, MIB
+from cloche.ledger.durable import make_directory, publish
+from cloche.ledger.keys import Keys
+from cloche.ledger.ledger import Ledger
+from cloche.v1 import result_pb2 as pb
+from cloche.v1.archive_pb2 import ArchiveReadRequest, ArchiveReadResponse
+
+REMEMBERED_INDEXES = 8
+# A file that changed more recently could change again within one tick of its timestamps.
+SETTLED_STAMP_NS = 2_000_000_000
+# The rest of the message limit is for the dispatch and the receipt that travel with it.
+HYDRATED_BYTES = LIMITS.message_bytes - 16 * MIB
+
+
+def open_archive(directory: Path, ledger: Ledger, *, enabled: bool) -> "Archive | None":
+    """The one factory. Refuses to turn the archive off while a reference could still be read."""
+    # Only an unsettled operation can have been writing when the daemon died.
+    for stored in ledger.unsettled():
+        archive_path(directory, stored.called.operation_id).unlink(missing_ok=True)
+    if enabled:
+        make_directory(directory)
+        return Archive(directory, ledger)
+    if not all(is_expired(directory, ledger.keys, each) for each in ledger.archived()):
+        raise Refusal(
+            Reason.INVALID_REQUEST,
+            "The archive cannot be turned off, because stored results refer to it. Turn it on "
+            "again, or first expire what it holds with `cloche gc --expire-archives`.",
+        )
+    return None
+
+
+class Archive:
+    def __init__(self, directory: Path, ledger: Ledger) -> None:
+        self._directory = directory
+        self._ledger = ledger
+        self._indexes: dict[object, list[Entry]] = {}
+
+    def writer(self, operation_id: str) -> ArchiveWriter:
+        if self._ledger.is_settled(operation_id):
+            raise ValueError(f"operation {operation_id} has settled, and its archive is final")
+        return ArchiveWriter(archive_path(self._directory, operation_id))
+
+    def read(self, caller: str, request: ArchiveReadRequest) -> ArchiveReadResponse:
+        with self._open(caller, request.uri) as contents:
+            return page(contents, request)
+
+    def hydrate(self, caller: str, result: pb.Result) -> pb.Result:
+        """The result with its files and whole failures put back, as far as a message can hold."""
+        if not result.archives:
+            return result
+        whole = pb.Result()
+        whole.CopyFrom(result)
+        del whole.files[:], whole.failures[:]
+        with self._open(caller, result.archives[0].uri) as contents:
+            whole.files.extend(contents.header(entry).summary for entry in contents.entries)
+            room = HYDRATED_BYTES - whole.ByteSize()
+            for failure in _failures(contents):
+                if (size := failure.ByteSize() + 8) <= room:
+                    whole.failures.append(failure)
+                    room -= size
+        failures = len(result.failures) + result.omitted.failures - len(whole.failures)
+        whole.omitted.CopyFrom(pb.Omitted(failures=max(0, failures)))
+        return whole
+
+    def expire(self, before_unix_ms: int) -> tuple[int, int]:
+        """Expires what was prepared before then. Returns the archives and the bytes that went."""
+        count = size_bytes = 0
+        for operation_id in self._ledger.archived():
+            path = archive_path(self._directory, operation_id)
+            expired = is_expired(self._directory, self._ledger.keys, operation_id)
+            if not expired:
+                stored = self._ledger.operation(operation_id)
+                if stored is None or stored.prepared_unix_ms >= before_unix_ms:
+                    continue
+                # The mark comes first, so that a crash leaves no reference dangling.
+                publish(path.with_suffix(".expired"), _mark(self._ledger.keys, operation_id))
+                count += 1
+            if path.exists():
+                size_bytes += path.stat().st_size
+                path.unlink()
+        return count, size_bytes
+
+    @contextmanager
+    def _open(self, caller: str, uri: str) -> Iterator[Contents]:
+        operation_id = uri.removeprefix(URI_PREFIX)
+        stored = self._ledger.operation(operation_id)
+        owned = stored.settled if stored and stored.called.caller == caller else None
+        references = [each for each in owned.result.archives if each.uri == uri] if owned else []
+        if not references:
+            message = "None of your results refers to this archive. Pass a result's whole `uri`."
+            raise Refusal(Reason.ARCHIVE_UNKNOWN, message)
+        with open_stored(self._directory, self._ledger.keys, references[0]) as file:
+            status = os.fstat(file.fileno())
+            stamp = (references[0].sha256, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+            if (entries := self._indexes.get(stamp)) is None:
+                settled = time.time_ns() - status.st_ctime_ns > SETTLED_STAMP_NS
+                entries = checked_index(file, references[0])
+                if len(self._indexes) >= REMEMBERED_INDEXES:
+                    self._indexes.clear()
+                if settled:
+                    self._indexes[stamp] = entries
+            yield Contents(file, entries)
+
+
+def open_stored(directory: Path, keys: Keys, reference: pb.ArchiveReference) -> BinaryIO:
+    operation_id = reference.uri.removeprefix(URI_PREFIX)
+    try:
+        return archive_path(directory, operation_id).open("rb")
+    except FileNotFoundError:
+        if is_expired(directory, keys, operation_id):
+            message = f"{reference.uri} has expired. Run the tests again to get their output."
+            raise Refusal(Reason.ARCHIVE_EXPIRED, message) from None
+        raise _damaged(reference, "is missing") from None
+
+
+def checked_index(file: BinaryIO, reference: pb.ArchiveReference) -> list[Entry]:
+    if os.fstat(file.fileno()).st_size != reference.size_bytes:
+        raise _damaged(reference, "does not have the size in its result")
+    if hashlib.file_digest(file, "sha256").hexdigest() != reference.sha256:  # type: ignore[arg-type]
+        raise _damaged(reference, "does not have the digest in its result")
+    file.seek(0)
+    if file.read(len(MAGIC)) != MAGIC:
+        raise _damaged(reference, "has a format that this release does not know")
+    end = file.seek(-TRAILER.size, os.SEEK_END)
+    (offset,) = TRAILER.unpack(file.read())
+    file.seek(offset)
+    return [Entry(*entry) for entry in json.loads(file.read(end - offset))]
+
+
+def is_expired(directory: Path, keys: Keys, operation_id: str) -> bool:
+    path = archive_path(directory, operation_id).with_suffix(".expired")
+    return path.exists() and path.read_bytes() == _mark(keys, operation_id)
+
+
+def _mark(keys: Keys, operation_id: str) -> bytes:
+    """Sealed, so that a lost archive cannot be passed off as an expired one."""
+    return keys.seal(f"expired {operation_id}".encode()).encode()
+
+
+def _failures(contents: Contents) -> Iterator[pb.Failure]:
+    for entry in sorted(contents.entries):
+        for span in entry.blocks:
+            if not (failures := contents.block(span).failures):
+                break
+            yield from failures
+
+
+def _damaged(reference: pb.ArchiveReference, fault: str) -> Refusal:
+    advice = "Restore it from a backup, or give it up with `cloche gc --expire-archives`."
+    return Refusal(Reason.ARCHIVE_DAMAGED, f"{reference.uri} {fault}. {advice}")

@@ -1,0 +1,91 @@
+"""Finding events through SQLite's indexes, which are hints: each row found is checked."""
+
+from dataclasses import replace
+
+from cloche.ledger.decoder import decode
+from cloche.ledger.findings import Finding, Unsound
+from cloche.ledger.scanner import Stored
+from cloche.ledger.table import INDEXES, Row, Table, blaming
+from cloche.v1 import ledger_pb2 as pb
+
+REMEMBERED_WORKSPACES = 1_000
+
+
+def event_of(row: Row) -> pb.Event:
+    with blaming(row.sequence):
+        return decode(row.data)
+
+
+class Index:
+    """The ledger up to `head`, which makes it the `Past` of the scanner that moves `head`."""
+
+    def __init__(self, table: Table, head: int) -> None:
+        self._table = table
+        self._worlds: dict[tuple[str, str], pb.WorldAccepted] = {}
+        self.head = head
+
+    def add(self, event: pb.Event) -> None:
+        self.head = event.sequence
+        if event.HasField("world_accepted"):
+            self._remember(event.world_accepted)
+
+    def rewind(self, head: int) -> None:
+        self.head = head
+        self._worlds.clear()
+
+    def knows(self, operation_id: str) -> bool:
+        return bool(self.find(1, operation_id=operation_id))
+
+    def request_digest(self, caller: str, request_id: str) -> str | None:
+        rows = self.find(1, name=request_id, kind="called", caller=caller)
+        return event_of(rows[0]).called.request_digest if rows else None
+
+    def accepted(self, caller: str, workspace: str) -> pb.WorldAccepted | None:
+        if (caller, workspace) not in self._worlds:
+            labels = {"name": workspace, "kind": "world_accepted", "caller": caller}
+            for row in self.find(1, before=self.head + 1, **labels):
+                self._remember(event_of(row).world_accepted)
+        return self._worlds.get((caller, workspace))
+
+    def operation(self, operation_id: str) -> Stored | None:
+        if not operation_id or not (rows := self.find(-1, operation_id=operation_id)):
+            return None
+        if [row.kind for row in rows[:2]] != ["called", "prepared"]:
+            raise Unsound(Finding.MISSING, f"the start of {operation_id}", rows[0].sequence)
+        called, prepared, *rest = map(event_of, rows)
+        stored = Stored(called.called, prepared.prepared, prepared.time_unix_ms)
+        for event in rest:
+            if event.HasField("attempted"):
+                stored = replace(stored, attempts=event.attempted.attempt)
+            elif event.HasField("cancelled"):
+                stored = replace(stored, cancelled=True)
+            else:
+                stored = replace(stored, settled=event.settled)
+        return stored
+
+    def find(self, count: int, *, after: int = 0, before: int = 0, **labels: str) -> list[Row]:
+        """Sealed rows with these labels: oldest first, or newest first with `before`."""
+        # The index of names is partial, and SQLite uses it only when the query says so.
+        terms = [f"{label} = ?" for label in labels] + ["name != ''"] * ("name" in labels)
+        index = "name" if "name" in labels else "caller" if "caller" in labels else "operation"
+        query = (
+            f"SELECT sequence FROM events INDEXED BY by_{index} WHERE {' AND '.join(terms)}"
+            f" AND sequence > ? AND sequence <= ? ORDER BY sequence {'DESC' if before else ''}"
+            " LIMIT ?"
+        )
+        last = min(before - 1, self.head) if before else self.head
+        found = self._table.execute(query, (*labels.values(), min(after, last), last, count))
+        rows = [self._table.row(sequence) for (sequence,) in found.fetchall()]
+        for row in rows:
+            if any(getattr(row, label) != value for label, value in labels.items()):
+                raise Unsound(Finding.BAD_DATABASE, "an index points here wrongly", row.sequence)
+        return rows
+
+    def rebuild(self) -> None:
+        self._table.restore(INDEXES)
+        self._worlds.clear()
+
+    def _remember(self, accepted: pb.WorldAccepted) -> None:
+        if len(self._worlds) >= REMEMBERED_WORKSPACES:
+            self._worlds.clear()
+        self._worlds[accepted.caller, accepted.workspace] = accepted

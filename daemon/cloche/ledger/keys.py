@@ -1,0 +1,127 @@
+"""The Ed25519 keys that sign receipts and checkpoints, and the secret that seals events."""
+
+import hmac
+import json
+import re
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization as pem
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from securesystemslib.dsse import Envelope
+from securesystemslib.exceptions import Error
+from securesystemslib.signer import CryptoSigner, Key, SSlibKey
+
+from cloche.core.errors import Reason, Refusal
+from cloche.core.proto_json import Json
+from cloche.core.records import canonical_record
+from cloche.ledger.durable import make_directory, publish
+
+_PUBLIC_PEM = re.compile(r"-----BEGIN PUBLIC KEY-----[^-]*-----END PUBLIC KEY-----")
+
+
+class Keys:
+    def __init__(self, directory: Path, *, create: bool = True) -> None:
+        self._directory = directory
+        self._private = directory / "signing.pem"
+        self._public = directory / "public"
+        self._loaded: tuple[bytes, CryptoSigner, str] | None = None
+        secret = directory / "seal.key"
+        if create:
+            make_directory(self._public)
+            if not secret.exists():
+                publish(secret, secrets.token_hex().encode(), overwrite=False)
+            if not self._private.exists():
+                self._generate(overwrite=False)
+        self._secret = secret.read_bytes()
+
+    @property
+    def public_pem(self) -> str:
+        """The key that signs now."""
+        return self._current()[1]
+
+    def public_pems(self) -> list[str]:
+        """Every key that has signed, the current one first."""
+        stored = [path.read_text(errors="replace") for path in sorted(self._public.glob("*.pem"))]
+        return list(dict.fromkeys([self.public_pem, *stored]))
+
+    def trusted(self) -> list[Key]:
+        try:
+            return public_keys("".join(self.public_pems()))
+        except ValueError as error:
+            raise self._damaged(error) from None
+
+    def rotate(self) -> None:
+        """Replaces the private key. Old public keys stay, so what they signed still verifies."""
+        self._generate(overwrite=True)
+
+    def seal(self, data: bytes) -> str:
+        return hmac.digest(self._secret, data, "sha256").hex()
+
+    def sign(self, payload_type: str, payload: Json) -> str:
+        """A DSSE envelope, as JSON."""
+        envelope = Envelope(canonical_record(payload), payload_type, {})
+        envelope.sign(self._current()[0])
+        return canonical_record(envelope.to_dict()).decode()
+
+    def _generate(self, *, overwrite: bool) -> None:
+        key = Ed25519PrivateKey.generate()
+        signer = CryptoSigner(key)
+        # The public half comes first: nothing is ever signed that could not be checked.
+        publish(self._public / f"{signer.public_key.keyid}.pem", _public_pem(key).encode())
+        publish(self._private, signer.private_bytes, overwrite=overwrite)
+
+    def _current(self) -> tuple[CryptoSigner, str]:
+        # Read each time, since another process may have rotated it.
+        try:
+            data = self._private.read_bytes()
+            if self._loaded is None or self._loaded[0] != data:
+                key = pem.load_pem_private_key(data, None)
+                if not isinstance(key, Ed25519PrivateKey):
+                    raise ValueError("signing.pem is not an Ed25519 key")
+                self._loaded = data, CryptoSigner(key), _public_pem(key)
+        except (FileNotFoundError, TypeError, ValueError, UnsupportedAlgorithm) as error:
+            raise self._damaged(error) from None
+        return self._loaded[1:]
+
+    def _damaged(self, error: Exception) -> Refusal:
+        return Refusal(
+            Reason.LEDGER_DAMAGED,
+            f"A key in {self._directory} cannot be read ({error}). Restore it from a backup. "
+            "A lost signing.pem can also be replaced with `cloche key --rotate`.",
+        )
+
+
+def _public_pem(key: Ed25519PrivateKey) -> str:
+    form = pem.PublicFormat.SubjectPublicKeyInfo
+    return key.public_key().public_bytes(pem.Encoding.PEM, form).decode()
+
+
+def public_keys(text: str) -> list[Key]:
+    """Every PEM public key in a text. `ValueError` when there is none, or one is broken."""
+    if not (blocks := _PUBLIC_PEM.findall(text)):
+        raise ValueError("it holds no PEM public key")
+    try:
+        return [SSlibKey.from_crypto(pem.load_pem_public_key(each.encode())) for each in blocks]
+    except UnsupportedAlgorithm as error:
+        raise ValueError(str(error)) from None
+
+
+def signed_payload(text: str | bytes, payload_type: str, keys: Sequence[Key]) -> Any:
+    """The JSON in a DSSE envelope that one of `keys` signed, or else `ValueError`."""
+    try:
+        envelope = Envelope.from_dict(json.loads(text))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, Error):
+        raise ValueError("it is not a DSSE envelope") from None
+    if envelope.payload_type != payload_type:
+        raise ValueError(f"its payload type is not {payload_type}")
+    if not any(key.keyid in envelope.signatures for key in keys):
+        raise ValueError("it was signed by another key")
+    try:
+        envelope.verify(list(keys), 1)
+    except Error:
+        raise ValueError("its signature does not match its content") from None
+    return json.loads(envelope.payload)

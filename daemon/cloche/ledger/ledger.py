@@ -1,0 +1,313 @@
+"""The ledger: its writers, each one transaction, and the questions that it answers."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from cloche.core.errors import Reason, Refusal
+from cloche.core.limits import LIMITS
+from cloche.core.proto_json import Json
+from cloche.core.records import canonical_record, record_digest, sha256
+from cloche.core.result_json import json_size
+from cloche.ledger.decoder import VERSION, candidate_json, decode_json
+from cloche.ledger.findings import Finding, Unsound
+from cloche.ledger.index import Index, event_of
+from cloche.ledger.keys import Keys
+from cloche.ledger.receipts import make_receipt
+from cloche.ledger.scanner import GENESIS, RememberedPast, Scanner
+from cloche.ledger.scanner import Stored as Stored
+from cloche.ledger.table import ARCHIVED, GUARDS, INDEXES, Table, connect
+from cloche.v1 import ledger_pb2 as pb
+from cloche.v1.dispatch_pb2 import FrozenDispatch
+from cloche.v1.result_pb2 import Result
+from cloche.v1.service_pb2 import Operation
+
+CHECKPOINT_EVENTS = 64
+
+# A quota or a file size limit comes back as a failed write.
+_NO_ROOM = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE}
+_CORRUPT = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}
+
+T = TypeVar("T")
+
+
+class Ledger:
+    """Thread-safe. A bad candidate raises `Unsound`; damage and a full disk raise `Refusal`."""
+
+    def __init__(self, path: Path, keys: Keys) -> None:
+        self.keys = keys
+        self._path = path
+        self._lock = threading.RLock()
+        self._damage: str | None = None
+        if not path.exists():
+            path.touch(mode=0o600)
+        self._connection = connect(path)
+        self._table = Table(self._connection, keys)
+        try:
+            with self._storage():
+                self._open()
+        except Unsound as error:
+            self._connection.close()
+            raise self._damaged(error) from None
+        except BaseException:
+            self._connection.close()
+            raise
+
+    def close(self) -> None:
+        with self._lock:
+            if self._checkpointed != self.head:
+                # Without it, the next start only has a longer tail to check.
+                with suppress(Refusal), self._writing():
+                    self._table.write_checkpoint(self._scanner)
+                self._checkpointed = self.head
+            self._connection.close()
+
+    @property
+    def head(self) -> int:
+        return self._scanner.head
+
+    def accept_world(self, accepted: pb.WorldAccepted) -> None:
+        self._commit({"world_accepted": candidate_json(accepted)})
+
+    def commit_prepared(self, called: pb.Called, dispatch: FrozenDispatch) -> Stored:
+        """T1. A dispatch one epoch past its workspace's accepts its world in the same commit."""
+        frozen = candidate_json(dispatch)
+        call = candidate_json(called)
+        prepared = {"dispatch": frozen, "dispatch_digest": record_digest("dispatch", frozen)}
+        bodies = [{"called": call}, {"prepared": prepared | {"operation_id": called.operation_id}}]
+        with self._lock:
+            last = self.accepted(dispatch.caller, dispatch.workspace)
+            if dispatch.epoch == (last.epoch if last else 0) + 1:
+                shared = pb.WorldAccepted.DESCRIPTOR.fields_by_name.keys() & frozen.keys()
+                bodies.insert(0, {"world_accepted": {name: frozen[name] for name in shared}})
+            self._commit(*bodies)
+            return self._scanner.unsettled[called.operation_id]
+
+    def commit_attempt(self, operation_id: str) -> int:
+        with self._lock:
+            stored = self._scanner.unsettled.get(operation_id)
+            attempt = (stored.attempts if stored else 1) + 1
+            self._commit({"attempted": {"operation_id": operation_id, "attempt": attempt}})
+            return attempt
+
+    def commit_cancel(self, operation_id: str) -> None:
+        """Does nothing when the operation is cancelled and has not yet settled."""
+        with self._lock:
+            stored = self._scanner.unsettled.get(operation_id)
+            if not (stored and stored.cancelled):
+                self._commit({"cancelled": {"operation_id": operation_id}})
+
+    def commit_outcome(self, result: Result) -> pb.Settled:
+        """T2."""
+        if (size := json_size(result)) > LIMITS.result_bytes:
+            raise Unsound(Finding.RESULT_TOO_LARGE, f"{size} bytes")
+        value = candidate_json(result)
+        digest = record_digest("result", value)
+        with self._lock:
+            prepared = self._scanner.settleable(result.operation_id).prepared
+            settled = {
+                "operation_id": result.operation_id,
+                "result": value,
+                "result_digest": digest,
+                "receipt": make_receipt(self.keys, prepared, result, digest),
+            }
+            return self._commit({"settled": settled}).settled
+
+    def accepted(self, caller: str, workspace: str) -> pb.WorldAccepted | None:
+        return self._read(lambda: self._index.accepted(caller, workspace))
+
+    def operation(self, operation_id: str) -> Stored | None:
+        return self._read(lambda: self._operation(operation_id))
+
+    def request(self, caller: str, request_id: str) -> Stored | None:
+        def read() -> Stored | None:
+            rows = self._index.find(1, name=request_id, kind="called", caller=caller)
+            return self._operation(rows[0].operation_id) if rows else None
+
+        return self._read(read)
+
+    def is_settled(self, operation_id: str) -> bool:
+        """From the index alone."""
+        query = "SELECT 1 FROM events WHERE operation_id = ? AND kind = 'settled'"
+        return bool(self._read(lambda: self._table.execute(query, (operation_id,)).fetchone()))
+
+    def unsettled(self) -> list[Stored]:
+        """Oldest first."""
+        return list(self._scanner.unsettled.values())
+
+    def operations(
+        self, caller: str, before: int | None, count: int
+    ) -> list[tuple[int, Operation]]:
+        """Newest first, each with the cursor that continues after it."""
+
+        def read() -> list[tuple[int, Operation]]:
+            rows = self._index.find(
+                count, before=before or self.head + 1, caller=caller, kind="called"
+            )
+            found = ((row.sequence, self._operation(row.operation_id)) for row in rows)
+            return [(cursor, summarize(stored)) for cursor, stored in found if stored]
+
+        return self._read(read)
+
+    def events(self, caller: str, after: int, count: int) -> list[pb.Event]:
+        def read() -> list[pb.Event]:
+            rows = self._index.find(count, after=after, caller=caller)
+            for last, row in zip([after, *(row.sequence for row in rows)], rows, strict=False):
+                if row.follows > last:
+                    raise Unsound(Finding.MISSING, "it was removed", row.follows)
+            return [event_of(row) for row in rows]
+
+        return self._read(read)
+
+    def archived(self) -> list[str]:
+        """The operations whose results hold an archive reference, from the index alone."""
+        query = "SELECT operation_id FROM events WHERE name = ? AND name != '' AND kind = 'settled'"
+        return self._read(lambda: [each for (each,) in self._table.execute(query, (ARCHIVED,))])
+
+    def backup(self, path: Path) -> None:
+        """Writes a consistent copy, without holding up the writers."""
+        copy_ledger(self._path, path)
+
+    def _open(self) -> None:
+        table = self._table
+        for pragma in ("synchronous = FULL", "fullfsync = ON", "journal_mode = WAL"):
+            table.execute(f"PRAGMA {pragma}")
+        if not table.schema():
+            table.create(Scanner(RememberedPast()))
+        schema = table.schema()
+        checkpoint = table.checkpoint()
+        if not GUARDS.items() <= schema.items():
+            # Someone has been editing rows, so every event is suspect.
+            whole = Scanner(RememberedPast())
+            for row in table.rows(0):
+                table.replay(whole, row)
+            table.check_head(whole)
+            table.restore(GUARDS)
+        if not INDEXES.items() <= schema.items():
+            table.restore(INDEXES)
+
+        self._checkpointed = head = checkpoint.sequence
+        if checkpoint.digest != (sha256(table.row(head).data) if head else GENESIS):
+            raise Unsound(Finding.BAD_CHECKPOINT, "it was signed for another event", head)
+        self._index = Index(table, head)
+
+        def resume() -> Scanner:
+            self._index.rewind(head)
+            scanner = Scanner(self._index, head, checkpoint.digest)
+            for operation_id in checkpoint.unsettled:
+                if (stored := self._index.operation(operation_id)) is None:
+                    raise Unsound(Finding.MISSING, f"operation {operation_id} was removed")
+                scanner.unsettled[operation_id] = stored
+            for row in table.rows(head):
+                table.replay(scanner, row)
+            table.check_head(scanner)
+            return scanner
+
+        self._scanner = self._read(resume)
+
+    def _operation(self, operation_id: str) -> Stored | None:
+        if stored := self._scanner.unsettled.get(operation_id):
+            return stored
+        stored = self._index.operation(operation_id)
+        if stored and stored.settled is None:
+            raise Unsound(Finding.MISSING, f"the outcome of {operation_id} was removed")
+        return stored
+
+    def _commit(self, *bodies: Json) -> pb.Event:
+        with self._lock:
+            scanner = self._scanner.fork()
+            try:
+                with self._writing():
+                    for body in bodies:
+                        event = self._append(scanner, body)
+                    scanner.finish()
+                    self._table.write_head(scanner)
+                    if due := scanner.head - self._checkpointed >= CHECKPOINT_EVENTS:
+                        self._table.write_checkpoint(scanner)
+            except BaseException as error:
+                self._index.rewind(self.head)
+                if isinstance(error, Unsound) and 0 < error.sequence <= self.head:
+                    # The scanner met a stored event that is bad, and the candidate is not to blame.
+                    raise self._damaged(error) from None
+                raise
+            self._scanner = scanner
+            self._checkpointed = scanner.head if due else self._checkpointed
+            return event
+
+    def _append(self, scanner: Scanner, body: Json) -> pb.Event:
+        value = body | {
+            "version": VERSION,
+            "sequence": str(scanner.head + 1),
+            "previous": scanner.digest,
+            "time_unix_ms": str(max(1, time.time_ns() // 1_000_000)),
+        }
+        event = decode_json(value)
+        data = canonical_record(value)
+        digest = sha256(data)
+        self._table.insert(event, data, digest, scanner.scan(event, digest))
+        return event
+
+    def _read(self, read: Callable[[], T]) -> T:
+        with self._lock, self._storage():
+            try:
+                return read()
+            except Unsound as error:
+                if self._damage or error.finding not in (Finding.MISSING, Finding.BAD_DATABASE):
+                    raise self._damaged(error) from None
+            # The fault may lie in an index, and not in the history.
+            self._index.rebuild()
+            try:
+                return read()
+            except Unsound as error:
+                raise self._damaged(error) from None
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        if self._damage:
+            raise Refusal(Reason.LEDGER_DAMAGED, self._damage)
+        with self._storage(), self._table.transaction():
+            yield
+
+    @contextmanager
+    def _storage(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            code = getattr(error, "sqlite_errorcode", 0)
+            if code in _NO_ROOM:
+                message = f"The ledger cannot be written ({error}). Free some space in "
+                raise Refusal(Reason.DISK_FULL, f"{message}{self._path.parent}.") from None
+            if code & 0xFF in _CORRUPT:
+                raise self._damaged(Unsound(Finding.BAD_DATABASE, str(error))) from None
+            raise
+
+    def _damaged(self, error: Unsound) -> Refusal:
+        message = (
+            f"The ledger {self._path} is damaged: {error}. Nothing more is written to it. "
+            "Run `cloche verify` to see what can be done."
+        )
+        self._damage = self._damage or message
+        return Refusal(Reason.LEDGER_DAMAGED, message)
+
+
+def summarize(stored: Stored) -> Operation:
+    result = stored.settled.result if stored.settled else None
+    return Operation(
+        operation_id=stored.called.operation_id,
+        request_id=stored.called.request_id,
+        workspace=stored.prepared.dispatch.workspace,
+        prepared_unix_ms=stored.prepared_unix_ms,
+        verdict=result.verdict if result else None,
+        counts=result.counts if result else None,
+    )
+
+
+def copy_ledger(source: Path, target: Path) -> None:
+    """Copies one commit's state of a ledger, which a daemon may be writing, to a new file."""
+    target.touch(mode=0o600, exist_ok=False)
+    with closing(connect(source, "mode=ro")) as ledger, closing(connect(target)) as copy:
+        ledger.backup(copy)

@@ -1,0 +1,115 @@
+"""Receipts: in-toto test-result statements that name a result and all that it depended on."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from securesystemslib.signer import Key
+
+from cloche.core.proto_json import Json, to_full_json
+from cloche.core.text import shorten
+from cloche.ledger.keys import Keys, signed_payload
+from cloche.v1 import dispatch_pb2, result_pb2
+from cloche.v1.ledger_pb2 import Prepared
+
+PAYLOAD_TYPE = "application/vnd.in-toto+json"
+STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
+PREDICATE_TYPE = "https://in-toto.io/attestation/test-result/v0.1"
+
+# A list in a receipt is a sample beside its count. The digests cover the rest.
+LISTED_NAMES = 20
+NAME_CHARACTERS = 200
+
+_PARTS = {"dispatch", "world", "dependencies", "toolchain", "profile", "result"}
+
+
+def make_receipt(keys: Keys, prepared: Prepared, result: result_pb2.Result, digest: str) -> str:
+    dispatch = prepared.dispatch
+    world = dispatch.world
+    configuration = [
+        _part(
+            "dispatch",
+            prepared.dispatch_digest,
+            whole_suite=dispatch.whole_suite,
+            file_count=sum(len(group.files) for group in dispatch.groups),
+            files=_sample(file.path for group in dispatch.groups for file in group.files),
+            runners=sorted({dispatch_pb2.Runner.Name(group.runner) for group in dispatch.groups}),
+            fresh=dispatch.fresh,
+            fleet=dispatch.fleet,
+        ),
+        _part(
+            "world",
+            dispatch.world_digest,
+            base_commit=world.base_commit,
+            included_count=len(world.included),
+            included=_sample(world.included),
+        ),
+        _part(
+            "dependencies",
+            dispatch.dependencies.manifest,
+            lockfile_digest=dispatch.dependencies.lockfile_digest,
+        ),
+        _part(
+            "toolchain",
+            dispatch.toolchain_digest,
+            node_version=dispatch.node_version,
+            platform=dispatch.platform,
+        ),
+        _part(
+            "profile",
+            dispatch.profile_digest,
+            profile_name=dispatch.profile_name,
+            backend=dispatch.backend,
+            effect_class=dispatch_pb2.EffectClass.Name(dispatch.effect_class),
+            guarantees={
+                each.name: dispatch_pb2.Enforcement.Name(each.enforcement)
+                for each in dispatch.guarantees
+            },
+        ),
+        _part(
+            "result",
+            digest,
+            operation_id=result.operation_id,
+            verdict=_verdict_name(result.verdict),
+            counts=to_full_json(result.counts),
+            reused_from=_sample(sorted({file.reused_from for file in result.files} - {""})),
+        ),
+    ]
+    statement = {
+        "_type": STATEMENT_TYPE,
+        "subject": [{"name": "source", "digest": {"gitTree": world.git_tree}}],
+        "predicateType": PREDICATE_TYPE,
+        "predicate": {
+            "result": "PASSED" if result.verdict == result_pb2.VERDICT_PASSED else "FAILED",
+            "configuration": configuration,
+        },
+    }
+    return keys.sign(PAYLOAD_TYPE, statement)
+
+
+def read_receipt(text: str | bytes, keys: Sequence[Key]) -> dict[str, Json]:
+    """Each part's annotations and `digest`, by name, with the `source` tree. Or `ValueError`."""
+    statement = signed_payload(text, PAYLOAD_TYPE, keys)
+    try:
+        if (statement["_type"], statement["predicateType"]) == (STATEMENT_TYPE, PREDICATE_TYPE):
+            parts = {
+                part["name"]: part["annotations"] | {"digest": part["digest"]["sha256"]}
+                for part in statement["predicate"]["configuration"]
+            }
+            if parts.keys() >= _PARTS:
+                return parts | {"source": statement["subject"][0]["digest"]}
+    except (LookupError, TypeError):
+        pass
+    raise ValueError("it is not a Cloche test result")
+
+
+def _verdict_name(verdict: result_pb2.Verdict) -> str:
+    # The decoder names an unknown value, when it sees the event.
+    return result_pb2.Verdict.Name(verdict) if verdict in result_pb2.Verdict.values() else ""
+
+
+def _part(name: str, digest: str, **annotations: object) -> Json:
+    return {"name": name, "digest": {"sha256": digest}, "annotations": annotations}
+
+
+def _sample(names: Iterable[str]) -> list[str]:
+    return [shorten(name, NAME_CHARACTERS) for name in islice(names, LISTED_NAMES)]

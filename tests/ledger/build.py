@@ -1,0 +1,88 @@
+"""Valid events and ledgers, for the tests and the benchmark."""
+
+from contextlib import closing
+
+from cloche.core.records import record_digest, sha256
+from cloche.ledger.keys import Keys
+from cloche.ledger.ledger import Ledger
+from cloche.v1 import dispatch_pb2, ledger_pb2, result_pb2
+
+CALLER = "local"
+WORKSPACE = "/project"
+
+
+def digest(text):
+    return sha256(str(text).encode())
+
+
+def open_ledger(home):
+    home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return Ledger(home.ledger, Keys(home.keys))
+
+
+def frozen(epoch=1, caller=CALLER, files=("a.test.js",), world=None, **fields):
+    world = world or dispatch_pb2.World(
+        object_format="sha1", git_tree=digest(epoch)[:40], manifest=digest(epoch)
+    )
+    listed = [{"path": path, "digest": digest(path)} for path in files]
+    defaults = {
+        "version": 1,
+        "caller": caller,
+        "workspace": WORKSPACE,
+        "epoch": epoch,
+        "world": world,
+        "world_digest": record_digest("world", world),
+        "dependencies": {"manifest": digest("dependencies")},
+        "toolchain_digest": digest("toolchain"),
+        "node_version": "v24.0.0",
+        "platform": "linux-x86_64",
+        "profile_name": "default",
+        "profile_digest": digest("profile"),
+        "backend": "bubblewrap",
+        "guarantees": [{"name": "files", "enforcement": "ENFORCEMENT_ENFORCED"}],
+        "file_timeout_ms": 300_000,
+        "deadline_ms": 3_600_000,
+        "effect_class": "EFFECT_CLASS_REPLAY_SAFE",
+        "capabilities": {"archive": True},
+        "groups": [{"runner": "RUNNER_NODE", "files": listed}],
+        "whole_suite": True,
+    }
+    return dispatch_pb2.FrozenDispatch(**defaults | fields)
+
+
+def accepted(dispatch):
+    names = ledger_pb2.WorldAccepted.DESCRIPTOR.fields_by_name
+    return ledger_pb2.WorldAccepted(**{name: getattr(dispatch, name) for name in names})
+
+
+def call(name, caller=CALLER, **fields):
+    defaults = {"request_id": f"request-{name}", "request_digest": digest(name)}
+    return ledger_pb2.Called(operation_id=name, caller=caller, **defaults | fields)
+
+
+def outcome(name, dispatch, **fields):
+    defaults = {
+        "operation_id": name,
+        "verdict": "VERDICT_PASSED",
+        "counts": {"passed": 1, "files": 1},
+        "world_digest": dispatch.world_digest,
+        "dispatch_digest": record_digest("dispatch", dispatch),
+    }
+    return result_pb2.Result(**defaults | fields)
+
+
+def run(ledger, name, dispatch=None, **fields):
+    """Takes one operation through T1 and T2."""
+    dispatch = dispatch or frozen()
+    ledger.commit_prepared(call(name, dispatch.caller), dispatch)
+    return ledger.commit_outcome(outcome(name, dispatch, **fields))
+
+
+def build_ledger(home, events, caller=CALLER):
+    """Fills a new state directory with about this many events, through the real writers."""
+    dispatch = frozen(caller=caller)
+    with closing(open_ledger(home)) as ledger:
+        # Nothing here has to survive a crash.
+        ledger._table.execute("PRAGMA synchronous = OFF")
+        while ledger.head < events:
+            run(ledger, digest(ledger.head)[:32], dispatch)
