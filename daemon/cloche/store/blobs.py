@@ -35,6 +35,14 @@ def read_chunks(descriptor: int) -> Iterator[bytes]:
         yield chunk
 
 
+def fsync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def _name(digest: str, executable: bool) -> str:
     return f"{_FOLDERS[executable]}/{digest}"
 
@@ -130,7 +138,8 @@ class Blobs:
         except (FileNotFoundError, NotADirectoryError):
             return False
         with self._lock:
-            self._remember_unsynced(status, digest)
+            # Only blobs are linked, and a blob's bytes are synced before its proof.
+            (self._prove if status.st_nlink > 1 else self._remember_unsynced)(status, digest)
         return True
 
     def place(self, digest: str, executable: bool, target: str, path: str, share: bool) -> None:
@@ -172,16 +181,10 @@ class Blobs:
             if failed:
                 raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
             return
-        posix = os.name == "posix"
-        folders = {name.partition("/")[0] for name in names} if posix else ()
+        folders = {name.partition("/")[0] for name in names} if os.name == "posix" else ()
         for name in (*names, *folders):
             with contextlib.suppress(FileNotFoundError):  # Evicted meanwhile.
-                flags = os.O_RDONLY if posix else os.O_RDWR
-                descriptor = os.open(f"{self._directory}/{name}", flags)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+                fsync(f"{self._directory}/{name}")
 
     def _path(self, digest: str, executable: bool) -> str:
         return f"{self._directory}/{_name(digest, executable)}"

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from cloche.store.blobs import FIXED_TIMES_NS, Blobs
+from cloche.store.blobs import FIXED_TIMES_NS, Blobs, fsync
 from cloche.store.index import Index
 from cloche.store.nodes import Entry, Mode
 
@@ -134,10 +134,12 @@ class Directories:
                 linked.add(entry.digest)
         if prepare:
             prepare(Path(directory.path))
-            for path_made in Path(directory.path).rglob("*"):
-                status = path_made.lstat()
-                if status.st_mtime_ns != FIXED_TIMES_NS[1]:
-                    self._settle(str(path_made))
+            for made in Path(directory.path).rglob("*"):
+                if made.lstat().st_mtime_ns != FIXED_TIMES_NS[1]:
+                    self._settle(str(made))
+                    # No digest covers it, so no later check would find it cut short by a crash.
+                    if made.is_file() and not made.is_symlink():
+                        fsync(str(made))
         for folder in folders:
             os.chmod(folder, 0o755)
             self._settle(folder)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
+from cloche.core.version import VERSION
 from cloche.store.blobs import Blobs, read_chunks
 from cloche.store.cache import Cache
 from cloche.store.directories import Directories
@@ -75,7 +76,8 @@ class Store:
     def root(self, files: Mapping[str, str], prepare: Callable[[Path], None]) -> Path:
         """A directory of executable files, from path to digest. Each call verifies them all."""
         listing = sorted(files.items())
-        key = f"root-{hashlib.sha256(json.dumps(listing).encode()).hexdigest()}"
+        # Another version may prepare a root in another way.
+        key = f"root-{hashlib.sha256(json.dumps([VERSION, listing]).encode()).hexdigest()}"
         contents = [(path, Entry(Mode.EXECUTABLE, digest, 0)) for path, digest in listing]
         root = self._directories.sound(key, lambda: contents, always=True)
         if root is None:

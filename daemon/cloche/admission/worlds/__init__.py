@@ -1,0 +1,1 @@
+"""Turning a checkout or a commit into a world and its dependencies."""

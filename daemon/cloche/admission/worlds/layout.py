@@ -1,0 +1,62 @@
+"""Finding a repository on the disk, without starting Git."""
+
+import os
+
+from cloche.core.errors import Reason, Refusal
+from cloche.core.text import clean
+
+_POINTER_BYTES = 8192
+
+
+def read_pointer(path: str) -> str:
+    """The text of one of Git's one-line files. Empty when there is no such file."""
+    if not os.path.isfile(path):
+        return ""
+    with open(path, "rb") as file:
+        return os.fsdecode(file.read(_POINTER_BYTES).rstrip(b"\r\n"))
+
+
+def common_directory(git_directory: str) -> str:
+    """Where the objects are. A linked worktree shares them with the main one."""
+    pointer = read_pointer(f"{git_directory}/commondir")
+    return os.path.realpath(os.path.join(git_directory, pointer)) if pointer else git_directory
+
+
+def is_git_directory(path: str) -> bool:
+    if not os.path.isfile(f"{path}/HEAD"):
+        return False
+    common = common_directory(path)
+    return os.path.isdir(f"{common}/objects") and os.path.isdir(f"{common}/refs")
+
+
+def git_directory_of(checkout: str) -> str | None:
+    """The Git directory of the checkout whose root is exactly here."""
+    path = f"{checkout}/.git"
+    if pointer := read_pointer(path):
+        path = os.path.realpath(os.path.join(checkout, pointer.removeprefix("gitdir: ")))
+    return path if is_git_directory(path) else None
+
+
+def not_a_repository(problem: str) -> Refusal:
+    return Refusal(Reason.NOT_A_REPOSITORY, clean(problem))
+
+
+def locate(directory: str) -> tuple[str, str]:
+    """The root of the checkout or bare repository that holds `directory`, and its place there."""
+    if not os.path.isabs(directory) or not os.path.isdir(directory):
+        raise not_a_repository(f"{directory!r} is not the absolute path of a directory.")
+    root = start = os.path.realpath(directory)
+    while not git_directory_of(root):
+        if os.path.isfile(f"{root}/.git"):
+            raise not_a_repository(
+                f"{root}/.git points to no Git repository. If it was moved, run "
+                "`git worktree repair` or `git submodule update`."
+            )
+        if is_git_directory(root):
+            return root, ""
+        root, child = os.path.dirname(root), root
+        if root == child:
+            raise not_a_repository(
+                f"{start} is not in a Git repository. Run `git init` in the project's root."
+            )
+    return root, start[len(root) :].replace(os.sep, "/").lstrip("/")
