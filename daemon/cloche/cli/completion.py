@@ -70,6 +70,7 @@ def _fish(words: dict[str, list[tuple[str, str]]]) -> Iterator[str]:
         for word, choices in dict.fromkeys(pairs):
             values = choices and f" -x -a '{choices}'"
             if word.startswith("-"):
-                yield f"{start} {'-l' if word.startswith('--') else '-s'} {word.lstrip('-')}{values}"
+                kind = "-l" if word.startswith("--") else "-s"
+                yield f"{start} {kind} {word.lstrip('-')}{values}"
             elif values:
                 yield start + values

@@ -63,9 +63,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     workspace = options.working_directory()
-    if arguments.junit and not os.access(os.path.dirname(arguments.junit) or ".", os.W_OK):
+    if arguments.junit and arguments.watch:
+        message = "Writing a report would count as an edit. Use --junit without --watch."
+        raise Refusal(Reason.INVALID_REQUEST, message)
+    if arguments.junit:
         try:
-            os.makedirs(os.path.dirname(os.path.abspath(arguments.junit)))
+            _clear_report(arguments.junit)
         except OSError as error:
             message = (
                 f"Cannot write {arguments.junit}: {error.strerror}. Give --junit another path."
@@ -104,6 +107,15 @@ def run(arguments: argparse.Namespace) -> int:
             raise Refusal(Reason.INVALID_REQUEST, message)
         watch(client, request, run_once)
     return exit_code(run_once(request()))
+
+
+def _clear_report(path: str) -> None:
+    """A bad path is found before the run, and no earlier report can stand in for this one's."""
+    os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
+    with open(path, "w"):
+        pass
+    if os.path.isfile(path) and not os.path.islink(path):
+        os.unlink(path)  # It would be part of the world.
 
 
 def exit_code(result: pb.Result) -> int:
