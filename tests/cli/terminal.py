@@ -12,7 +12,9 @@ from tests.support import CLOCHE, NODES
 def start(daemon, checkout, *arguments, env=None, **streams):
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
     command = [CLOCHE, "test", "--node", NODES[24], *arguments]
-    return subprocess.Popen(command, cwd=checkout, env=daemon.env | (env or {}), text=True, **streams)
+    return subprocess.Popen(
+        command, cwd=checkout, env=daemon.env | (env or {}), text=True, **streams
+    )
 
 
 def on_terminal(daemon, checkout, *arguments, env=None):

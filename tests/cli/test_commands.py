@@ -48,7 +48,9 @@ def test_archive_commands_walk_every_page(daemon, repo):
         return daemon.cli("archive", *arguments).stdout.splitlines()
 
     read = archive("read", uri, "--file", "b.test.js")
-    assert [line for line in read if line.startswith("line ")] == [f"line {n}" for n in range(20000)]
+    assert [line for line in read if line.startswith("line ")] == [
+        f"line {n}" for n in range(20000)
+    ]
     assert archive("search", uri, "line 19999") == ["b.test.js:20000: line 19999"]
     assert archive("query", uri, "--status", "passed") == ["passed  a.test.js > passes"]
     (page,) = map(json.loads, archive("inspect", uri, "--json", "--page-size", "1"))
@@ -74,7 +76,12 @@ def test_serve_runs_until_stop(new_daemon):
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("te", "test"), ("test --fr", "--fresh"), ("test --runner mo", "mocha"), ("archive q", "query")],
+    [
+        ("te", "test"),
+        ("test --fr", "--fresh"),
+        ("test --runner mo", "mocha"),
+        ("archive q", "query"),
+    ],
 )
 def test_bash_completes(typed, offered):
     script = f"""

@@ -33,7 +33,7 @@ require('node:test')('compares', () => {
         (["--timeout", "nan"], 2, "--timeout"),
         (["-j", "0"], 2, "above zero"),
         (["--junit", "a.test.js/report.xml"], 2, "--junit"),
-        (["--junit", "."], 2, "--junit"),
+        (["--junit", "a.test.js"], 2, "other than XML"),
         ([os.fsdecode(b"\xff.js")], 2, "not UTF-8"),
         (["--daemon", "localhost:0"], 3, "mutual TLS"),
     ],

@@ -57,7 +57,10 @@ def test_a_missing_node_and_a_broken_shim_say_why(tmp_path, monkeypatch):
     [
         ({}, "default\n"),
         ({".gitconfig": "[Core]\r\n\tExcludesFile = ~/mine\r\n"}, "mine\n"),
-        ({".gitconfig": "[include]\npath = more\n", "more": "[core]\nexcludesfile=~/mine"}, "mine\n"),
+        (
+            {".gitconfig": "[include]\npath = more\n", "more": "[core]\nexcludesfile=~/mine"},
+            "mine\n",
+        ),
         ({".config/git/config": "[core]\nexcludesFile = ~/gone\n"}, ""),
     ],
 )

@@ -17,7 +17,9 @@ BLOCKS = [
     pytest.param(language, code, id=f"{page}-{number}")
     for page in ("cli", "api")
     for number, (language, code) in enumerate(
-        re.findall(r"```(sh|python)\n(.*?)```", (PROJECT / f"docs/{page}.md").read_text(), re.DOTALL)
+        re.findall(
+            r"```(sh|python)\n(.*?)```", (PROJECT / f"docs/{page}.md").read_text(), re.DOTALL
+        )
     )
 ]
 

@@ -40,7 +40,9 @@ def test_the_typescript_client_survives_a_daemon_kill(new_daemon, repo, tmp_path
     (tmp_path / "protos").symlink_to(PROJECT / "protos")
     env = os.environ | {"PATH": f"{Path(node).parent}{os.pathsep}{os.environ['PATH']}"}
     for script in ("generate", "check"):
-        subprocess.run(["npm", "run", "--no-update-notifier", script], cwd=example, env=env, check=True)
+        subprocess.run(
+            ["npm", "run", "--no-update-notifier", script], cwd=example, env=env, check=True
+        )
 
     daemon, checkout = new_daemon(), repo({"a.test.js": sleeping(1000)})
     command = [node, example / "main.ts", daemon.home.address.read_text(), checkout]

@@ -33,6 +33,9 @@ COMMANDS = {
     "completion": ("completion", "Print a shell completion script"),
 }
 
+# These only make blocking calls, so their time is mostly start-up.
+QUICK_CALLS = ("test", "show", "log", "cancel", "archive", "receipt", "status")
+
 REFUSED = 2
 BROKEN = 3
 INTERRUPTED = 130
@@ -87,10 +90,10 @@ def _explain_usage(words: Sequence[str]) -> NoReturn:
 def _run(words: list[str]) -> int:
     if not words or words[0] not in COMMANDS:
         _explain_usage(words)
-    if words[0] not in ("serve", "mcp"):
-        from cloche.cli.startup import import_grpc_lightly
+    if words[0] in QUICK_CALLS:
+        from cloche.cli.startup import import_lightly
 
-        import_grpc_lightly()
+        import_lightly()
     parser = parser_for(words[0])
     # Options may stand between a test's files, which argparse allows only without subcommands.
     parse = parser.parse_intermixed_args if words[0] == "test" else parser.parse_args

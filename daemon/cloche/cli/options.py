@@ -57,9 +57,6 @@ def working_directory() -> str:
 def json_line(message: "Message", **extra: object) -> str:
     import json
 
-    from google.protobuf.json_format import MessageToDict
+    from cloche.core.proto_json import to_full_json
 
-    fields = MessageToDict(
-        message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
-    )
-    return json.dumps(extra | fields)
+    return json.dumps(extra | to_full_json(message))

@@ -11,7 +11,11 @@ from types import ModuleType
 # What each library imports without using, as of the versions in pyproject.toml. Should a later
 # one use any of these, it gets the real module at that moment, and only the saving is lost.
 UNUSED_BY = {
-    "grpc": ("asyncio", "grpc.aio", "grpc_tools", "grpc_health", "grpc_reflection"),
+    "grpc": (
+        *("asyncio", "grpc.aio", "grpc_tools", "grpc_health", "grpc_reflection"),
+        *("inspect", "pkgutil", "socket", "traceback"),
+    ),
+    "cloche.v1.service_pb2": ("google.protobuf.internal.python_message", "calendar"),
 }
 
 
@@ -24,7 +28,7 @@ class _Deferred(ModuleType):
         return getattr(import_module(self.__name__), attribute)
 
 
-def import_grpc_lightly() -> None:
+def import_lightly() -> None:
     for library, unused in UNUSED_BY.items():
         deferred = {name: _Deferred(name) for name in unused if name not in sys.modules}
         sys.modules.update(deferred)

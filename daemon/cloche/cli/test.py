@@ -1,6 +1,7 @@
 """`cloche test`."""
 
 import argparse
+import errno
 import os
 import sys
 
@@ -112,6 +113,11 @@ def run(arguments: argparse.Namespace) -> int:
 def _clear_report(path: str) -> None:
     """A bad path is found before the run, and no earlier report can stand in for this one's."""
     os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
+    if os.path.isfile(path):
+        with open(path, "rb") as old:
+            # As after `--junit a.test.js`, with the report's name forgotten.
+            if old.read(64).lstrip(b"\xef\xbb\xbf \r\n")[:1] not in (b"", b"<"):
+                raise OSError(errno.EEXIST, "it holds something other than XML")
     with open(path, "w"):
         pass
     if os.path.isfile(path) and not os.path.islink(path):
@@ -157,8 +163,7 @@ def print_result(result: pb.Result, *, as_json: bool) -> None:
     if as_json:
         from cloche.core.result_json import result_json
 
-        sys.stdout.buffer.write(result_json(result).removesuffix("\n").encode() + b"\n")
-        sys.stdout.flush()
+        print(result_json(result), flush=True)
     else:
         from cloche.cli.report import print_report
 

@@ -5,7 +5,7 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict  # pydantic cannot read typing's before Python 3.12.
 
-from cloche.core.records import to_json
+from cloche.core.proto_json import to_json
 from cloche.core.text import shorten
 from cloche.core.verdict import CLEAN
 from cloche.v1 import result_pb2 as pb
