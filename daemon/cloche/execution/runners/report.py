@@ -46,7 +46,7 @@ class Report:
     # The call that ended the process early, and its stack.
     exit_call: tuple[str, str] | None = None
     # The answer to a probe.
-    found: list[str] = field(default_factory=list)
+    found: list[str] | None = None
 
 
 def bounded(text: str, characters: int = TEXT_CHARACTERS) -> str:
@@ -111,6 +111,6 @@ def read_report(data: bytes, files: int) -> Report:
                 report.end_code = code
             case ["exit", str(call), str(stack)]:
                 report.exit_call = bounded(call, NAME_CHARACTERS), bounded(stack)
-            case ["found", str(path), _]:
-                report.found.append(path)
+            case ["found", list(paths)]:
+                report.found = [path for path in paths if isinstance(path, str)]
     return report

@@ -67,5 +67,14 @@ def launch(root: str, group: pb.Group, files: Sequence[pb.TestFile]) -> tuple[Bo
     return boot, json.dumps(message).encode()
 
 
+def _evaluating(root: str, expression: str) -> Boot:
+    return Boot(root, (_NODE, "-e", f"require('fs').writeSync({REPORT_FD}, {expression})"))
+
+
 def version_probe(root: str) -> Boot:
-    return Boot(root, (_NODE, "-e", f"require('fs').writeSync({REPORT_FD}, process.version)"))
+    return _evaluating(root, "process.version")
+
+
+def typescript_probe(root: str) -> Boot:
+    """Reports "false" when this Node does not strip types unasked."""
+    return _evaluating(root, "String(process.features.typescript ?? false)")
