@@ -71,15 +71,17 @@ class Blobs:
 
     def put(self, data: bytes, executable: bool = False) -> str:
         digest = hashlib.sha256(data).hexdigest()
+        path = self._path(digest, executable)
         with self._lock:
-            if not self._present(digest, executable):
-                path = self._path(digest, executable)
-                try:
-                    status = self._create(path, (data,), executable)
-                except FileExistsError:  # Left by a crash.
-                    os.unlink(path)
-                    status = self._create(path, (data,), executable)
-                self._admit(digest, executable, status)
+            try:
+                status = self._create(path, (data,), executable)
+            except FileExistsError:
+                if self._present(digest, executable):
+                    return digest
+                # A crash left it.
+                os.unlink(path)
+                status = self._create(path, (data,), executable)
+            self._admit(digest, executable, status)
         return digest
 
     def put_chunks(self, chunks: Iterable[bytes], executable: bool = False) -> str:

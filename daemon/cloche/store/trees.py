@@ -132,7 +132,7 @@ class Tree:
         return Tree(merge(self.digest, lower.digest), self._nodes, self._blobs, merged)
 
     def _node(self, digest: str) -> Children:
-        return self._merged.get(digest) or self._nodes.get(digest)
+        return self._merged[digest] if digest in self._merged else self._nodes.get(digest)
 
     def _below(self, entry: Entry | None) -> Children:
         return self._node(entry.digest) if entry and entry.mode is Mode.DIRECTORY else {}

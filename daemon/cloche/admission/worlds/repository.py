@@ -1,6 +1,7 @@
 """What Git knows of a checkout: HEAD, the index and ignore rules, asked again only on a change."""
 
 import os
+import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Sequence
@@ -20,6 +21,13 @@ from cloche.admission.worlds.layout import common_directory, read_pointer
 from cloche.store.stamps import stamp, trusted_stamp
 
 _SYMBOLIC_REF_HOPS = 5
+_SETTINGS = (
+    "core.excludesfile",
+    "core.ignorecase",
+    "core.filemode",
+    "core.symlinks",
+    "index.sparse",
+)
 
 # Directory -> name -> mode, followed for a submodule by its commit. Has every parent directory.
 Tracked = dict[str, dict[str, bytes]]
@@ -68,7 +76,7 @@ class Repository:
         self.tracked: Tracked = {}
         self._work_tree = work_tree
         self._common = common_directory(git_directory)
-        self._core: dict[str, str] = {}
+        self._settings: dict[str, str] = {}
         self._stamps: dict[str, _Stamps] = {}
         self._listing = b""
         self._oracle: Conversation | None = None
@@ -79,7 +87,7 @@ class Repository:
         if self._is_stale("settings"):
             rules = self._read_settings()
         if rules or self._is_stale("excludes"):
-            named = self._path(self._work_tree, self._core.get("core.excludesfile", ""))
+            named = self._path(self._work_tree, self._settings.get("core.excludesfile", ""))
             self._stamps["excludes"] = _Stamps([f"{common}/info/exclude", *named])
             rules = True
         if self._is_stale("head"):
@@ -122,7 +130,7 @@ class Repository:
         return subject not in self._stamps or not self._stamps[subject].hold()
 
     def _is_off(self, key: str) -> bool:
-        return self._core.get(key, "").lower() in ("false", "no", "off", "0")
+        return self._settings.get(key, "").lower() in ("false", "no", "off", "0")
 
     @staticmethod
     def _path(base: str, setting: str) -> list[str]:
@@ -135,11 +143,10 @@ class Repository:
         if any(key.startswith(("include.", "includeif.")) for key, _ in settings):
             # An include can hang on other files, or on the branch, so ask each time.
             del self._stamps["settings"]
-        matter = ("core.excludesfile", "core.ignorecase", "core.filemode", "core.symlinks")
-        before = self._core, self.object_format
-        self._core = {key: value for key, value in settings if key in matter}
+        before = self._settings, self.object_format
+        self._settings = {key: value for key, value in settings if key in _SETTINGS}
         self.object_format = dict(settings).get("extensions.objectformat", "sha1")
-        return before != (self._core, self.object_format)
+        return before != (self._settings, self.object_format)
 
     def _read_head(self) -> None:
         own, common = self.git.directory, self._common
@@ -157,8 +164,23 @@ class Repository:
             self.commit = commit if kind == "commit" else ""
             self.tree = objects.field(b"\n").split()[1].decode() if self.commit else ""
 
+    def _list_index(self) -> bytes:
+        """Some forms of index make even a reading Git touch files, which this goes around."""
+        arguments = ["ls-files", "--stage", "-z"]
+        if "index.sparse" in self._settings and not self._is_off("index.sparse"):
+            # Expanding a sparse index touches the packs that hold its trees.
+            arguments = ["-c", "sparse.expectFilesOutsideOfPatterns=true", *arguments, "--sparse"]
+        own = Path(self.git.directory)
+        if not (shared := list(own.glob("sharedindex.*"))):
+            return self.git.run(*arguments)
+        with tempfile.TemporaryDirectory(prefix="cloche-") as copy:
+            for path in filter(Path.is_file, (own / "HEAD", own / "index", *shared)):
+                shutil.copy(path, copy)
+            Path(copy, "commondir").write_bytes(os.fsencode(self._common))
+            return Git(copy, self._work_tree).run(*arguments)
+
     def _read_index(self) -> list[tuple[str, str]]:
-        listing = self.git.run("ls-files", "--stage", "-z")
+        listing = self._list_index()
         if listing == self._listing:
             return []
         modes = {mode.decode(): mode for mode in (FILE_MODE, EXECUTABLE_MODE, LINK_MODE)}
@@ -166,6 +188,8 @@ class Repository:
         for record in os.fsdecode(listing).split("\0")[:-1]:
             fields, _, path = record.partition("\t")
             directory, _, name = path.rpartition("/")
+            if not name:  # A directory that a sparse index leaves out.
+                continue
             parent = directory
             while parent not in tracked:
                 tracked[parent] = {}
