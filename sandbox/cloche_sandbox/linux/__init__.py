@@ -1,0 +1,1 @@
+"""The Linux backends: bubblewrap, and Landlock for hosts without user namespaces."""

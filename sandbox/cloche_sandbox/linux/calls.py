@@ -1,0 +1,65 @@
+"""The system calls that a launcher is told about, and where their paths are."""
+
+from dataclasses import dataclass
+
+from cloche_sandbox.job import Access
+
+_EXAMINED = int(Access.EXAMINED)
+_READ = int(Access.EXAMINED | Access.READ)
+_MOVED = int(Access.EXAMINED | Access.MOVED)
+
+# Which argument is the directory (None: the working directory), which is the path (None: the
+# descriptor itself is meant), and the access.
+Operand = tuple[int | None, int | None, int]
+
+
+def _each(names: str, *operands: Operand) -> dict[str, tuple[Operand, ...]]:
+    return dict.fromkeys(names.split(), operands)
+
+
+PATH_CALLS = {
+    **_each("open creat truncate", (None, 0, _READ)),
+    **_each("openat", (0, 1, _READ)),
+    **_each(
+        "stat lstat access readlink statfs chdir mkdir mknod chmod chown lchown utime utimes "
+        "getxattr lgetxattr listxattr llistxattr setxattr lsetxattr removexattr lremovexattr",
+        (None, 0, _EXAMINED),
+    ),
+    **_each(
+        "newfstatat statx faccessat faccessat2 readlinkat mkdirat mknodat fchmodat fchownat "
+        "futimesat utimensat",
+        (0, 1, _EXAMINED),
+    ),
+    **_each("inotify_add_watch", (None, 1, _EXAMINED)),
+    **_each("getdents getdents64", (0, None, _EXAMINED | int(Access.LISTED))),
+    **_each("execve", (None, 0, _READ | int(Access.EXECUTED))),
+    **_each("execveat", (0, 1, _READ | int(Access.EXECUTED))),
+    **_each("rename link", (None, 0, _MOVED), (None, 1, _MOVED)),
+    **_each("renameat renameat2 linkat", (0, 1, _MOVED), (2, 3, _MOVED)),
+    **_each("unlink rmdir", (None, 0, _EXAMINED | int(Access.REMOVED))),
+    **_each("unlinkat", (0, 1, _EXAMINED | int(Access.REMOVED))),
+    **_each("symlink", (None, 1, _EXAMINED | int(Access.LINKED))),
+    **_each("symlinkat", (1, 2, _EXAMINED | int(Access.LINKED))),
+    **_each("ftruncate"),
+}
+# Which argument is the address. Its length follows it.
+ADDRESS_CALLS = {"bind": 1, "connect": 1, "sendto": 4}
+# These can give disk space back, so a full disk must be noticed before them.
+FREEING_CALLS = frozenset(
+    {"unlink", "unlinkat", "rmdir", "truncate", "ftruncate", "creat"}
+    | {"rename", "renameat", "renameat2"}
+)
+# With O_TRUNC in this argument, so can these.
+OPEN_FLAGS = {"open": 1, "openat": 2}
+
+
+@dataclass(frozen=True)
+class Filters:
+    """Compiled seccomp programs, so that a launcher needs no compiler."""
+
+    seccomp_number: int
+    # Reports calls to the launcher. Bubblewrap itself runs under it.
+    observing: bytes
+    # Refuses calls. Only the program runs under it.
+    confining: bytes
+    names: dict[int, str]

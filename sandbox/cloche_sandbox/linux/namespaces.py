@@ -1,0 +1,180 @@
+"""A bubblewrap sandbox, from inside its launcher: the mounts, and the step into them."""
+
+import contextlib
+import os
+import resource
+import sys
+from collections.abc import Callable
+from typing import ClassVar, NoReturn
+
+from cloche_sandbox.job import Job, SandboxError
+from cloche_sandbox.limits import DISK_BYTES_PER_FILE
+from cloche_sandbox.linux import kernel
+from cloche_sandbox.linux.kernel import MS_BIND, MS_NODEV, MS_NOSUID, MS_RDONLY, MS_REC, MS_REMOUNT
+from cloche_sandbox.linux.observer import Emulator
+from cloche_sandbox.linux.plan import HOME, OPTIONS_FD, RUN, STAGE, WORLD_PATH
+from cloche_sandbox.linux.wire import Settings, Start
+from cloche_sandbox.world import MTIME_S, apply_changes, copy_world
+
+assert sys.platform == "linux"
+
+_PLAIN = MS_NOSUID | MS_NODEV
+_ROOT = f"{RUN}/root"
+_WORLD = _ROOT + WORLD_PATH
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+_DEVICE_LINKS = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx"} | {
+    name: f"/proc/self/fd/{number}" for number, name in enumerate(("stdin", "stdout", "stderr"))
+}
+# Leaves room for the watchdog to see an excess, even once Node's own threads have gone.
+_SPARE_PROCESSES = 16
+
+
+def prepare_launcher(settings: Settings) -> None:
+    """Once for each launcher: its own /proc, and the /dev that its sandboxes share."""
+    if os.getpid() != 1 or os.readlink("/proc/self/ns/mnt") == settings.daemon_namespace:
+        raise SandboxError(f"{settings.bubblewrap} made no namespaces, so it is not bubblewrap")
+    kernel.mount("", "/", flags=kernel.MS_SLAVE | MS_REC)
+    kernel.mount("proc", "/proc", "proc", _PLAIN | kernel.MS_NOEXEC)
+    kernel.mount("tmpfs", STAGE, "tmpfs", _PLAIN, "mode=755,size=64k")
+    for name in ("run", "dev", "dev/shm", "dev/pts"):
+        os.mkdir(f"{STAGE}/{name}")
+    for name in _DEVICES:
+        os.mknod(f"{STAGE}/dev/{name}")
+        kernel.mount(f"/dev/{name}", f"{STAGE}/dev/{name}", flags=MS_BIND)
+    for name, target in _DEVICE_LINKS.items():
+        os.symlink(target, f"{STAGE}/dev/{name}")
+    kernel.mount("", STAGE, flags=MS_REMOUNT | MS_RDONLY | _PLAIN)
+
+
+class NamespaceCell:
+    world = WORLD_PATH
+    # Bubblewrap's monitor and init.
+    own_processes = 2
+    emulators: ClassVar[dict[str, Emulator]] = {}
+
+    def __init__(self, settings: Settings, start: Start, cleanup: contextlib.ExitStack) -> None:
+        self._settings = settings
+        self._plan = plan = start.plan
+        self._owner = settings.owner
+        kernel.mount("tmpfs", RUN, "tmpfs", _PLAIN, f"mode=755,{self._size(0, 64)}")
+        cleanup.callback(kernel.unmount, RUN)
+        for name in ("root", "work", "empty"):
+            os.mkdir(f"{RUN}/{name}")
+        self._mount_root()
+        kernel.mount(f"{STAGE}/dev", f"{_ROOT}/dev", flags=MS_BIND | MS_REC)
+        terminals = "newinstance,ptmxmode=666,mode=620,max=64"
+        kernel.mount("devpts", f"{_ROOT}/dev/pts", "devpts", MS_NOSUID, terminals)
+        places = {"tmp": "/tmp", "home": HOME, "shm": "/dev/shm", "upper": WORLD_PATH}
+        for name, place in places.items():
+            os.mkdir(f"{RUN}/{name}")
+            if self._owner:
+                os.chown(f"{RUN}/{name}", *self._owner)
+            source = "empty" if name == "upper" else name
+            kernel.mount(f"{RUN}/{source}", _ROOT + place, flags=MS_BIND)
+        os.utime(f"{RUN}/upper", (MTIME_S, MTIME_S))
+        # The sandbox's copy of this mount is a slave, so the world that we mount later reaches it.
+        kernel.mount("", _WORLD, flags=kernel.MS_SHARED)
+        options = b"".join(os.fsencode(option) + b"\0" for option in plan.options)
+        self.descriptors = [_memory_file(options, cleanup)]
+        self.descriptors.append(_memory_file(start.filters.confining, cleanup))
+
+    def _size(self, used_bytes: int, used_files: int) -> str:
+        allowed = self._plan.limits.disk_bytes
+        files = used_files + allowed // DISK_BYTES_PER_FILE
+        return f"size={used_bytes + allowed},nr_inodes={files}"
+
+    def _mount_root(self) -> None:
+        root = self._plan.root
+        if not self._plan.read_only:
+            kernel.mount(root, _ROOT, flags=MS_BIND)
+            # Without privilege, a remount must keep the flags that it found.
+            kept = os.statvfs(_ROOT).f_flag & os.ST_NOEXEC
+            kernel.mount("", _ROOT, flags=MS_REMOUNT | MS_BIND | MS_RDONLY | _PLAIN | kept)
+            return
+        # The root is shared, so the mount points of host paths go in a layer above it.
+        kernel.mount("", RUN, flags=MS_REMOUNT | _PLAIN, options=self._size(0, 1 << 20))
+        for number, (place, source) in enumerate(self._plan.read_only.items()):
+            if not os.path.exists(source):
+                raise SandboxError(f"The profile's path {source} does not exist")
+            for point in (f"{RUN}/host{number}", f"{RUN}/points{place}"):
+                os.makedirs(point if os.path.isdir(source) else os.path.dirname(point), 0o755, True)
+                if not os.path.exists(point):
+                    os.mknod(point)
+            kernel.mount(source, f"{RUN}/host{number}", flags=MS_BIND | MS_REC)
+        _mount_overlay((f"{RUN}/points", root), _ROOT, "")
+
+    def open_world(self, job: Job) -> None:
+        # What we write here is not the program's doing, so the cap is set again afterwards.
+        kernel.mount("", RUN, flags=MS_REMOUNT | _PLAIN, options=self._size(1 << 46, 1 << 30))
+        if self._plan.world == "copy":
+            copy_world(job, f"{RUN}/upper", self._owner)
+            kernel.mount(f"{RUN}/upper", _WORLD, flags=MS_BIND)
+        else:
+            # Only real root may record the renaming of a lower directory.
+            mode = "redirect_dir=on" if _real_root else "userxattr"
+            upper = f",upperdir={RUN}/upper,workdir={RUN}/work,index=off,metacopy=off,{mode}"
+            _mount_overlay(job.layers or (f"{RUN}/empty",), _WORLD, upper)
+            apply_changes(job.changes, _WORLD, self._owner)
+            if self._plan.world == "read-only":
+                kernel.mount("", _WORLD, flags=MS_REMOUNT | MS_RDONLY | _PLAIN)
+        disk = os.statvfs(RUN)
+        self._given_bytes = (disk.f_blocks - disk.f_bfree) * disk.f_frsize
+        size = self._size(self._given_bytes, disk.f_files - disk.f_ffree)
+        kernel.mount("", RUN, flags=MS_REMOUNT | _PLAIN, options=size)
+
+    _given_bytes = 0
+
+    def enter(self) -> Callable[[], NoReturn]:
+        """In the forked child, while it still has its privileges. Returns its last step."""
+        path = self._settings.bubblewrap
+        assert path
+        # The sandbox's user may be unable to reach it by name.
+        opened = os.open(path, os.O_PATH)
+        argv = ["bwrap", "--args", str(OPTIONS_FD), "--", *self._plan.argv]
+        return lambda: os.execve(path if os.access(path, os.X_OK) else opened, argv, {})
+
+    def cap_processes(self, pid: int) -> None:
+        """Set now that it has its own user namespace, this counts only the sandbox's processes."""
+        cap = self._plan.limits.processes + _SPARE_PROCESSES
+        user = os.geteuid()
+        # The owner of a user namespace has every capability in it. Root in a container may not.
+        os.seteuid(self._owner[0] if self._owner else user)
+        try:
+            cap = min(cap, resource.prlimit(pid, resource.RLIMIT_NPROC)[1] % (1 << 64))
+            resource.prlimit(pid, resource.RLIMIT_NPROC, (cap, cap))
+        finally:
+            os.seteuid(user)
+
+    def disk_full(self, *, thorough: bool) -> bool:
+        disk = os.statvfs(RUN)
+        return disk.f_bfree == 0 or disk.f_ffree == 0
+
+    def files_in_memory_bytes(self) -> int:
+        disk = os.statvfs(RUN)
+        return max(0, (disk.f_blocks - disk.f_bfree) * disk.f_frsize - self._given_bytes)
+
+    def ran_program(self, status: bytes) -> bool:
+        # Bubblewrap reports an exit code only for a program that it managed to execute.
+        return b'"exit-code"' in status
+
+
+with open("/proc/self/uid_map") as _map:
+    _real_root = os.geteuid() == 0 and _map.read().split() == ["0", "0", "4294967295"]
+
+
+def _mount_overlay(layers: tuple[str, ...], target: str, options: str) -> None:
+    # Named by descriptor, a layer's path needs no escaping and stays out of the mount table.
+    with contextlib.ExitStack() as stack:
+        names = []
+        for layer in layers:
+            descriptor = os.open(layer, os.O_PATH | os.O_DIRECTORY)
+            stack.callback(os.close, descriptor)
+            names.append(f"/proc/self/fd/{descriptor}")
+        kernel.mount("overlay", target, "overlay", _PLAIN, f"lowerdir={':'.join(names)}{options}")
+
+
+def _memory_file(content: bytes, cleanup: contextlib.ExitStack) -> int:
+    descriptor = os.memfd_create("cloche")
+    cleanup.callback(os.close, descriptor)
+    os.pwrite(descriptor, content, 0)
+    return descriptor

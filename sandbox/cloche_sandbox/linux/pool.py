@@ -1,0 +1,202 @@
+"""The daemon's side of the launchers: a bounded pool, and a handle for each sandbox."""
+
+import asyncio
+import contextlib
+import pickle
+import socket
+import subprocess
+from collections.abc import Callable
+
+import psutil
+
+from cloche_sandbox.job import Job, Outcome, SandboxError
+from cloche_sandbox.linux.wire import HEADER, STOP, Settings, Start, encode
+
+MAX_LAUNCHERS = 1024
+# Idle launchers end after this long, but for a few.
+_IDLE_S, _KEPT_IDLE = 60.0, 2
+# How long a launcher may take beyond the job's own time, for instance to copy a world.
+_GRACE_S = 600.0
+_STOP_S = 10.0
+
+Reply = Outcome | SandboxError
+
+
+class Launcher(asyncio.Protocol):
+    def __init__(self, pool: "Pool", process: "subprocess.Popen[bytes]") -> None:
+        self._pool = pool
+        self._process = process
+        self._received = bytearray()
+        self._reply: asyncio.Future[Reply] | None = None
+        self.gone = asyncio.get_running_loop().create_future()
+        self.retirement: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        assert isinstance(transport, asyncio.Transport)
+        self.transport = transport
+
+    def send(self, message: object) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(encode(message))
+
+    def begin(self, start: Start) -> "asyncio.Future[Reply]":
+        self._reply = asyncio.get_running_loop().create_future()
+        self.send(start)
+        return self._reply
+
+    def data_received(self, data: bytes) -> None:
+        received = self._received
+        received += data
+        if (
+            len(received) >= HEADER.size
+            and len(received) - HEADER.size == HEADER.unpack_from(received)[0]
+        ):
+            self._received = bytearray()
+            self._settle(pickle.loads(memoryview(received)[HEADER.size :]))
+            self._pool.take_back(self)
+
+    def _settle(self, reply: Reply) -> None:
+        if self._reply:
+            self._reply.set_result(reply)
+            self._reply = None
+            self._pool.slots.release()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._pool.forget(self)
+        ending = asyncio.get_running_loop().run_in_executor(None, self._last_words)
+        ending.add_done_callback(lambda done: self._ended(done.result()))
+
+    def _last_words(self) -> str:
+        try:
+            said = self._process.communicate(timeout=_STOP_S)[1]
+        except subprocess.TimeoutExpired:
+            self.kill()
+            self._process.wait()
+            said = b""
+        return said[-1000:].decode(errors="replace").strip()
+
+    def _ended(self, said: str) -> None:
+        self._settle(SandboxError(said or "The sandbox's launcher ended unexpectedly."))
+        self._pool.launchers.discard(self)
+        self.gone.set_result(None)
+
+    def kill(self) -> None:
+        if self._process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                for child in psutil.Process(self._process.pid).children(recursive=True):
+                    with contextlib.suppress(psutil.Error):
+                        child.kill()
+            self._process.kill()
+
+
+class Pool:
+    def __init__(self, command: list[str], settings: Settings) -> None:
+        self._command = command
+        self._settings = settings
+        self._idle: list[Launcher] = []
+        self._retired = False
+        self.launchers: set[Launcher] = set()
+        self.slots = asyncio.Semaphore(MAX_LAUNCHERS)
+
+    async def start(self, start: Start, explain: Callable[[str], str]) -> "LaunchedSandbox":
+        await self.slots.acquire()
+        try:
+            launcher = self._idle.pop() if self._idle else await self._launch()
+        except BaseException:
+            self.slots.release()
+            raise
+        if launcher.retirement:
+            launcher.retirement.cancel()
+        return LaunchedSandbox(launcher, launcher.begin(start), explain)
+
+    async def _launch(self) -> Launcher:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            try:
+                process = subprocess.Popen(
+                    self._command,
+                    stdin=theirs,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.PIPE,
+                    env={},
+                    cwd="/",
+                    start_new_session=True,
+                )
+            except OSError:
+                ours.close()
+                raise
+        launcher = Launcher(self, process)
+        await asyncio.get_running_loop().create_connection(lambda: launcher, sock=ours)
+        self.launchers.add(launcher)
+        launcher.send(self._settings)
+        return launcher
+
+    def take_back(self, launcher: Launcher) -> None:
+        self._idle.append(launcher)
+        wait_s = 0 if self._retired else _IDLE_S
+        launcher.retirement = asyncio.get_running_loop().call_later(wait_s, self._retire, launcher)
+
+    def _retire(self, launcher: Launcher) -> None:
+        if self._retired or len(self._idle) > _KEPT_IDLE:
+            self.forget(launcher)
+            launcher.transport.abort()
+
+    def forget(self, launcher: Launcher) -> None:
+        if launcher in self._idle:
+            self._idle.remove(launcher)
+
+    def retire(self) -> None:
+        """Lets running sandboxes finish, and keeps no launcher afterwards."""
+        self._retired = True
+        for launcher in list(self._idle):
+            self._retire(launcher)
+
+    async def close(self) -> None:
+        self._idle.clear()
+        for launcher in self.launchers:
+            launcher.transport.abort()
+        if self.launchers:
+            await asyncio.wait([launcher.gone for launcher in self.launchers])
+
+
+class LaunchedSandbox:
+    def __init__(
+        self, launcher: Launcher, reply: "asyncio.Future[Reply]", explain: Callable[[str], str]
+    ) -> None:
+        self._launcher = launcher
+        self._reply = reply
+        self._explain = explain
+        self._used = False
+
+    @property
+    def alive(self) -> bool:
+        return not (self._used or self._reply.done() or self._launcher.transport.is_closing())
+
+    def _send(self, message: object) -> None:
+        # After its reply, the launcher may be serving another sandbox.
+        if not self._reply.done():
+            self._launcher.send(message)
+
+    async def run(self, job: Job) -> Outcome:
+        if self._used:
+            raise SandboxError("A sandbox runs only one job.")
+        self._used = True
+        self._send(job)
+        try:
+            await asyncio.wait([self._reply], timeout=job.timeout_s + _GRACE_S)
+        except asyncio.CancelledError:
+            self._send(STOP)
+            await asyncio.wait([self._reply], timeout=_STOP_S)
+            raise
+        finally:
+            if not self._reply.done():
+                self._launcher.kill()
+        reply = self._reply.result() if self._reply.done() else SandboxError("Its launcher hung.")
+        if isinstance(reply, SandboxError):
+            raise SandboxError(self._explain(str(reply)))
+        return reply
+
+    def discard(self) -> None:
+        if not self._used:
+            self._used = True
+            self._send(STOP)

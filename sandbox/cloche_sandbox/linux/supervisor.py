@@ -1,0 +1,221 @@
+"""Watches one sandbox from its start to its outcome, in one blocking loop."""
+
+import contextlib
+import fcntl
+import os
+import select
+import sys
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from cloche_sandbox.job import Job, Limit, Outcome, SandboxError
+from cloche_sandbox.limits import REPORT_BYTES
+from cloche_sandbox.linux.observer import Observer
+from cloche_sandbox.linux.tree import Tree
+from cloche_sandbox.linux.wire import Settings, Start
+from cloche_sandbox.output import HeadAndTail
+
+assert sys.platform == "linux"
+
+if TYPE_CHECKING:
+    from cloche_sandbox.linux.landlock import LandlockCell
+    from cloche_sandbox.linux.namespaces import NamespaceCell
+
+    Cell = NamespaceCell | LandlockCell
+
+_READ_BYTES = 1 << 16
+_PIPE_BYTES = 1 << 18
+_WATCHDOG_INTERVAL_S, _CGROUP_INTERVAL_S = 0.02, 0.1
+
+
+class Supervisor:
+    def __init__(
+        self, settings: Settings, start: Start, cell: "Cell", cleanup: contextlib.ExitStack
+    ) -> None:
+        self._start = start
+        self._owner = settings.owner
+        self._cell = cell
+        self._cleanup = cleanup
+        self._tree = Tree(settings, start, cell, cleanup)
+        self._output = HeadAndTail(start.plan.limits.output_bytes)
+        self._report = bytearray()
+        self._status = bytearray()
+        self._message = memoryview(b"")
+        self._poll = select.poll()
+        self._handlers: dict[int, Callable[[], object]] = {}
+        self._sinks: dict[int, Callable[[bytes], None]] = {}
+        self._listener: int | None = None
+        self._observer: Observer | None = None
+        self._limit: Limit | None = None
+        self._began: float | None = None
+        self._deadline = self._next_look = 0.0
+        self._ended = False
+
+    def run(self, daemon: int, receive: Callable[[], object]) -> Outcome:
+        self._watch(daemon, lambda: self._obey(receive()))
+        if self._start.plan.directory is None:
+            self._spawn()
+        poll, handlers, now = self._poll.poll, self._handlers, time.monotonic
+        while not (self._ended or self._limit):
+            timeout_ms = None
+            if self._began is not None:
+                timeout_ms = (self._next_look - now()) * 1000
+                if timeout_ms <= 0:
+                    self._look()
+                    continue
+            for descriptor, events in poll(timeout_ms):
+                if descriptor == self._listener and not events & select.POLLIN:
+                    self._poll.unregister(descriptor)
+                else:
+                    handlers[descriptor]()
+        return self._outcome()
+
+    def _watch(self, fd: int, handler: Callable[[], object], events: int = select.POLLIN) -> None:
+        self._handlers[fd] = handler
+        self._poll.register(fd, events)
+
+    def _obey(self, message: object) -> None:
+        if not isinstance(message, Job):
+            self._tree.end()
+            raise SandboxError("The sandbox was stopped.")
+        self._cell.open_world(message)
+        self._began = time.monotonic()
+        self._deadline = self._began + message.timeout_s
+        self._next_look = min(self._deadline, self._began + _WATCHDOG_INTERVAL_S)
+        if not self._tree.pid:
+            self._spawn()
+        if self._observer:
+            self._observer.begin()
+        self._message = memoryview(message.message)
+        self._watch(self._message_pipe.fileno(), self._send_message, select.POLLOUT)
+        self._send_message()
+
+    def _send_message(self) -> None:
+        pipe = self._message_pipe
+        try:
+            self._message = self._message[pipe.write(self._message) or 0 :]
+        except BrokenPipeError:
+            self._message = memoryview(b"")
+        if not self._message:
+            self._poll.unregister(pipe)
+            pipe.close()
+
+    def _pipe(self) -> tuple[int, int]:
+        ends = os.pipe()
+        # Opening /dev/stdout checks the owner of the pipe.
+        if self._owner:
+            os.fchown(ends[0], *self._owner)
+        return ends
+
+    def _collect(self, sink: Callable[[bytes], None]) -> int:
+        """Returns the writing end of a pipe that drains into the sink."""
+        reading, writing = self._pipe()
+        self._cleanup.callback(os.close, reading)
+        os.set_blocking(reading, False)
+        with contextlib.suppress(PermissionError):
+            fcntl.fcntl(reading, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        self._sinks[reading] = sink
+        self._watch(reading, lambda: self._drain(reading))
+        return writing
+
+    def _drain(self, pipe: int) -> bool:
+        try:
+            data = os.read(pipe, _READ_BYTES)
+        except BlockingIOError:
+            return False
+        if data:
+            self._sinks[pipe](data)
+        else:
+            self._poll.unregister(pipe)
+            del self._sinks[pipe]
+        return bool(data)
+
+    def _add_report(self, data: bytes) -> None:
+        room = REPORT_BYTES - len(self._report)
+        self._report += data[:room]
+        if len(data) > room:
+            self._limit = self._limit or Limit.REPORT
+
+    def _spawn(self) -> None:
+        nothing = os.open(os.devnull, os.O_RDONLY)
+        output, report, status = map(
+            self._collect, (self._output.add, self._add_report, self._status.extend)
+        )
+        message, writing = self._pipe()
+        os.set_blocking(writing, False)
+        self._message_pipe = self._cleanup.enter_context(open(writing, "wb", buffering=0))  # noqa: SIM115
+        try:
+            given = [nothing, output, output, report, message, *self._cell.descriptors, status]
+            self._listener = self._tree.spawn(given)
+        finally:
+            for descriptor in (nothing, output, report, message, status):
+                os.close(descriptor)
+        process = os.pidfd_open(self._tree.pid)
+        self._cleanup.callback(os.close, process)
+        self._watch(process, self._exited)
+        if self._listener is not None:
+            self._cleanup.callback(os.close, self._listener)
+            self._observer = Observer(
+                self._listener,
+                self._start.filters.names,
+                on_exec=self._is_program,
+                before_freeing=self._look_at_disk,
+                emulators=self._cell.emulators,
+            )
+            self._watch(self._listener, self._observer.answer)
+
+    def _exited(self) -> None:
+        self._ended = True
+
+    def _is_program(self, pid: int) -> bool:
+        if self._cell.own_processes and pid == self._tree.pid:
+            return False
+        if not self._tree.group:
+            self._cell.cap_processes(pid)
+        return True
+
+    def _look_at_disk(self, thorough: bool = False) -> None:
+        if not self._limit and self._cell.disk_full(thorough=thorough):
+            self._limit = Limit.DISK
+
+    def _look(self) -> None:
+        before = time.monotonic()
+        self._tree.reap()
+        self._limit = self._tree.limit_hit()
+        self._look_at_disk(thorough=True)
+        if before >= self._deadline:
+            self._limit = self._limit or Limit.TIME
+        after = time.monotonic()
+        interval_s = _CGROUP_INTERVAL_S if self._tree.group else _WATCHDOG_INTERVAL_S
+        # Looking may take at most a tenth of our time.
+        self._next_look = min(self._deadline, after + max(interval_s, 9 * (after - before)))
+
+    def _outcome(self) -> Outcome:
+        wall_s = 0.0 if self._began is None else time.monotonic() - self._began
+        tree = self._tree
+        self._limit = self._limit or tree.limit_hit()
+        self._look_at_disk(thorough=True)
+        # Without a cgroup, the usage is known only once every process is collected.
+        tree.end(self._listener if tree.group else None)
+        for pipe in list(self._sinks):
+            while self._drain(pipe):
+                pass
+        output = self._output.kept()
+        if not self._limit:
+            if not self._cell.ran_program(bytes(self._status)):
+                said = output[-1000:].decode(errors="replace").strip()
+                raise SandboxError(said or "The sandbox was ended from outside.")
+            if self._began is None and tree.exit_code == 128 + 9:
+                raise SandboxError("The sandbox was ended from outside while it waited for a job.")
+        observations = self._observer and self._observer.observations(self._cell.world)
+        return Outcome(
+            tree.exit_code,
+            self._limit,
+            bytes(self._report),
+            output,
+            self._output.omitted_bytes,
+            wall_s,
+            *tree.usage(),
+            observations,
+        )

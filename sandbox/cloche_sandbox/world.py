@@ -1,0 +1,107 @@
+"""Writes a job's world into a directory that no test code has touched yet."""
+
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+
+from cloche_sandbox.job import Change, Job, SandboxError
+
+# As in the store's layers: a time is no part of a digest, so it must not vary.
+MTIME_S = 1_000_000_000
+
+Owner = tuple[int, int] | None
+
+
+def copy_world(job: Job, directory: str, owner: Owner) -> None:
+    """Makes a real copy of what an overlay of the job's layers, with its changes, would show."""
+    apply_changes(_merged(job.layers), directory, owner)
+    apply_changes(job.changes, directory, owner)
+
+
+def _merged(layers: tuple[str, ...]) -> Iterator[Change]:
+    pending = [("", layers)]
+    while pending:
+        parent, sources = pending.pop()
+        found: dict[str, list[os.DirEntry[str]]] = {}
+        for source in sources:
+            for entry in os.scandir(source):
+                found.setdefault(entry.name, []).append(entry)
+        for name, entries in found.items():
+            path, top = parent + name, entries[0]
+            if top.is_symlink():
+                yield Change(path, "link", os.readlink(top))
+            elif top.is_dir():
+                yield Change(path, "directory")
+                # Anything but a directory hides the layers beneath it.
+                merges = [entry.is_dir(follow_symlinks=False) for entry in entries]
+                visible = entries[: [*merges, False].index(False)]
+                pending.append((f"{path}/", tuple(entry.path for entry in visible)))
+            else:
+                executable = top.stat().st_mode & stat.S_IXUSR
+                yield Change(path, "executable" if executable else "file", top.path)
+
+
+def apply_changes(changes: Iterable[Change], directory: str, owner: Owner) -> None:
+    # Parents that are known to be real directories: a link would lead the write out of the world.
+    checked = {""}
+    touched = {""}
+    for change in changes:
+        parent = ""
+        *ancestors, name = change.path.split("/")
+        if {"", ".", ".."} & {*ancestors, name}:
+            raise SandboxError(f"{change.path!r} is not a path in the world")
+        for part in ancestors:
+            parent += f"/{part}"
+            if parent not in checked and not stat.S_ISDIR(_mode(directory + parent)):
+                break
+            checked.add(parent)
+        else:
+            path = f"{parent}/{name}"
+            if _remove(directory + path):
+                checked = {""}
+                touched = {each for each in touched if not f"{each}/".startswith(f"{path}/")}
+            touched.add(parent)
+            _create(change, directory + path, owner)
+            continue
+        if change.kind != "remove":
+            raise SandboxError(f"{change.path!r} is not below a directory of the world")
+    for path in touched:
+        os.utime(directory + path, (MTIME_S, MTIME_S))
+
+
+def _mode(path: str) -> int:
+    try:
+        return os.lstat(path).st_mode
+    except FileNotFoundError:
+        return 0
+
+
+def _remove(path: str) -> bool:
+    """Returns whether it was a directory."""
+    mode = _mode(path)
+    if stat.S_ISDIR(mode):
+        shutil.rmtree(path)
+    elif mode:
+        os.unlink(path)
+    return stat.S_ISDIR(mode)
+
+
+def _create(change: Change, path: str, owner: Owner) -> None:
+    if change.kind == "remove":
+        return
+    if change.kind == "link":
+        os.symlink(change.source, path)
+    else:
+        if change.kind == "directory":
+            os.mkdir(path)
+        else:
+            shutil.copyfile(change.source, path)
+        os.chmod(path, 0o644 if change.kind == "file" else 0o755)
+    if sys.platform != "win32":
+        if owner:
+            os.lchown(path, *owner)
+        os.utime(path, (MTIME_S, MTIME_S), follow_symlinks=False)
+    elif change.kind != "link":
+        os.utime(path, (MTIME_S, MTIME_S))
