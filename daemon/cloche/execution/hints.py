@@ -29,14 +29,14 @@ class HintingExecutor:
         def finished(run: FileRun, traced: Trace | None) -> None:
             if run.failures and traced:
                 profile = self._rigs.profile(work.dispatch.profile_digest)
-                hints = _hints(work.dispatch, profile, traced, started_s)
-                run.failures[0].hint = clean(" ".join(hints))
+                found = hints(work.dispatch, profile, traced, started_s)
+                run.failures[0].hint = clean(" ".join(found))
             progress.finished(run, traced)
 
         await self._inner.execute(work, dataclasses.replace(progress, finished=finished))
 
 
-def _hints(
+def hints(
     dispatch: FrozenDispatch, profile: Profile, traced: Trace, started_s: float
 ) -> Iterator[str]:
     ignored = [path for path in traced.absent if _left_out(dispatch.workspace, path, started_s)]

@@ -159,7 +159,7 @@ def _keys(work: Work) -> dict[str, str]:
     shared = pb.FrozenDispatch(
         **{f.name: value for f, value in fields if f.name not in _NOT_INPUTS}
     )
-    keys = {}
+    keys: dict[str, str] = {}
     for group, files in work.groups:
         del shared.groups[:]
         shared.groups.add(**{f.name: value for f, value in group.ListFields() if f.name != "files"})

@@ -1,0 +1,59 @@
+"""Times Cloche beside its peers, and prints medians of interleaved runs as a Markdown table."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+from scripts.benchmarks.harness import SUITES, Bench, suite_directory
+
+GROUPS = {
+    "edit": "one small edited file, through each interface",
+    "suites": "every suite, fresh, beside its own runner",
+    "reuse": "fastify unchanged and after one edit, through each interface",
+    "breakage": "30 breaking edits to a suite's source: reuse against fresh runs",
+    "worlds": "accepting a 50,000-file repo",
+    "clients": "32 clients at once",
+    "scale": "10,000 test files against 1,000",
+    "ledger": "a ledger of 1,000,000 events against an empty one",
+}
+
+
+def main():
+    listing = "\n".join(f"  {name:<10}{what}" for name, what in GROUPS.items())
+    parser = argparse.ArgumentParser(
+        "scripts/bench",
+        description=__doc__,
+        epilog=f"groups (default: all):\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("groups", nargs="*", metavar="GROUP")
+    parser.add_argument("--suite", action="append", choices=SUITES, help="only these suites")
+    parser.add_argument("--rounds", type=int, default=3, help="for work that takes seconds")
+    parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.groups) - set(GROUPS):
+        parser.error(f"no such group: {', '.join(unknown)}")
+    suites = arguments.suite or list(SUITES)
+    if not arguments.isolated:
+        for name in {"fastify", "avvio", *suites}:
+            suite_directory(name)
+        # Other people's tests run bare here, so they get no network but a loopback of their own.
+        bubblewrap = os.environ.get("CLOCHE_BWRAP", "bwrap")
+        private = [bubblewrap, "--dev-bind", "/", "/", "--unshare-net", "--"]
+        again = [sys.executable, "-m", "scripts.benchmarks", "--isolated", *sys.argv[1:]]
+        sys.exit(subprocess.run([*private, *again]).returncode)
+    print("| Work | Against | Cloche | Peer | Ratio |\n|---|---|---|---|---|", flush=True)
+    for group in arguments.groups or GROUPS:
+        # /tmp may be in memory, where a durable commit costs nothing.
+        with (
+            tempfile.TemporaryDirectory(prefix="cloche-bench-", dir="/var/tmp") as scratch,
+            Bench(Path(scratch), suites, arguments.rounds) as bench,
+        ):
+            import_module(f"scripts.benchmarks.{group}").measure(bench)
+
+
+main()

@@ -1,0 +1,95 @@
+"""What every benchmark shares: daemons, suites, interleaved timing and the table's rows."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import platformdirs
+
+from tests.support import NODES, PROJECT, Daemon
+
+SUITE_LIST = PROJECT / "tests/data/suites.json"
+SUITES = json.loads(SUITE_LIST.read_text())
+CORES = len(os.sched_getaffinity(0))
+# The suites' counts were recorded with `CI` unset.
+ENV = {name: value for name, value in os.environ.items() if name != "CI"}
+ENV["PATH"] = f"{Path(NODES[24]).parent}{os.pathsep}{ENV['PATH']}"
+
+
+def suite_directory(name):
+    directory = platformdirs.user_cache_path("cloche-bench") / name
+    prepare = [sys.executable, PROJECT / "scripts/prepare", SUITE_LIST, name, directory]
+    subprocess.run(prepare, env=ENV, check=True)
+    return directory
+
+
+def suite_files(name, directory):
+    found = {path for pattern in SUITES[name]["files"] for path in directory.glob(pattern)}
+    return sorted({str(path.relative_to(directory)) for path in found} - {*SUITES[name]["exclude"]})
+
+
+def bare(files, node=NODES[24]):
+    return [node, "--test", f"--test-concurrency={CORES}", *files]
+
+
+def run(command, directory, env=None):
+    done = subprocess.run(
+        command, cwd=directory, env=ENV | (env or {}), stdin=subprocess.DEVNULL, capture_output=True
+    )
+    if done.returncode:
+        sys.exit(f"{command[:3]} failed:\n{(done.stdout + done.stderr)[-3000:].decode()}")
+    return done.stdout
+
+
+def interleave(rounds, contenders, before=lambda: None, rest_s=0.2):
+    """The median seconds of each contender. The order turns, and each starts on a quiet machine."""
+    names = list(contenders)
+    times = {name: [] for name in names}
+    for number in range(rounds):
+        for name in names[number % len(names) :] + names[: number % len(names)]:
+            time.sleep(rest_s)
+            before()
+            started = time.perf_counter()
+            contenders[name]()
+            times[name].append(time.perf_counter() - started)
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def row(work, against, ours_s, peer_s):
+    ratio = ours_s / peer_s
+    shown = f"{ratio:.2f}x" if ratio > 0.1 else f"{1 / ratio:.0f}x faster"
+    print(f"| {work} | {against} | {_time(ours_s)} | {_time(peer_s)} | {shown} |", flush=True)
+
+
+def fact(work, value):
+    print(f"| {work} | | {value} | | |", flush=True)
+
+
+def _time(seconds):
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.1f} ms"
+
+
+class Bench(ExitStack):
+    def __init__(self, scratch, suites, rounds):
+        super().__init__()
+        self.scratch, self.suites, self.rounds = scratch, suites, rounds
+        self._made = 0
+
+    def directory(self):
+        self._made += 1
+        return self.scratch / str(self._made)
+
+    def daemon(self, config=""):
+        daemon = Daemon(self.directory(), config)
+        self.callback(daemon.stop)
+        return daemon
+
+    def checkout(self, name):
+        """A copy of a suite, under its own name, since tests may write to it."""
+        return shutil.copytree(suite_directory(name), self.directory() / name, symlinks=True)

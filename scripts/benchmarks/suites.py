@@ -1,0 +1,45 @@
+"""Each suite through `cloche test --fresh`, with its counts checked, beside its own runner."""
+
+import json
+
+from scripts.benchmarks.harness import CORES, SUITES, bare, interleave, row, run, suite_files
+from tests.support import CLOCHE, NODES
+
+OWN_COMMANDS = {
+    "mocha": ["node_modules/.bin/mocha"],
+    "tape": ["node_modules/.bin/tape"],
+    "jest": ["node_modules/.bin/jest", "--no-cache", f"--maxWorkers={CORES}", "--runTestsByPath"],
+    "vitest": ["node_modules/.bin/vitest", "run", f"--maxWorkers={CORES}"],
+}
+
+
+def measure(bench):
+    daemon = bench.daemon().start()
+    for name in bench.suites:
+        _measure_suite(bench, daemon, name)
+
+
+def _measure_suite(bench, daemon, name):
+    runner, expected = SUITES[name]["runner"], SUITES[name]["expect"]
+    ours, theirs = bench.checkout(name), bench.checkout(name)
+    files = suite_files(name, ours)
+    command = [CLOCHE, "test", "--fresh", "--json", "--node", NODES[24], "--runner", runner]
+    home = {"CLOCHE_HOME": str(daemon.home.root)}
+
+    def through_cloche():
+        counts = json.loads(run([*command, *files], ours, home))["counts"]
+        assert expected.items() <= counts.items(), (name, counts)
+
+    own = bare(files) if runner == "node" else [*OWN_COMMANDS[runner], *files]
+    # The first accept has its own row, in the group "worlds".
+    daemon.call(
+        "Admit",
+        dispatch={
+            "workspace": str(ours),
+            "files": files,
+            "toolchain_digest": daemon.call("AcceptToolchain", path=NODES[24]).digest,
+        },
+    )
+    times = interleave(bench.rounds, {"ours": through_cloche, "own": lambda: run(own, theirs)})
+    peer = "`node --test`" if runner == "node" else f"`{runner}`"
+    row(f"{name}, {len(files)} files, `--fresh`", peer, times["ours"], times["own"])

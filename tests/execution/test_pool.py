@@ -1,0 +1,46 @@
+import psutil
+
+from tests.support import PASSING, wait_until
+
+LEAVES_TRACES = """
+const fs = require('node:fs');
+require('node:test')('finds nothing, and leaves something', () => {
+  for (const place of ['.', '/tmp', '/dev/shm', process.env.HOME]) {
+    fs.writeFileSync(`${place}/left`, '', { flag: 'wx' });
+  }
+  if (globalThis.left) throw new Error('this process has run a test before');
+  globalThis.left = true;
+});
+"""
+
+
+def waiting_nodes(daemon):
+    children = psutil.Process(daemon.process.pid).children(recursive=True)
+    return [child for child in children if name_of(child).endswith("/node")]
+
+
+def name_of(process):
+    try:
+        return "".join(process.cmdline()[:1])
+    except psutil.Error:
+        return ""
+
+
+def test_a_warm_sandbox_serves_one_run_and_keeps_nothing_of_another(new_daemon, repo):
+    daemon = new_daemon("slots = 1")
+    project = repo({"a.test.js": LEAVES_TRACES})
+    assert daemon.run(project).counts.passed == 1
+    for _ in range(3):
+        (warm,) = wait_until(lambda: waiting_nodes(daemon))
+        assert daemon.run(project, fresh=True).counts.passed == 1
+        wait_until(lambda warm=warm: not warm.is_running())
+
+
+def test_a_warm_sandbox_that_died_is_passed_over(new_daemon, repo):
+    daemon = new_daemon("slots = 1")
+    project = repo({"a.test.js": PASSING})
+    daemon.run(project)
+    (warm,) = wait_until(lambda: waiting_nodes(daemon))
+    warm.kill()
+    wait_until(lambda: not warm.is_running())
+    assert daemon.run(project, fresh=True).counts.passed == 1
