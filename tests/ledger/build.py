@@ -1,10 +1,15 @@
 """Valid events and ledgers, for the tests and the benchmark."""
 
+import json
 from contextlib import closing
 
-from cloche.core.records import record_digest, sha256
+from cloche.core.records import canonical_record, record_digest, sha256
+from cloche.ledger.decoder import decode
+from cloche.ledger.files import connect
 from cloche.ledger.keys import Keys
 from cloche.ledger.ledger import Ledger
+from cloche.ledger.receipts import make_receipt
+from cloche.ledger.table import Table
 from cloche.v1 import dispatch_pb2, ledger_pb2, result_pb2
 
 CALLER = "local"
@@ -79,10 +84,35 @@ def run(ledger, name, dispatch=None, **fields):
 
 
 def build_ledger(home, events, caller=CALLER):
-    """Fills a new state directory with about this many events, through the real writers."""
+    """Fills a new state directory with at least this many events, all sealed and signed."""
     dispatch = frozen(caller=caller)
     with closing(open_ledger(home)) as ledger:
-        # Nothing here has to survive a crash.
-        ledger._table.execute("PRAGMA synchronous = OFF")
-        while ledger.head < events:
-            run(ledger, digest(ledger.head)[:32], dispatch)
+        run(ledger, "first", dispatch)
+        templates = [row.data for row in ledger._table.rows(1)]
+        stored = ledger.operation("first")
+    table = Table(connect(home.ledger), ledger.keys)
+    scanner, result = ledger._scanner, stored.settled.result
+    # The first operation's events again under other names, with no decoder and one commit.
+    *start, settled = map(json.loads, templates)
+    parsed = [decode(data) for data in templates]
+    with closing(table._connection):
+        for pragma in ("journal_mode = OFF", "cache_size = -200000"):
+            table.execute(f"PRAGMA {pragma}")
+        with table.transaction():
+            while scanner.head < events:
+                name = result.operation_id = digest(scanner.head)[:32]
+                start[0]["called"]["request_id"] = parsed[0].called.request_id = name
+                body = settled["settled"]
+                body["result"]["operation_id"] = name
+                body["result_digest"] = signed = record_digest("result", body["result"])
+                body["receipt"] = make_receipt(ledger.keys, stored.prepared, result, signed)
+                for value, event in zip([*start, settled], parsed, strict=True):
+                    kind = event.WhichOneof("body")
+                    value[kind]["operation_id"] = getattr(event, kind).operation_id = name
+                    scanner.head = event.sequence = scanner.head + 1
+                    value.update(sequence=str(scanner.head), previous=scanner.digest)
+                    scanner.digest = sha256(data := canonical_record(value))
+                    table.insert(event, data, scanner.digest, caller)
+            table.write_head(scanner)
+            table.write_checkpoint(scanner)
+        table.execute("PRAGMA journal_mode = WAL")

@@ -6,8 +6,8 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 from cloche.archive.layout import MAGIC, TRAILER, URI_PREFIX, Entry, archive_path
 from cloche.archive.pages import Contents, page
@@ -80,15 +80,17 @@ class Archive:
     def expire(self, before_unix_ms: int) -> tuple[int, int]:
         """Expires what was prepared before then. Returns the archives and the bytes that went."""
         count = size_bytes = 0
-        for operation_id in self._ledger.archived():
+        keys = self._ledger.keys
+        for operation_id in {*self._ledger.archived(), *os.listdir(self._directory)}:
+            stored = None if "." in operation_id else self._ledger.operation(operation_id)
+            if stored is None or stored.settled is None:
+                continue
             path = archive_path(self._directory, operation_id)
-            expired = is_expired(self._directory, self._ledger.keys, operation_id)
-            if not expired:
-                stored = self._ledger.operation(operation_id)
-                if stored is None or stored.prepared_unix_ms >= before_unix_ms:
+            if stored.settled.result.archives and not is_expired(path.parent, keys, operation_id):
+                if stored.prepared_unix_ms >= before_unix_ms:
                     continue
                 # The mark comes first, so that a crash leaves no reference dangling.
-                publish(path.with_suffix(".expired"), _mark(self._ledger.keys, operation_id))
+                publish(path.with_suffix(".expired"), _mark(keys, operation_id))
                 count += 1
             if path.exists():
                 size_bytes += path.stat().st_size
@@ -117,7 +119,7 @@ class Archive:
             yield Contents(file, entries)
 
 
-def open_stored(directory: Path, keys: Keys, reference: pb.ArchiveReference) -> BinaryIO:
+def open_stored(directory: Path, keys: Keys, reference: pb.ArchiveReference) -> BufferedReader:
     operation_id = reference.uri.removeprefix(URI_PREFIX)
     try:
         return archive_path(directory, operation_id).open("rb")
@@ -128,10 +130,10 @@ def open_stored(directory: Path, keys: Keys, reference: pb.ArchiveReference) -> 
         raise _damaged(reference, "is missing") from None
 
 
-def checked_index(file: BinaryIO, reference: pb.ArchiveReference) -> list[Entry]:
+def checked_index(file: BufferedReader, reference: pb.ArchiveReference) -> list[Entry]:
     if os.fstat(file.fileno()).st_size != reference.size_bytes:
         raise _damaged(reference, "does not have the size in its result")
-    if hashlib.file_digest(file, "sha256").hexdigest() != reference.sha256:  # type: ignore[arg-type]
+    if hashlib.file_digest(file, "sha256").hexdigest() != reference.sha256:
         raise _damaged(reference, "does not have the digest in its result")
     file.seek(0)
     if file.read(len(MAGIC)) != MAGIC:

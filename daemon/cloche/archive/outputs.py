@@ -9,14 +9,12 @@ class Output:
     failing: bool
     # By the sandbox, and by `trim`. Both take from the middle.
     omitted_bytes: int
-    trimmed: bool = False
 
     def trim(self, size_bytes: int) -> None:
         if (gone := len(self.data) - size_bytes) > 0:
             head = size_bytes // 2
             self.data = self.data[:head] + self.data[head + gone :]
             self.omitted_bytes += gone
-            self.trimmed = True
 
     def marked(self) -> bytes:
         """The output, with a line that says what is gone."""

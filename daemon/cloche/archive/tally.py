@@ -110,9 +110,9 @@ class Tally:
 def _share(kept: list[_Kept], room: int) -> list[_Form]:
     """As many failures as fit in brief; then detail, of which the first get the most."""
     chosen = [(each, _form(each, DETAIL_CHARACTERS[0])) for each in kept]
-    if sum(form.size_bytes for _, form in chosen) > room:
-        # Some must go in any case, so keep room for the first ones to be useful.
-        candidates, chosen, left = chosen, [], room * 2 // 3
+    if any(form.shortened for _, form in chosen) or sum(f.size_bytes for _, f in chosen) > room:
+        # Something may have to go, so keep room for the first ones to be useful.
+        candidates, chosen, left = chosen, [], room * 3 // 4
         for each, form in candidates:
             if form.size_bytes <= left:
                 chosen.append((each, form))
@@ -131,7 +131,8 @@ def _share(kept: list[_Kept], room: int) -> list[_Form]:
                 form = _form(each, characters)
                 if form.size_bytes - before > spare // divisor:
                     break
-                forms[index] = max(forms[index], form, key=lambda f: (not f.shortened, f[1]))
+                if form.size_bytes > forms[index].size_bytes or not form.shortened:
+                    forms[index] = form
             spare -= forms[index].size_bytes - before
     return forms
 

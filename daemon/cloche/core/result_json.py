@@ -9,6 +9,7 @@ from cloche.v1.result_pb2 import Result
 
 # Printable ASCII only, so no test's text can drive a terminal or trip over its encoding.
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_FIELDS = [field.name for field in Result.DESCRIPTOR.fields]
 
 
 def result_json(result: Result) -> str:
@@ -16,7 +17,7 @@ def result_json(result: Result) -> str:
     value = to_full_json(result)
     for name in ("counts", "usage", "omitted"):
         value[name] = to_full_json(getattr(result, name))
-    return _encode(value)
+    return _encode({name: value[name] for name in _FIELDS if name in value})
 
 
 def json_size(message: Message) -> int:

@@ -34,6 +34,7 @@ class Finding(StrEnum):
     MISSING = "missing event"
     BAD_CHECKPOINT = "bad checkpoint"
     BAD_RECEIPT = "bad receipt"
+    BAD_INDEX = "damaged index"
     BAD_DATABASE = "damaged database"
 
 

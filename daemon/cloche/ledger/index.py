@@ -42,8 +42,10 @@ class Index:
 
     def accepted(self, caller: str, workspace: str) -> pb.WorldAccepted | None:
         if (caller, workspace) not in self._worlds:
-            labels = {"name": workspace, "kind": "world_accepted", "caller": caller}
-            for row in self.find(1, before=self.head + 1, **labels):
+            end = self.head + 1
+            for row in self.find(
+                1, before=end, name=workspace, kind="world_accepted", caller=caller
+            ):
                 self._remember(event_of(row).world_accepted)
         return self._worlds.get((caller, workspace))
 
@@ -78,7 +80,7 @@ class Index:
         rows = [self._table.row(sequence) for (sequence,) in found.fetchall()]
         for row in rows:
             if any(getattr(row, label) != value for label, value in labels.items()):
-                raise Unsound(Finding.BAD_DATABASE, "an index points here wrongly", row.sequence)
+                raise Unsound(Finding.BAD_INDEX, "an index points here wrongly", row.sequence)
         return rows
 
     def rebuild(self) -> None:

@@ -13,12 +13,14 @@ from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from securesystemslib.dsse import Envelope
 from securesystemslib.exceptions import Error
-from securesystemslib.signer import CryptoSigner, Key, SSlibKey
+from securesystemslib.signer import CryptoSigner, SSlibKey  # type: ignore[attr-defined]
 
 from cloche.core.errors import Reason, Refusal
 from cloche.core.proto_json import Json
 from cloche.core.records import canonical_record
 from cloche.ledger.durable import make_directory, publish
+
+PublicKey = SSlibKey
 
 _PUBLIC_PEM = re.compile(r"-----BEGIN PUBLIC KEY-----[^-]*-----END PUBLIC KEY-----")
 
@@ -48,7 +50,7 @@ class Keys:
         stored = [path.read_text(errors="replace") for path in sorted(self._public.glob("*.pem"))]
         return list(dict.fromkeys([self.public_pem, *stored]))
 
-    def trusted(self) -> list[Key]:
+    def trusted(self) -> list[PublicKey]:
         try:
             return public_keys("".join(self.public_pems()))
         except ValueError as error:
@@ -100,7 +102,7 @@ def _public_pem(key: Ed25519PrivateKey) -> str:
     return key.public_key().public_bytes(pem.Encoding.PEM, form).decode()
 
 
-def public_keys(text: str) -> list[Key]:
+def public_keys(text: str) -> list[PublicKey]:
     """Every PEM public key in a text. `ValueError` when there is none, or one is broken."""
     if not (blocks := _PUBLIC_PEM.findall(text)):
         raise ValueError("it holds no PEM public key")
@@ -110,7 +112,7 @@ def public_keys(text: str) -> list[Key]:
         raise ValueError(str(error)) from None
 
 
-def signed_payload(text: str | bytes, payload_type: str, keys: Sequence[Key]) -> Any:
+def signed_payload(text: str | bytes, payload_type: str, keys: Sequence[PublicKey]) -> Any:
     """The JSON in a DSSE envelope that one of `keys` signed, or else `ValueError`."""
     try:
         envelope = Envelope.from_dict(json.loads(text))

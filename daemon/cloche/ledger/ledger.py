@@ -4,7 +4,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,13 +14,14 @@ from cloche.core.proto_json import Json
 from cloche.core.records import canonical_record, record_digest, sha256
 from cloche.core.result_json import json_size
 from cloche.ledger.decoder import VERSION, candidate_json, decode_json
+from cloche.ledger.files import connect, copy_ledger, create_ledger, is_corrupt
 from cloche.ledger.findings import Finding, Unsound
 from cloche.ledger.index import Index, event_of
 from cloche.ledger.keys import Keys
 from cloche.ledger.receipts import make_receipt
 from cloche.ledger.scanner import GENESIS, RememberedPast, Scanner
 from cloche.ledger.scanner import Stored as Stored
-from cloche.ledger.table import ARCHIVED, GUARDS, INDEXES, Table, connect
+from cloche.ledger.table import ARCHIVED, GUARDS, INDEXES, Checkpoint, Table
 from cloche.v1 import ledger_pb2 as pb
 from cloche.v1.dispatch_pb2 import FrozenDispatch
 from cloche.v1.result_pb2 import Result
@@ -30,7 +31,6 @@ CHECKPOINT_EVENTS = 64
 
 # A quota or a file size limit comes back as a failed write.
 _NO_ROOM = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE}
-_CORRUPT = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}
 
 T = TypeVar("T")
 
@@ -43,19 +43,19 @@ class Ledger:
         self._path = path
         self._lock = threading.RLock()
         self._damage: str | None = None
-        if not path.exists():
-            path.touch(mode=0o600)
-        self._connection = connect(path)
-        self._table = Table(self._connection, keys)
-        try:
-            with self._storage():
-                self._open()
-        except Unsound as error:
-            self._connection.close()
-            raise self._damaged(error) from None
-        except BaseException:
-            self._connection.close()
-            raise
+        with ExitStack() as on_failure, self._storage():
+            if not path.exists():
+                create_ledger(path, keys)
+            self._connection = on_failure.enter_context(closing(connect(path)))
+            self._table = Table(self._connection, keys)
+            try:
+                checkpoint = self._check_file()
+            except Unsound as error:
+                raise self._damaged(error) from None
+            self._checkpointed = checkpoint.sequence
+            self._index = Index(self._table, checkpoint.sequence)
+            self._scanner = self._read(lambda: self._resume(checkpoint))
+            on_failure.pop_all()
 
     def close(self) -> None:
         with self._lock:
@@ -172,13 +172,11 @@ class Ledger:
         """Writes a consistent copy, without holding up the writers."""
         copy_ledger(self._path, path)
 
-    def _open(self) -> None:
+    def _check_file(self) -> Checkpoint:
         table = self._table
+        schema = table.schema()
         for pragma in ("synchronous = FULL", "fullfsync = ON", "journal_mode = WAL"):
             table.execute(f"PRAGMA {pragma}")
-        if not table.schema():
-            table.create(Scanner(RememberedPast()))
-        schema = table.schema()
         checkpoint = table.checkpoint()
         if not GUARDS.items() <= schema.items():
             # Someone has been editing rows, so every event is suspect.
@@ -187,27 +185,23 @@ class Ledger:
                 table.replay(whole, row)
             table.check_head(whole)
             table.restore(GUARDS)
+        head = checkpoint.sequence
+        checkpoint.check(sha256(table.row(head).data) if head else GENESIS)
         if not INDEXES.items() <= schema.items():
             table.restore(INDEXES)
+        return checkpoint
 
-        self._checkpointed = head = checkpoint.sequence
-        if checkpoint.digest != (sha256(table.row(head).data) if head else GENESIS):
-            raise Unsound(Finding.BAD_CHECKPOINT, "it was signed for another event", head)
-        self._index = Index(table, head)
-
-        def resume() -> Scanner:
-            self._index.rewind(head)
-            scanner = Scanner(self._index, head, checkpoint.digest)
-            for operation_id in checkpoint.unsettled:
-                if (stored := self._index.operation(operation_id)) is None:
-                    raise Unsound(Finding.MISSING, f"operation {operation_id} was removed")
-                scanner.unsettled[operation_id] = stored
-            for row in table.rows(head):
-                table.replay(scanner, row)
-            table.check_head(scanner)
-            return scanner
-
-        self._scanner = self._read(resume)
+    def _resume(self, checkpoint: Checkpoint) -> Scanner:
+        self._index.rewind(checkpoint.sequence)
+        scanner = Scanner(self._index, checkpoint.sequence, checkpoint.digest)
+        for operation_id in checkpoint.unsettled:
+            if (stored := self._index.operation(operation_id)) is None:
+                raise Unsound(Finding.MISSING, f"operation {operation_id} was removed")
+            scanner.unsettled[operation_id] = stored
+        for row in self._table.rows(checkpoint.sequence):
+            self._table.replay(scanner, row)
+        self._table.check_head(scanner)
+        return scanner
 
     def _operation(self, operation_id: str) -> Stored | None:
         if stored := self._scanner.unsettled.get(operation_id):
@@ -256,7 +250,7 @@ class Ledger:
             try:
                 return read()
             except Unsound as error:
-                if self._damage or error.finding not in (Finding.MISSING, Finding.BAD_DATABASE):
+                if self._damage or error.finding not in (Finding.MISSING, Finding.BAD_INDEX):
                     raise self._damaged(error) from None
             # The fault may lie in an index, and not in the history.
             self._index.rebuild()
@@ -277,11 +271,10 @@ class Ledger:
         try:
             yield
         except sqlite3.DatabaseError as error:
-            code = getattr(error, "sqlite_errorcode", 0)
-            if code in _NO_ROOM:
+            if getattr(error, "sqlite_errorcode", 0) in _NO_ROOM:
                 message = f"The ledger cannot be written ({error}). Free some space in "
                 raise Refusal(Reason.DISK_FULL, f"{message}{self._path.parent}.") from None
-            if code & 0xFF in _CORRUPT:
+            if is_corrupt(error):
                 raise self._damaged(Unsound(Finding.BAD_DATABASE, str(error))) from None
             raise
 
@@ -304,10 +297,3 @@ def summarize(stored: Stored) -> Operation:
         verdict=result.verdict if result else None,
         counts=result.counts if result else None,
     )
-
-
-def copy_ledger(source: Path, target: Path) -> None:
-    """Copies one commit's state of a ledger, which a daemon may be writing, to a new file."""
-    target.touch(mode=0o600, exist_ok=False)
-    with closing(connect(source, "mode=ro")) as ledger, closing(connect(target)) as copy:
-        ledger.backup(copy)

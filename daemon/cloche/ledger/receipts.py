@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from securesystemslib.signer import Key
-
 from cloche.core.proto_json import Json, to_full_json
 from cloche.core.text import shorten
-from cloche.ledger.keys import Keys, signed_payload
+from cloche.ledger.keys import Keys, PublicKey, signed_payload
 from cloche.v1 import dispatch_pb2, result_pb2
 from cloche.v1.ledger_pb2 import Prepared
 
@@ -86,7 +84,7 @@ def make_receipt(keys: Keys, prepared: Prepared, result: result_pb2.Result, dige
     return keys.sign(PAYLOAD_TYPE, statement)
 
 
-def read_receipt(text: str | bytes, keys: Sequence[Key]) -> dict[str, Json]:
+def read_receipt(text: str | bytes, keys: Sequence[PublicKey]) -> dict[str, Json]:
     """Each part's annotations and `digest`, by name, with the `source` tree. Or `ValueError`."""
     statement = signed_payload(text, PAYLOAD_TYPE, keys)
     try:

@@ -4,14 +4,13 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from cloche.core.records import sha256
 from cloche.ledger.decoder import decode
 from cloche.ledger.findings import Finding, Unsound
 from cloche.ledger.keys import Keys, signed_payload
-from cloche.ledger.scanner import Scanner
+from cloche.ledger.scanner import RememberedPast, Scanner
 from cloche.v1 import ledger_pb2 as pb
 
 FORMAT = 1
@@ -19,10 +18,13 @@ CHECKPOINT_TYPE = "application/vnd.cloche.checkpoint+json"
 # The `name` of an outcome that holds an archive reference.
 ARCHIVED = "archived"
 
-TABLES = (
+_EVENTS = (
     "CREATE TABLE events (sequence INTEGER PRIMARY KEY, caller TEXT NOT NULL,"
     " follows INTEGER NOT NULL, kind TEXT NOT NULL, operation_id TEXT NOT NULL,"
-    " name TEXT NOT NULL, seal TEXT NOT NULL, event TEXT NOT NULL)",
+    " name TEXT NOT NULL, seal TEXT NOT NULL, event TEXT NOT NULL)"
+)
+TABLES = (
+    _EVENTS,
     "CREATE TABLE checkpoint (id INTEGER PRIMARY KEY, envelope TEXT NOT NULL)",
     "CREATE TABLE head (id INTEGER PRIMARY KEY, sequence INTEGER NOT NULL, seal TEXT NOT NULL)",
 )
@@ -60,12 +62,9 @@ class Checkpoint(NamedTuple):
     digest: str
     unsettled: list[str]
 
-
-def connect(path: Path, options: str = "mode=rwc") -> sqlite3.Connection:
-    uri = f"{path.absolute().as_uri()}?{options}"
-    connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
-    connection.text_factory = lambda data: data.decode(errors="surrogateescape")
-    return connection
+    def check(self, digest: str) -> None:
+        if digest != self.digest:
+            raise Unsound(Finding.BAD_CHECKPOINT, "it was signed for another event", self.sequence)
 
 
 @contextmanager
@@ -90,16 +89,17 @@ class Table:
             yield
 
     def schema(self) -> dict[str, str]:
-        """Empty for a new file. Refuses a format that this release does not know."""
+        """Refuses a format that this release does not know."""
         schema = dict(self.execute("SELECT name, sql FROM sqlite_master"))
         (version,) = self.execute("PRAGMA user_version").fetchone()
-        if (schema or version) and version != FORMAT:
+        if schema and version != FORMAT:
             raise Unsound(Finding.UNKNOWN_VERSION, f"the file has format {version}, not {FORMAT}")
-        if version and not set(TABLES) <= set(schema.values()):
+        if not set(TABLES) <= set(schema.values()):
             raise Unsound(Finding.BAD_DATABASE, "a table is missing or was altered")
         return schema
 
-    def create(self, empty: Scanner) -> None:
+    def create(self) -> None:
+        empty = Scanner(RememberedPast())
         with self.transaction():
             for statement in (*TABLES, *INDEXES.values(), *GUARDS.values()):
                 self.execute(statement)
