@@ -92,6 +92,7 @@ def test_linking_a_blob_again_makes_nothing_be_hashed(open_store, hashed):
 def test_damage_is_refused_once_and_storing_again_repairs_it(store, path):
     world, dependencies = BULK | {"twin": "text 1"}, {"node_modules": {"m": "module"}}
     view = view_of(store, world, dependencies)
+    store.verify(view, [path])
     damage(f"{view.layers['/' in path]}/{path}")
     store.verify(view, ["f2", "absent"])
     with pytest.raises(Damaged) as caught:

@@ -6,10 +6,11 @@ import errno
 import hashlib
 import os
 import stat
+import struct
 import sys
 import threading
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from cloche.core.limits import MIB
@@ -28,6 +29,8 @@ UNSYNCED_PROOFS = 200_000
 BINARY = getattr(os, "O_BINARY", 0)
 # The mode belongs to the inode, so the two kinds of one content are two files.
 _FOLDERS = ("blobs", "executables")
+# A pack's digest, then an offset and a size in bytes.
+_PACKED = struct.Struct("<32sII")
 
 
 def read_chunks(descriptor: int) -> Iterator[bytes]:
@@ -68,6 +71,21 @@ class Blobs:
     def find(self, digest: str, executable: bool = False) -> str | None:
         """The path of a copy, of the given kind if there is one. It is not verified."""
         return self._present(digest, executable) or self._present(digest, not executable)
+
+    def has(self, digest: str) -> bool:
+        if self.find(digest):
+            return True
+        row = self._index.get("packed", digest)
+        return bool(row and self._present(_PACKED.unpack(row)[0].hex(), False))
+
+    def put_pack(self, contents: Mapping[str, bytes]) -> None:
+        """Store contents, by digest, as one blob. Each gets its own file when it is first used."""
+        pack = bytes.fromhex(self.put(b"".join(contents.values())))
+        rows, offset = {}, 0
+        for digest, data in contents.items():
+            rows[digest] = _PACKED.pack(pack, offset, len(data))
+            offset += len(data)
+        self._index.put_all("packed", rows)
 
     def put(self, data: bytes, executable: bool = False) -> str:
         digest = hashlib.sha256(data).hexdigest()
@@ -127,8 +145,7 @@ class Blobs:
         try:
             with self._lock:
                 status = os.lstat(copy)
-                inode, proof = str(status.st_ino), _proof(status, digest)
-                if self._unsynced.get(inode) == proof or self._index.get("proofs", inode) == proof:
+                if self._is_proven(status, digest):
                     return True
             if not stat.S_ISREG(status.st_mode):
                 return False
@@ -147,7 +164,11 @@ class Blobs:
     def place(self, digest: str, executable: bool, target: str, path: str, share: bool) -> None:
         """Make `target` a verified copy, by a hard link if it may `share` the blob's inode."""
         source = self._path(digest, executable)
-        if (found := self.verified(digest, executable, path)) != source:
+        try:
+            ready = self._is_proven(os.lstat(source), digest)
+        except FileNotFoundError:
+            ready = self._unpack(digest, executable, path)
+        if not ready and (found := self.verified(digest, executable, path)) != source:
             with open(found, "rb") as file:
                 if self.put_chunks(read_chunks(file.fileno()), executable) != digest:
                     raise Damaged(digest, path)
@@ -193,14 +214,32 @@ class Blobs:
 
     def _present(self, digest: str, executable: bool) -> str | None:
         path = self._path(digest, executable)
-        listed = self._index.get("blobs", _name(digest, executable)) is not None
-        return path if listed and os.access(path, os.F_OK) else None
+        if not os.access(path, os.F_OK):
+            return None
+        return None if self._index.get("blobs", _name(digest, executable)) is None else path
 
     def _require(self, digest: str, executable: bool, path: str) -> str:
         if source := self.find(digest, executable):
             return source
+        if self._unpack(digest, executable, path):
+            return self._path(digest, executable)
         self._index.evict("blobs", _name(digest, executable))
         raise Missing(digest, path)
+
+    def _unpack(self, digest: str, executable: bool, path: str) -> bool:
+        if not (row := self._index.get("packed", digest)):
+            return False
+        pack, offset, size_bytes = _PACKED.unpack(row)
+        try:
+            with open(self._path(pack.hex(), False), "rb", buffering=0) as file:
+                file.seek(offset)
+                data = file.read(size_bytes)
+        except FileNotFoundError:
+            return False
+        if self.put(data, executable) != digest:
+            self._evict(self._path(pack.hex(), False))
+            raise Damaged(digest, path)
+        return True
 
     def _create(self, path: str, chunks: Iterable[bytes], executable: bool) -> os.stat_result:
         mode = 0o755 if executable else 0o644
@@ -227,6 +266,10 @@ class Blobs:
     def _admit(self, digest: str, executable: bool, status: os.stat_result) -> None:
         self._index.put("blobs", _name(digest, executable), b"")
         self._prove(status, digest)
+
+    def _is_proven(self, status: os.stat_result, digest: str) -> bool:
+        inode, proof = str(status.st_ino), _proof(status, digest)
+        return self._unsynced.get(inode) == proof or self._index.get("proofs", inode) == proof
 
     def _prove(self, status: os.stat_result, digest: str) -> None:
         self._index.put("proofs", str(status.st_ino), _proof(status, digest))

@@ -9,8 +9,9 @@ from typing import Literal, get_args
 from cloche.store.database import is_corrupt, open_database, remove_database
 
 # blobs: name -> nothing. nodes: digest -> encoded directory. directories: identity -> its record.
+# packed: digest -> the blob that has this content inside it, and where.
 # proofs: inode -> the stamp that it had while it was known to hold a digest, and that digest.
-Table = Literal["blobs", "nodes", "directories", "proofs"]
+Table = Literal["blobs", "packed", "nodes", "directories", "proofs"]
 Rows = dict[Table, dict[str, bytes]]
 
 _SCHEMA = "PRAGMA synchronous = FULL;" + "".join(
@@ -51,6 +52,10 @@ class Index:
     def put(self, table: Table, key: str, value: bytes) -> None:
         with self._lock:
             self._pending[table][key] = value
+
+    def put_all(self, table: Table, rows: dict[str, bytes]) -> None:
+        with self._lock:
+            self._pending[table].update(rows)
 
     def evict(self, table: Table, key: str) -> None:
         with self._lock:

@@ -12,6 +12,7 @@ from cloche.store.directories import Directories, Directory
 from cloche.store.errors import Damaged, Missing
 from cloche.store.index import Index
 from cloche.store.nodes import EMPTY
+from cloche.store.stamps import stamp
 from cloche.store.trees import Entry, Mode, Tree
 from cloche_sandbox.job import Change
 
@@ -20,6 +21,7 @@ VIEW_CHANGES = 64
 VIEW_CHANGE_BYTES = 2 * MIB
 BASES_TRIED = 16
 CACHED_VIEWS = 64
+REMEMBERED_PATHS = 20_000
 
 
 @dataclass(frozen=True)
@@ -40,13 +42,19 @@ class Views:
         self._directories = directories
         self._tree = tree
         self._cached = functools.lru_cache(CACHED_VIEWS)(self._make)
+        # For some layers: path -> the file that it leads to, and its stamp when it was verified.
+        self._sound_copies: Callable[[tuple[str, ...]], dict[str, tuple[str, bytes]]]
+        self._sound_copies = functools.lru_cache(BASES_TRIED)(lambda _: {})
 
     def view(self, world: Tree, dependencies: Tree) -> View:
         return self._cached(world, dependencies, self._index.evictions)
 
     def verify(self, view: View, paths: Iterable[str]) -> None:
         changed = {change.path: change.source for change in view.changes}
+        sound = self._sound_copies(view.layers)
         for path in paths:
+            if (known := sound.get(path)) and path not in changed and _stamp(known[0]) == known[1]:
+                continue
             entry = view.tree.entry(path)
             if entry is None or entry.mode is Mode.DIRECTORY:
                 continue
@@ -59,11 +67,15 @@ class Views:
             layer, topmost = view.bases[0]
             if len(view.bases) > 1 and topmost.entry(path) is None:
                 layer = view.bases[1][0]
-            if not self._directories.holds(layer, path, entry):
+            copy = f"{layer.path}/{path}"
+            before = _stamp(copy)
+            if not before or not self._directories.holds(layer, path, entry):
                 self._directories.retire(layer)
                 # The blob is as a rule the same inode, and then this evicts it.
                 self._blobs.verified(entry.digest, executable, path)
                 raise Damaged(entry.digest, path)
+            if len(sound) < REMEMBERED_PATHS:
+                sound[path] = copy, before
 
     def _make(self, world: Tree, dependencies: Tree, _evictions: int) -> View:
         bases = [self._base("world", world)]
@@ -106,6 +118,13 @@ class Views:
             except (Damaged, Missing):
                 self._directories.retire(other)
         return self._directories.build(key, tree.entries()), tree
+
+
+def _stamp(path: str) -> bytes:
+    try:
+        return stamp(os.lstat(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return b""
 
 
 def _is_directory(tree: Tree, path: str) -> bool:

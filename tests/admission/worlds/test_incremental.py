@@ -142,6 +142,27 @@ def test_accepting_an_unchanged_checkout_again_repairs_the_store(repo, accept, r
     assert contents(accept(checkout, rev).source) == FILES
 
 
+def test_packed_files_last_and_a_damaged_pack_is_stored_again(repo, accept, work, monkeypatch):
+    monkeypatch.setattr(working_tree, "PACK_FROM_FILES", 2)
+    checkout = repo(FILES)
+    (checkout / "lib/b.js").chmod(0o755)
+    let_the_clock_tick()
+    accept(checkout)
+    [pack] = (accept.home / "store/blobs").iterdir()
+    accept.close()
+    accept.open()
+    work.clear()
+    snapshot = accept(checkout)
+    assert set(work) == {"git"}
+    damage(pack)
+    with pytest.raises(Damaged):
+        accept.store.view(snapshot.source, snapshot.installed)
+    assert accept(checkout) == snapshot
+    layer = accept.store.view(snapshot.source, snapshot.installed).layers[0]
+    assert {path: Path(layer, path).read_text() for path in FILES} == FILES
+    assert os.access(f"{layer}/lib/b.js", os.X_OK)
+
+
 def test_few_checkouts_keep_an_inotify_instance(repo, accept, monkeypatch):
     def instances():
         return sum("inotify" in str(path.resolve()) for path in Path("/proc/self/fd").iterdir())

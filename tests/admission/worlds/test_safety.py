@@ -119,6 +119,16 @@ def test_too_large_a_world_is_refused_before_any_copy(
     accept(checkout, rev)
 
 
+def test_a_file_that_cannot_be_opened_is_named(repo, accept):
+    checkout = repo({"a.js": "a"})
+    # Modes do not stop root, but nobody can open a path that is longer than PATH_MAX.
+    name = "x" * 250
+    subprocess.run(["mkdir", "-p", "/".join([name] * 17)], cwd=checkout, check=True)
+    assert name in accept.refusal(Reason.WORLD_UNREADABLE, checkout)
+    subprocess.run(["rm", "-r", name], cwd=checkout, check=True)
+    assert contents(accept(checkout).source) == {"a.js": "a"}
+
+
 def test_a_small_commit_of_a_billion_paths_is_refused(repo, accept):
     checkout = repo({"a": "a"})
     tree = git(checkout, "rev-parse", "HEAD^{tree}")

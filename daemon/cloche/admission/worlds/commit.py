@@ -181,7 +181,7 @@ class _Copy:
 
     def _cached(self, directory: _Directory, mode: Mode, git_id: str) -> Entry | None:
         fact = self._cache.get(_BLOBS, _blob_key(directory, mode, git_id)) or b""
-        if (match := re.fullmatch(rb"([0-9a-f]{64}) (\d+)", fact)) and self._store.blobs.find(
+        if (match := re.fullmatch(rb"([0-9a-f]{64}) (\d+)", fact)) and self._store.blobs.has(
             digest := match[1].decode()
         ):
             return Entry(mode, digest, int(match[2]))

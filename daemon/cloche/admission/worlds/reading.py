@@ -11,6 +11,7 @@ from cloche.admission.worlds.folders import File, Role
 from cloche.admission.worlds.git import object_hasher, object_id
 from cloche.store.blobs import BINARY, CHUNK_BYTES, Blobs
 from cloche.store.nodes import Entry, Mode
+from cloche.store.packs import Packer
 from cloche.store.stamps import trusted_stamp
 
 READ_ATTEMPTS = 3
@@ -22,7 +23,9 @@ class _Changed(Exception):
     """The file changed kind or shrank while it was read."""
 
 
-def read_file(blobs: Blobs, root: str, path: str, file: File, is_link: bool, form: str) -> bool:
+def read_file(
+    blobs: Blobs | Packer, root: str, path: str, file: File, is_link: bool, form: str
+) -> bool:
     """Fill in `file`, with its Git id in object format `form`. False when it is gone."""
     for _ in range(READ_ATTEMPTS):
         try:
@@ -41,7 +44,7 @@ def read_file(blobs: Blobs, root: str, path: str, file: File, is_link: bool, for
     raise OSError(errno.EAGAIN, "it keeps changing while it is read", f"{root}/{path}")
 
 
-def _read_link(blobs: Blobs, root: str, path: str, file: File, form: str) -> None:
+def _read_link(blobs: Blobs | Packer, root: str, path: str, file: File, form: str) -> None:
     now_ns = time.time_ns()
     file.stamp = trusted_stamp(os.lstat(f"{root}/{path}"), now_ns)
     target = os.readlink(f"{root}/{path}")
@@ -50,7 +53,7 @@ def _read_link(blobs: Blobs, root: str, path: str, file: File, form: str) -> Non
     _keep(blobs, file, Mode.LINK, os.fsencode(target), form)
 
 
-def _read_regular(blobs: Blobs, root: str, path: str, file: File, form: str) -> None:
+def _read_regular(blobs: Blobs | Packer, root: str, path: str, file: File, form: str) -> None:
     now_ns = time.time_ns()
     descriptor = os.open(f"{root}/{path}", _FLAGS)
     try:
@@ -85,6 +88,6 @@ def _chunks(descriptor: int, size_bytes: int) -> Iterator[bytes]:
         yield chunk
 
 
-def _keep(blobs: Blobs, file: File, mode: Mode, content: bytes, form: str) -> None:
+def _keep(blobs: Blobs | Packer, file: File, mode: Mode, content: bytes, form: str) -> None:
     file.entry = Entry(mode, blobs.put(content, mode is Mode.EXECUTABLE), len(content))
     file.git_id = object_id(form, b"blob", content) if file.role is Role.SOURCE else b""

@@ -21,9 +21,12 @@ from cloche.admission.worlds.roles import IGNORE_FILE, Rules
 from cloche.admission.worlds.sizes import check_size
 from cloche.admission.worlds.watcher import Budget, Watcher
 from cloche.store.cache import Cache
+from cloche.store.packs import Packer
 from cloche.store.stamps import stamp, trusted_stamp
 from cloche.store.store import Store
 from cloche.store.trees import join
+
+PACK_FROM_FILES = 5_000
 
 # A file by its folder and name, or with an empty name the folder itself.
 Place = tuple[Folder, str]
@@ -253,19 +256,20 @@ class WorkingTree:
         id_bytes = 32 if folder.repository.object_format == "sha256" else 20
         if file.role is Role.SOURCE and len(file.git_id) != id_bytes:
             return False
-        return bool(file.entry and self._store.blobs.find(file.entry.digest))
+        return bool(file.entry and self._store.blobs.has(file.entry.digest))
 
     def _read(self) -> None:
         unread, self._unread = self._unread, []
+        packer = Packer(self._store.blobs)
+        blobs = packer if len(unread) >= PACK_FROM_FILES else self._store.blobs
         for folder, name, is_link in unread:
             file, form = folder.files[name], folder.repository.object_format
-            if read_file(
-                self._store.blobs, self._root, join(folder.path, name), file, is_link, form
-            ):
+            if read_file(blobs, self._root, join(folder.path, name), file, is_link, form):
                 folder.enter_file(name, file)
             else:
                 self._drop(folder, name)
             self._unsaved.add(folder)
+        packer.finish()
         self.unsaved_files += len(unread)
 
     def _drop(self, parent: Folder, name: str) -> None:

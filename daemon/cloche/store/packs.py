@@ -1,0 +1,37 @@
+"""Storing many small blobs at once. Making a file costs more than all else that is done to one."""
+
+import hashlib
+from collections.abc import Iterable
+
+from cloche.core.limits import KIB, MIB
+from cloche.store.blobs import Blobs
+
+PACKED_BLOB_BYTES = 4 * KIB
+PACK_BYTES = 4 * MIB
+
+
+class Packer:
+    """Takes what `Blobs` takes, for one thread. Nothing is stored for certain before `finish`."""
+
+    def __init__(self, blobs: Blobs) -> None:
+        self._blobs = blobs
+        self._waiting: dict[str, bytes] = {}
+        self._waiting_bytes = 0
+
+    def put(self, data: bytes, executable: bool = False) -> str:
+        if len(data) > PACKED_BLOB_BYTES:
+            return self._blobs.put(data, executable)
+        digest = hashlib.sha256(data).hexdigest()
+        self._waiting[digest] = data
+        self._waiting_bytes += len(data)
+        if self._waiting_bytes >= PACK_BYTES:
+            self.finish()
+        return digest
+
+    def put_chunks(self, chunks: Iterable[bytes], executable: bool = False) -> str:
+        return self._blobs.put_chunks(chunks, executable)
+
+    def finish(self) -> None:
+        if self._waiting:
+            self._blobs.put_pack(self._waiting)
+        self._waiting, self._waiting_bytes = {}, 0
