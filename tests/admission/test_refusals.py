@@ -33,14 +33,14 @@ def digest_of(path):
 
 def change_a_stored_byte(daemon, original):
     """As quietly as a program can: the size and the mtime stay."""
-    (stored,) = daemon.home.store.rglob(digest_of(original))
-    before = stored.stat()
-    with stored.open("r+b") as file:
-        file.seek(-1, os.SEEK_END)
-        last = file.read(1)[0]
-        file.seek(-1, os.SEEK_END)
-        file.write(bytes([last ^ 1]))
-    os.utime(stored, ns=(before.st_atime_ns, before.st_mtime_ns))
+    for stored in daemon.home.store.rglob(digest_of(original)):
+        before = stored.stat()
+        with stored.open("r+b") as file:
+            file.seek(-1, os.SEEK_END)
+            last = file.read(1)[0]
+            file.seek(-1, os.SEEK_END)
+            file.write(bytes([last ^ 1]))
+        os.utime(stored, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def test_a_changed_byte_is_refused_and_accepting_again_repairs_it(new_daemon, repo, node):

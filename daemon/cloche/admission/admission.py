@@ -46,6 +46,7 @@ class Admission:
     rigs: Rigs
     probes: Probes
     default_profile: str
+    has_fleet: bool = False
 
     async def world(self, caller: str, request: AcceptWorldRequest) -> WorldAccepted:
         """The event that accepts this world. Its epoch holds until the caller next awaits."""
@@ -64,6 +65,7 @@ class Admission:
                 f"A run takes at most {LIMITS.test_files:,} test files. Split it into several."
             )
             raise Refusal(Reason.TOO_MANY_FILES, message)
+        self._check_fleet(request.fleet)
         try:
             found = await asyncio.to_thread(self._gather, caller, request)
             guarantees = await self.rigs.guarantees(found.rig)
@@ -113,6 +115,7 @@ class Admission:
             self.store.verify(view, _paths(list(dispatch.groups)))
             return self.rigs.frozen(dispatch)
 
+        self._check_fleet(dispatch.fleet)
         try:
             rig = await asyncio.to_thread(verify_stored)
         except (Damaged, Missing) as error:
@@ -126,6 +129,11 @@ class Admission:
         if request.remember:
             workspace, place = self.checkouts.locate(request.workspace)
             self.includes.keep(caller, workspace, _included(request, workspace, place))
+
+    def _check_fleet(self, wanted: bool) -> None:
+        if wanted and not self.has_fleet:
+            message = "This daemon has no fleet. Start it with `cloche serve --temporal HOST:PORT`."
+            raise Refusal(Reason.FLEET_UNAVAILABLE, message)
 
     def _gather(self, caller: str, request: DispatchRequest) -> _Found:
         pinned = request.pins

@@ -59,9 +59,6 @@ class Runtime:
         return accepted
 
     async def admit(self, caller: str, request: pb.DispatchRequest) -> FrozenDispatch:
-        if request.fleet:
-            message = "This daemon has no fleet. Start it with `cloche serve --temporal HOST:PORT`."
-            raise Refusal(Reason.FLEET_UNAVAILABLE, message)
         return await self._admission.admit(caller, request, self.capabilities)
 
     async def dispatch(self, caller: str, request: pb.DispatchRequest) -> str:
