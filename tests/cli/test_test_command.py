@@ -28,6 +28,7 @@ require('node:test')('compares', () => {
         (["a.test.js"], 0, "PASSED 1 passed | 1 file, 0 reused"),
         (["a.test.js", "--fresh", "b.*"], 1, "FAILED 1 passed, 1 failed | 2 files"),
         (["empty.test.js"], 1, "NO TESTS"),
+        (["--", "-gone.js"], 2, "FILE_MISSING"),
         (["nothing*"], 2, "PATTERN_UNMATCHED"),
         (["--profile", "nonesuch"], 2, "PROFILE_UNKNOWN"),
         (["--timeout", "nan"], 2, "--timeout"),
@@ -73,9 +74,10 @@ def test_a_terminal_shows_progress_and_colour(daemon, repo):
     assert not re.search(r"\x1b\[[\d;]*3\dm", on_terminal(daemon, checkout, env={"NO_COLOR": "1"}))
 
 
-def test_ctrl_c_cancels_the_operation(daemon, repo):
-    process = start(daemon, repo({"a.test.js": sleeping(60_000)}), "--request-id", "interrupted")
-    prepared(daemon, "interrupted")
+@pytest.mark.parametrize("flag", ["--fresh", "--json"])
+def test_ctrl_c_cancels_the_operation(daemon, repo, flag):
+    process = start(daemon, repo({"a.test.js": sleeping(60_000)}), flag, f"--request-id={flag}")
+    prepared(daemon, flag)
     process.send_signal(signal.SIGINT)
     assert "CANCELLED" in process.communicate()[0]
     assert process.returncode == 1

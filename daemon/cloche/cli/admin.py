@@ -23,11 +23,11 @@ def run_serve(arguments: argparse.Namespace) -> int:
 
 
 def _describe(arguments: argparse.Namespace) -> "DescribeDaemonResponse | None":
-    from cloche.client.errors import Unavailable
+    from cloche.client.errors import NotServing
 
     try:
         return options.client_for(arguments, start=False).describe_daemon()
-    except Unavailable:
+    except NotServing:
         if arguments.daemon:
             raise
         return None

@@ -95,9 +95,9 @@ def _run(words: list[str]) -> int:
 
         import_lightly()
     parser = parser_for(words[0])
-    # Options may stand between a test's files, which argparse allows only without subcommands.
-    parse = parser.parse_intermixed_args if words[0] == "test" else parser.parse_args
-    arguments = parse(words[1:])
+    # Options may stand between test files. That way of parsing mishandles "--" and subcommands.
+    intermixed = words[0] == "test" and "--" not in words
+    arguments = (parser.parse_intermixed_args if intermixed else parser.parse_args)(words[1:])
     gc.freeze()
     gc.enable()
     code: int = arguments.main(arguments)

@@ -9,6 +9,10 @@ class Unavailable(Exception):
     """No daemon gave an answer. Sending the request again under its `request_id` is safe."""
 
 
+class NotServing(Unavailable):
+    """Nothing takes the connection, as opposed to a daemon that takes it and hangs or fails."""
+
+
 def may_retry(error: grpc.RpcError) -> bool:
     # A server that stops ends its calls with either of these.
     return error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)

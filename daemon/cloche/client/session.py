@@ -15,7 +15,7 @@ from typing import Any, TypedDict, TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from cloche.client.errors import Unavailable, explain, may_retry
+from cloche.client.errors import NotServing, Unavailable, explain, may_retry
 from cloche.core.home import Home
 from cloche.core.version import VERSION
 from cloche.v1 import service_pb2 as pb
@@ -94,8 +94,10 @@ class Session(ABC):
             try:
                 return await self._send(channel, request, reply)
             except grpc.RpcError as error:
-                await self._recover(channel, error, outages)
-                outages += 1
+                if not may_retry(error):
+                    raise explain(error) from None
+            await self._outwait(channel, outages)
+            outages += 1
 
     async def stream(self, request: Message, reply: type[Reply]) -> AsyncGenerator[Reply, None]:
         """After an outage `request` is sent again, so its owner can keep a cursor in it."""
@@ -103,20 +105,20 @@ class Session(ABC):
         while True:
             channel = await self._connection()
             call = _method(channel.unary_stream, request, reply)(request)
+            message = reply()
             try:
                 async for message in self.replies(call):
                     outages = 0
                     yield message
-                if _is_endless(request):
-                    self._forget(channel)  # The daemon is stopping.
-                    await self.sleep(0.1)
-                    continue
-                return
+                if _may_end(request, message):
+                    return
             except grpc.RpcError as error:
-                await self._recover(channel, error, outages)
-                outages += 1
+                if not may_retry(error):
+                    raise explain(error) from None
             finally:
                 call.cancel()
+            await self._outwait(channel, outages)
+            outages += 1
 
     async def close(self) -> None:
         self._closed = True
@@ -131,18 +133,13 @@ class Session(ABC):
         answer: Reply = await self.resolve(method(request, timeout=timeout_s))
         return answer
 
-    async def _recover(self, channel: Any, error: grpc.RpcError, outages: int) -> None:
-        if not may_retry(error):
-            raise explain(error) from None
+    async def _outwait(self, channel: Any, outages: int) -> None:
         if outages >= OUTAGES_PER_CALL:
-            raise Unavailable(f"The daemon keeps going away: {error.details()}") from None
-        self._forget(channel)
-        await self.sleep(min(0.01 * 2**outages, 1))
-
-    def _forget(self, channel: Any) -> None:
-        """Other calls may still be draining on it, so it is left to close when they let go."""
+            raise Unavailable(f"The daemon went away {outages} times during one call. See its log.")
+        # Other calls may still be draining on the channel. It closes when they let go of it.
         if self._channel is channel:
             self._channel = None
+        await self.sleep(min(0.01 * 2**outages, 1))
 
     async def _connection(self) -> Any:
         deadline_s = time.monotonic() + self._patience_s
@@ -154,7 +151,7 @@ class Session(ABC):
                 raise Unavailable("The client is closed.")
             try:
                 channel, daemon = await self._greet()
-            except Unavailable as silence:
+            except Unavailable:
                 if self._start and launch is None:
                     from cloche.client.launch import Launch
 
@@ -162,7 +159,7 @@ class Session(ABC):
                 if launch and not self._channel:
                     launch.advance()
                 if time.monotonic() >= deadline_s:
-                    raise silence from None
+                    raise
                 await self.sleep(pause_s)
                 pause_s = min(pause_s * 1.1, 0.5)
                 continue
@@ -182,7 +179,7 @@ class Session(ABC):
         try:
             target = self.address or self.home.address.read_text(encoding="utf-8").strip()
         except OSError:
-            raise Unavailable(f"No daemon is serving {self.home.root}.") from None
+            raise NotServing(f"No daemon is serving {self.home.root}.") from None
         if self._credentials:
             channel = self.library.secure_channel(target, self._credentials, CHANNEL_OPTIONS)
         else:
@@ -193,8 +190,10 @@ class Session(ABC):
             return channel, await self._send(channel, request, reply, GREETING_TIMEOUT_S)
         except grpc.RpcError as error:
             await self.resolve(channel.close())
-            if may_retry(error) or error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
-                raise Unavailable(f"No daemon answers at {target}: {error.details()}") from None
+            if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise Unavailable(f"The daemon at {target} does not answer.") from None
+            if may_retry(error):
+                raise NotServing(f"No daemon answers at {target}: {error.details()}") from None
             raise explain(error) from None
 
 
@@ -204,8 +203,11 @@ def _method(kind: Any, request: Message, reply: type[Message]) -> Any:
     return kind(path, type(request).SerializeToString, reply.FromString)
 
 
-def _is_endless(request: Message) -> bool:
-    return isinstance(request, pb.WatchLedgerRequest) and not request.until_caught_up
+def _may_end(request: Message, last: Message) -> bool:
+    """Any other end of a stream is a daemon that is stopping."""
+    if isinstance(request, pb.WatchLedgerRequest):
+        return request.until_caught_up
+    return not isinstance(last, pb.WatchOperationResponse) or last.HasField("result")
 
 
 def _is_older(version: str) -> bool:

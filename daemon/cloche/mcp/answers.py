@@ -88,8 +88,10 @@ def page(response: ArchiveReadResponse) -> Page:
     reply = Page()
     if response.files:
         reply["files"] = [to_json(file) for file in response.files]
-    if response.texts:
-        reply["texts"] = [to_json(text) for text in response.texts]
+    for text in response.texts:
+        # A page of output is bounded as a whole. Lines that a search found are not.
+        kept = shorten(text.text, LATER_FIELD_CHARACTERS) if text.line else text.text
+        reply.setdefault("texts", []).append(to_json(text) | {"text": kept})
     for test in response.tests:
         record = to_json(test.record)
         record["name"] = shorten(test.record.name, LATER_FIELD_CHARACTERS)
