@@ -29,7 +29,8 @@ CACHED_PROBES = 256
 _TYPESCRIPT = (".ts", ".mts", ".cts")
 _DECLARES_TESTS = re.compile(rb"\b(describe|context|it|specify|suite|test)(\.\w+)?\s*\(")
 _SETS_UP = re.compile(
-    rb"\b(before|after)(Each)?\s*\(|\bglobal(This)?[.[]|\.(use|should)\(|should['\"]|\.env\.\w+ *=[^=]"
+    rb"\b(before|after)(Each)?\s*\(|\bglobal(This)?[.[]|\.(use|should)\(|should['\"]"
+    rb"|\.env\.\w+ *=[^=]"
 )
 
 _answers: dict[tuple[object, ...], list[str]] = {}
@@ -265,7 +266,7 @@ class Discovery:
         key = (self._tree.digest, self._snapshot.installed.digest, boot, message)
         if key not in _answers:
             outcome = await self._probe(boot, message)
-            report = read_report(outcome.report, 0)
+            report = read_report(outcome.report, [], batched=True)
             if report.found is None or outcome.limit:
                 said = [failure.message for failure in report.shared.failures]
                 cause = f"It hit the {outcome.limit} limit." if outcome.limit else "\n".join(said)

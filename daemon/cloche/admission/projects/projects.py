@@ -54,7 +54,7 @@ class Project:
 def _yaml_list(text: str, key: str) -> tuple[str, ...]:
     """A top-level list of strings, which is all that is needed of the two YAML files."""
     found = re.search(
-        rf"^{key}:[ \t]*(?:\[([^\]]*)\]|((?:.*\n?)(?:[ \t#\r\n-].*\n?)*))", text, re.M
+        rf"^{key}:[ \t]*(?:\[([^\]]*)\]|((?:.*\n?)(?:[ \t#\r\n-].*\n?)*))", text, re.MULTILINE
     )
     if not found:
         return ()

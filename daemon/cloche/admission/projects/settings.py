@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cloche.admission.projects.suites import (
+    DIRECT,
     invalid,
     is_reserved,
     is_reserved_variable,
@@ -18,7 +19,10 @@ from cloche.core.text import shorten
 from cloche.execution.runners.runners import runner_name
 from cloche.v1 import dispatch_pb2 as pb
 
-_RUNNERS = {runner_name(runner): runner for runner in map(pb.Runner.Value, pb.Runner.keys()[1:])}
+_RUNNERS = {
+    runner_name(runner): runner
+    for runner in (*DIRECT, pb.RUNNER_MOCHA, pb.RUNNER_JEST, pb.RUNNER_VITEST)
+}
 _LISTS = ("files", "exclude", "node_arguments", "runner_arguments")
 
 

@@ -31,7 +31,12 @@ _SIGNALS = {1: "HUP", 2: "INT", 3: "QUIT", 4: "ILL", 5: "TRAP", 6: "ABRT", 9: "K
 _SIGNALS |= {13: "PIPE", 15: "TERM"}
 _UNSETTLED_AWAIT = 13
 _ABORTED = 128 + 6
-_ERROR_LINE = re.compile(r"^(?:\w*Error\b|FATAL ERROR|not ok |\S*node: ).*", re.MULTILINE)
+# After these the report is not whole, however the process ended.
+_STOPPING = (Limit.TIME, Limit.REPORT)
+_PARENT = re.compile(r"\d+ subtests? failed")
+_ERROR_LINE = re.compile(
+    r"^ ?(?:Exception during run: )?(?:\w*Error\b|FATAL ERROR|not ok |\S*node: ).*", re.MULTILINE
+)
 _HEAP_FULL = re.compile(rb"^FATAL ERROR: [^\n]{0,200}out of memory", re.MULTILINE)
 
 
@@ -39,85 +44,91 @@ def output_tail(outcome: Outcome) -> str:
     return uncoloured(outcome.output[-OUTPUT_TAIL_BYTES:].decode(errors="replace"))
 
 
-def _limit(outcome: Outcome) -> Limit | None:
+def _exit_code(file: FileReport, outcome: Outcome) -> int:
+    return outcome.exit_code if file.died is None else file.died
+
+
+def _limit(file: FileReport, report: Report, outcome: Outcome) -> Limit | None:
+    if file.expired_ms is not None:
+        return Limit.TIME
+    # In a batch, a limit belongs to the files that had not finished.
+    if file.duration_ms is not None and any(each.duration_ms is None for each in report.files):
+        return None
     # V8 gives up at its own heap limit, which can be below the profile's.
-    if outcome.limit is None and outcome.exit_code == _ABORTED:
-        return (
-            Limit.MEMORY if _HEAP_FULL.search(outcome.output[-16 * OUTPUT_TAIL_BYTES :]) else None
-        )
+    aborted = outcome.limit is None and _exit_code(file, outcome) == _ABORTED
+    if aborted and _HEAP_FULL.search(outcome.output[-16 * OUTPUT_TAIL_BYTES :]):
+        return Limit.MEMORY
     return outcome.limit
 
 
 def _limit_cause(limit: Limit, file: FileReport, outcome: Outcome) -> str:
     if limit is not Limit.TIME:
         return f"hit the {limit} limit"
-    cause = f"ran past its time limit, after {outcome.wall_s:.1f} s"
+    seconds = outcome.wall_s if file.expired_ms is None else file.expired_ms / 1000
+    cause = f"ran past its time limit, after {seconds:.1f} s"
     if file.tests and not file.running:
         cause += ", with no test running: a hook, server, timer or child process kept it alive"
     return cause
 
 
-def _exit_cause(report: Report, outcome: Outcome) -> str:
-    code = outcome.exit_code or report.end_code or 0
-    if report.exit_call:
-        return f"called {report.exit_call[0]} before its natural end"
-    if report.end_code is None and code - 128 in _SIGNALS:
+def _exit_cause(file: FileReport, report: Report, outcome: Outcome) -> str:
+    code = _exit_code(file, outcome) or report.end_code or 0
+    if call := file.exit_call or report.shared.exit_call:
+        cause = f"called {call[0]} before its natural end"
+    elif (report.end_code is None or file.died) and code - 128 in _SIGNALS:
         cause = f"was ended by SIG{_SIGNALS[code - 128]}"
     elif code == _UNSETTLED_AWAIT:
         cause = f"exited with code {code}: a top-level await never settled"
     elif code:
         cause = f"exited with code {code}"
     else:
-        cause = "exited without proof that it reached its natural end"
-    said = _ERROR_LINE.search(output_tail(outcome))
-    return f"{cause}: {said[0]}" if said else cause
+        cause = "ended without proof that it reached its natural end"
+    said = code and _ERROR_LINE.search(output_tail(outcome))
+    return f"{cause}: {said[0].strip()}" if said else cause
 
 
-def _fault(path: str, cause: str, file: FileReport, stack: str = "") -> pb.Failure:
+def _fault(path: str, cause: str, file: FileReport) -> pb.Failure:
     running = bounded(" > ".join(file.running), NAME_CHARACTERS)
     during = f' (while "{running}" was running)' if running else ""
+    stack = file.exit_call[1] if file.exit_call else ""
     return pb.Failure(message=bounded(f"{path} {cause}{during}"), stack=stack)
 
 
-def _copy(failure: pb.Failure) -> pb.Failure:
-    copy = pb.Failure()
-    copy.CopyFrom(failure)
-    return copy
+def _is_proven(
+    runner: dispatch_pb2.Runner, file: FileReport, report: Report, outcome: Outcome
+) -> bool:
+    """Whether the file is known to have reached a clean end."""
+    if runner == dispatch_pb2.RUNNER_SCRIPT:
+        return outcome.exit_code == 0 and bool(report.world) and not report.end_code
+    ended = outcome.exit_code == 0 and report.end_code == 0
+    if runner not in BATCHED:
+        return ended and outcome.limit not in _STOPPING
+    if file.duration_ms is None or file.died is not None or file.expired_ms is not None:
+        return False
+    # A limit that stopped the batch in a later file is that file's.
+    return ended or (outcome.limit is not None and _limit(file, report, outcome) is None)
 
 
 def _failures(
     runner: dispatch_pb2.Runner, path: str, file: FileReport, report: Report, outcome: Outcome
 ) -> list[pb.Failure]:
-    """Why the file did not pass within its limits. Empty is the proof that it did."""
-    failures = [*file.failures, *map(_copy, report.shared.failures)]
-    # A parent that failed only through its subtests adds nothing to them.
+    """Why the file did not pass. Empty is the proof that it did."""
+    failures = [*file.failures, *report.shared.failures]
+    crashed = any(not each.test for each in failures) and not file.exit_call
+    # A parent that failed through its subtests adds nothing to them.
     failures += [
-        each for each in file.consequences if not failures or "subtest" not in each.message
+        each for each in file.consequences if not (failures and _PARENT.match(each.message))
     ]
     if not failures and any(test.status == pb.TEST_STATUS_FAILED for test in file.tests):
         failures.append(_fault(path, "has a failing test", file))
-    clean_exit = outcome.exit_code == 0 and not report.end_code
-    if runner == dispatch_pb2.RUNNER_SCRIPT:
-        proven, explained = clean_exit and bool(report.world), bool(failures)
-    elif runner in BATCHED:
-        # A failure in one file sets the exit code of its whole batch.
-        blamed = any(each.failures for each in report.files)
-        proven = file.duration_ms is not None and (
-            (report.end_code is not None and (clean_exit or blamed))
-            or any(each.duration_ms is None and each.started for each in report.files)
-        )
-        explained = any(not each.test for each in failures)
-    else:
-        proven = clean_exit and report.end_code is not None
-        crashed = any(not each.test for each in failures) and not report.exit_call
-        explained = crashed or (bool(failures) and report.end_code is not None)
-    if not proven and not explained:
-        cause = _exit_cause(report, outcome)
-        if runner in BATCHED and not file.started:
-            cause = f"did not run: its runner {cause}"
-        stack = report.exit_call[1] if report.exit_call else ""
-        failures += [*file.excused, _fault(path, cause, file, stack)]
-    return failures
+    ended = file.duration_ms is not None if runner in BATCHED else report.end_code is not None
+    if _is_proven(runner, file, report, outcome) or crashed or (failures and ended):
+        return failures
+    cause = _exit_cause(file, report, outcome)
+    if runner in BATCHED and not file.started:
+        unknown = "does not count it as a test file" if report.end_code == 0 else cause
+        cause = f"did not run: its runner {unknown}"
+    return [*failures, *file.excused, _fault(path, cause, file)]
 
 
 def _judge_file(
@@ -126,13 +137,8 @@ def _judge_file(
     run = pb.FileRun()
     run.summary.path = path
     failures = _failures(runner, path, file, report, outcome)
-    limit = _limit(outcome)
-    stopped = limit in (Limit.TIME, Limit.REPORT) and runner not in BATCHED
-    # In a batch, a limit belongs to the files that had not finished.
-    unfinished = file.duration_ms is None or all(
-        each.duration_ms is not None for each in report.files
-    )
-    if limit and (failures or stopped) and unfinished:
+    limit = _limit(file, report, outcome)
+    if limit and (failures or limit in _STOPPING):
         timed_out = limit is Limit.TIME
         run.summary.verdict = pb.VERDICT_TIMED_OUT if timed_out else pb.VERDICT_RESOURCE_EXHAUSTED
         run.summary.limit = limit
@@ -162,7 +168,9 @@ def judge(
     group: dispatch_pb2.Group, files: Sequence[dispatch_pb2.TestFile], outcome: Outcome, tree: Tree
 ) -> list[pb.FileRun]:
     """How each file of one sandbox ended."""
-    report = read_report(outcome.report, len(files))
+    report = read_report(
+        outcome.report, [file.path for file in files], batched=group.runner in BATCHED
+    )
     runs = []
     for file, reported in zip(files, report.files, strict=True):
         run = _judge_file(group.runner, file.path, reported, report, outcome)

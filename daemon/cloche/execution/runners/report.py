@@ -1,7 +1,7 @@
 """Reads the events of js/report.cjs. Tests can write to that channel, so nothing is assumed."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from cloche.core.text import clean, shorten
@@ -29,9 +29,14 @@ class FileReport:
     excused: list[pb.Failure] = field(default_factory=list)
     # The test that has started and not ended, after its parents.
     running: list[str] = field(default_factory=list)
-    # In a batch: the runner began this file, and how long it took once the runner finished it.
+    # The call that ended the process early, and its stack.
+    exit_call: tuple[str, str] | None = None
+    # The rest is for a file in a batch. Its duration is known once the runner has finished it.
     started: bool = False
     duration_ms: int | None = None
+    # The runner died in it with this exit code, or was stopped in it after this long.
+    died: int | None = None
+    expired_ms: int | None = None
 
 
 @dataclass
@@ -43,8 +48,6 @@ class Report:
     world: str = ""
     # The exit code at the natural end, before exit handlers ran. None without a natural end.
     end_code: int | None = None
-    # The call that ended the process early, and its stack.
-    exit_call: tuple[str, str] | None = None
     # The answer to a probe.
     found: list[str] | None = None
 
@@ -66,9 +69,14 @@ def _events(data: bytes) -> Iterator[object]:
                 continue
 
 
-def read_report(data: bytes, files: int) -> Report:
-    report = Report([FileReport() for _ in range(files)])
-    file = report.files[0] if files == 1 else report.shared
+def read_report(data: bytes, paths: Sequence[str], *, batched: bool) -> Report:
+    report = Report([FileReport() for _ in paths])
+    by_path = dict(zip(paths, report.files, strict=True))
+
+    def named(path: str) -> FileReport:
+        return by_path.get(path.removeprefix(f"{report.world}/"), report.shared)
+
+    file = report.shared if batched else report.files[0]
     for event in _events(data):
         match event:
             case ["enter", int(depth), str(name)]:
@@ -100,17 +108,23 @@ def read_report(data: bytes, files: int) -> Report:
                 )
                 kinds = {"failure": file.failures, "consequence": file.consequences}
                 kinds.get(kind, file.excused).append(failure)
-            case ["file", int(index), _]:
-                file = report.files[index] if 0 <= index < files else report.shared
+            case ["begin" | "file", str(path), _] if batched:
+                file = named(path)
                 file.started = True
-            case ["done", int(milliseconds), _]:
-                file.duration_ms = _number(milliseconds)
+            case ["rest" | "file", None, _] if batched:
+                file = report.shared
+            case ["done", str(path), int(milliseconds)] if batched:
+                named(path).duration_ms = _number(milliseconds)
+            case ["died", int(code), _] if batched:
+                file.died = code
+            case ["expired", int(milliseconds), _] if batched:
+                file.expired_ms = _number(milliseconds)
             case ["world", str(world), _]:
                 report.world = report.world or bounded(world)
             case ["end", int(code), _]:
                 report.end_code = code
             case ["exit", str(call), str(stack)]:
-                report.exit_call = bounded(call, NAME_CHARACTERS), bounded(stack)
+                file.exit_call = bounded(call, NAME_CHARACTERS), bounded(stack)
             case ["found", list(paths)]:
                 report.found = [path for path in paths if isinstance(path, str)]
     return report

@@ -37,8 +37,13 @@ def batches(group: pb.Group, files: Sequence[pb.TestFile], jobs: int) -> list[li
     return [list(files[first::count]) for first in range(count)]
 
 
-def launch(root: str, group: pb.Group, files: Sequence[pb.TestFile]) -> tuple[Boot, bytes]:
-    """The boot and the job's message. With no files, the runner lists those that it would run."""
+def launch(
+    root: str, group: pb.Group, files: Sequence[pb.TestFile], file_timeout_ms: int = 0
+) -> tuple[Boot, bytes]:
+    """The boot and the job's message. With no files, the runner lists those that it would run.
+
+    A batch enforces `file_timeout_ms` on each of its files, inside the limit of its sandbox.
+    """
     variables = dict(sorted(group.variables.items()))
     options = variables.get("NODE_OPTIONS", "")
     flags = NODE_FLAGS if group.runner == pb.RUNNER_NODE else ()
@@ -63,6 +68,7 @@ def launch(root: str, group: pb.Group, files: Sequence[pb.TestFile]) -> tuple[Bo
         "directory": group.directory,
         "files": [file.path for file in files],
         "arguments": list(group.runner_arguments),
+        "timeout_ms": file_timeout_ms,
     }
     return boot, json.dumps(message).encode()
 

@@ -4,33 +4,56 @@
 
 const MESSAGE_FD = 4;
 
+const fs = require('node:fs');
+const Module = require('node:module');
+const path = require('node:path');
+
+// How to spawn another Node that boots as this one did, on some of the job's files.
+function spawnOptions(job, runner, files, reportTo) {
+  const file = path.join(require('node:os').tmpdir(), `cloche-job-${process.pid}`);
+  fs.writeFileSync(file, JSON.stringify({ ...job, files, restarted: true }));
+  const message = fs.openSync(file);
+  fs.unlinkSync(file);
+  const options = process.env.NODE_OPTIONS ?? '';
+  const env = {
+    ...process.env,
+    CLOCHE_WORLD: job.world,
+    CLOCHE_RUNNER: runner,
+    CLOCHE_NODE_OPTIONS: options,
+    NODE_OPTIONS: `--require=${JSON.stringify(__filename)} ${options}`,
+  };
+  return { env, stdio: [0, 1, 2, reportTo, message] };
+}
+
+function enter(job) {
+  process.chdir(path.join(job.world, job.directory));
+  process.env.PWD = process.cwd();
+  // A package's programs come before those of its workspace, as under `npm test`.
+  const modules = Module._nodeModulePaths('.').filter((each) => each.startsWith(job.world));
+  const programs = modules.map((each) => path.join(each, '.bin'));
+  process.env.PATH = [process.env.PATH, ...programs].join(path.delimiter);
+}
+
 function boot({ CLOCHE_WORLD: world, CLOCHE_RUNNER: runner, CLOCHE_NODE_OPTIONS: options }) {
-  const fs = require('node:fs');
-  const Module = require('node:module');
-  const path = require('node:path');
+  // A profile that sets NODE_OPTIONS displaces the preload. Then this is the main module.
+  const preloaded = require.main !== module;
   const report = require('./report.cjs');
   const start = require(`./${runner}.cjs`);
-
-  for (const name of ['CLOCHE_WORLD', 'CLOCHE_RUNNER', 'CLOCHE_NODE_OPTIONS', 'NODE_OPTIONS']) {
-    delete process.env[name];
-  }
-  if (options) process.env.NODE_OPTIONS = options;
+  for (const name of ['WORLD', 'RUNNER', 'NODE_OPTIONS']) delete process.env[`CLOCHE_${name}`];
+  if (preloaded && options) process.env.NODE_OPTIONS = options;
+  else if (preloaded) delete process.env.NODE_OPTIONS;
   report.send('world', world);
 
-  const job = JSON.parse(fs.readFileSync(MESSAGE_FD, 'utf8'));
+  const job = { ...JSON.parse(fs.readFileSync(MESSAGE_FD, 'utf8')), world };
   fs.closeSync(MESSAGE_FD);
-  process.chdir(path.join(world, job.directory));
-  process.env.PWD = process.cwd();
-  job.files = job.files.map((file) => path.join(world, file));
-
-  // The programs of a package come before those of its workspace, as under `npm test`.
-  const programs = Module._nodeModulePaths('.').filter((modules) => modules.startsWith(world));
-  process.env.PATH = [process.env.PATH, ...programs.map((modules) => path.join(modules, '.bin'))]
-    .join(path.delimiter);
+  enter(job);
+  job.files = job.files.map((file) => path.resolve(world, file));
+  job.spawnOptions = (files, reportTo) => spawnOptions(job, runner, files, reportTo);
 
   const argv = start(job);
   process.argv.splice(1, Infinity, ...argv);
   const { runMain } = Module;
+  if (!preloaded) return runMain(argv[0]);
   Module.runMain = () => {
     Module.runMain = runMain;
     runMain(argv[0]);

@@ -15,6 +15,8 @@ const watchers = {
   caught() {},
   // Whether the runner itself may now call process.exit().
   finished: () => false,
+  // A child process reports from now on, and how this one ends proves nothing.
+  delegate: () => void (state = 'delegated'),
 };
 
 let state = 'running';

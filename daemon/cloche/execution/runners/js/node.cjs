@@ -7,7 +7,10 @@ const nodeTest = require('node:test');
 const ending = require('./ending.cjs');
 const report = require('./report.cjs');
 
+const FORCED_EXIT_POLL_MS = 50;
+
 const { apply } = Reflect;
+const { setInterval } = globalThis;
 
 let root;
 let failed = false;
@@ -134,4 +137,22 @@ ending.end = () => {
 // Loaded now, while the sandbox waits for its job.
 require('node:assert');
 
-module.exports = (job) => job.files;
+const settled = ({ error, passed }) => passed || error;
+
+// For a suite that leaves handles open. Node's own flag exits before late tests are declared.
+async function exitWhenDone(file) {
+  await import(require('node:url').pathToFileURL(file));
+  setInterval(() => {
+    if (root && !(root.subtests.every((test) => test.finished) && root.hooks.after.every(settled))) {
+      return;
+    }
+    ending.finished = () => true;
+    process.emit('beforeExit', 0);
+    process.exit();
+  }, FORCED_EXIT_POLL_MS).unref();
+}
+
+module.exports = (job) => {
+  if (job.arguments.includes('--force-exit')) setImmediate(exitWhenDone, job.files[0]);
+  return job.files;
+};

@@ -99,7 +99,23 @@ function send(kind, first, second) {
   flush();
 }
 
+// Answers a probe, which ends there.
+function found(files) {
+  pending += `\n["found",${stringify(files)}]\n`;
+  flush();
+  process.reallyExit(0);
+}
+
+// Passes on an event of a child process.
+function relay(line) {
+  pending += `\n${line}\n`;
+  flush();
+}
+
 module.exports = {
+  REPORT_FD,
+  found,
+  relay,
   attempt,
   describe,
   failure,
@@ -109,6 +125,8 @@ module.exports = {
   show,
   // A test or suite starts. If the process dies, the innermost one is named.
   enter: (depth, name) => send('enter', depth, cut(name)),
+  // In a batch: the runner has reported all of this file.
+  done: (file, milliseconds) => send('done', file, milliseconds | 0),
   leave: (depth) => queue('leave', depth),
   test: (status, name, milliseconds) => queue('test', status, cut(name), milliseconds | 0),
 };
