@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, NoReturn
 
+from cloche.cli.interrupt import INTERRUPTED, exit_on_interrupt
 from cloche.cli.terminal import complain, plain
 from cloche.core.errors import Refusal
 from cloche.core.version import VERSION
@@ -38,7 +39,6 @@ QUICK_CALLS = ("test", "show", "log", "cancel", "archive", "receipt", "status")
 
 REFUSED = 2
 BROKEN = 3
-INTERRUPTED = 130
 PIPE_CLOSED = 141
 
 
@@ -93,6 +93,7 @@ def _run(words: list[str]) -> int:
     if words[0] in QUICK_CALLS:
         from cloche.cli.startup import import_lightly
 
+        exit_on_interrupt()
         import_lightly()
     parser = parser_for(words[0])
     # Options may stand between test files. That way of parsing mishandles "--" and subcommands.

@@ -6,6 +6,7 @@ import os
 import sys
 
 from cloche.cli import options
+from cloche.cli.interrupt import INTERRUPTED, cancel_on_interrupt
 from cloche.client.blocking import Client
 from cloche.core.errors import Reason, Refusal
 from cloche.v1 import dispatch_pb2
@@ -96,8 +97,11 @@ def run(arguments: argparse.Namespace) -> int:
         )
 
     def run_once(message: DispatchRequest) -> pb.Result:
-        result = _settle(client, message, quiet=arguments.json and not sys.stderr.isatty())
+        with cancel_on_interrupt(lambda: client.cancel(message)) as interrupted:
+            result = _settle(client, message, quiet=arguments.json and not sys.stderr.isatty())
         _publish(client, result, arguments)
+        if interrupted and arguments.watch:
+            raise SystemExit(INTERRUPTED)
         return result
 
     if arguments.watch:
@@ -129,19 +133,13 @@ def exit_code(result: pb.Result) -> int:
 
 
 def _settle(client: Client, request: DispatchRequest, *, quiet: bool) -> pb.Result:
-    try:
-        request.wait = quiet
-        reply = client.submit(request)
-        if reply.HasField("result"):
-            return reply.result
-        from cloche.cli.progress import follow
+    request.wait = quiet
+    reply = client.submit(request)
+    if reply.HasField("result"):
+        return reply.result
+    from cloche.cli.progress import follow
 
-        return follow(client.watch_operation(reply.operation_id))
-    except KeyboardInterrupt:
-        print("\nCancelling. Ctrl-C again leaves without waiting.", file=sys.stderr, flush=True)
-        client.cancel(request)
-        request.wait = True
-        return client.submit(request).result
+    return follow(client.watch_operation(reply.operation_id))
 
 
 def _publish(client: Client, result: pb.Result, arguments: argparse.Namespace) -> None:

@@ -8,7 +8,6 @@ from typing import NoReturn
 from cloche.cli.terminal import complain, paint
 from cloche.client.blocking import Client
 from cloche.core.errors import Reason, Refusal
-from cloche.v1.result_pb2 import VERDICT_CANCELLED, Result
 from cloche.v1.service_pb2 import DispatchRequest
 
 POLL_S = 0.1
@@ -19,15 +18,14 @@ REST_FACTOR = 5
 def watch(
     client: Client,
     request: Callable[[], DispatchRequest],
-    run_once: Callable[[DispatchRequest], Result],
+    run_once: Callable[[DispatchRequest], object],
 ) -> NoReturn:
     """Ends with Ctrl-C. A refusal is reported and outwaited, since the next edit may mend it."""
     while True:
         message = request()
         tested = _state(client, message)
         try:
-            if run_once(message).verdict == VERDICT_CANCELLED:
-                raise KeyboardInterrupt
+            run_once(message)
         except Refusal as refusal:
             if refusal.reason is Reason.NOT_A_REPOSITORY:
                 raise

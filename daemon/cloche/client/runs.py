@@ -107,8 +107,10 @@ async def submit(session: Session, message: pb.DispatchRequest) -> pb.DispatchRe
 
 async def cancel(session: Session, message: pb.DispatchRequest) -> None:
     """Cancel what `submit` was sending, even if the daemon is still admitting it."""
-    message.wait = False
-    prepared = await submit(session, message)  # Joins the first sending at its T1.
+    repeat = pb.DispatchRequest()
+    repeat.CopyFrom(message)
+    repeat.wait = False
+    prepared = await submit(session, repeat)  # Joins the first sending at its T1.
     cancelling = pb.CancelOperationRequest(operation_id=prepared.operation_id)
     await session.call(cancelling, pb.CancelOperationResponse)
 
