@@ -84,7 +84,7 @@ def test_ctrl_c_cancels_the_operation(daemon, repo, flag):
 
 
 def test_watch_runs_only_what_an_edit_affects(daemon, repo):
-    checkout = repo({"a.test.js": f"{PASSING}// watched", "b.test.js": FAILING})
+    checkout = repo({"untouched.test.js": PASSING, "b.test.js": FAILING})
     process = start(daemon, checkout, "--watch")
     summaries = (line for line in process.stdout if " | world " in line)
     try:
