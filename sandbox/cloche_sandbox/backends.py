@@ -38,6 +38,9 @@ class Backend(Protocol):
     def claims(self, profile: "Profile") -> dict[str, Enforcement]:
         """What it means to guarantee on this host. The canary tries each claim."""
 
+    def network_script(self, port: int) -> str:
+        """Shell code that reports "closed" if the host's listener on this port is out of reach."""
+
     async def start(self, profile: "Profile", boot: Boot) -> Sandbox: ...
 
     async def close(self) -> None: ...

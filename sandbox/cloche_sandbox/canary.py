@@ -7,6 +7,8 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import psutil
+
 from cloche_sandbox.backends import Backend
 from cloche_sandbox.guarantee import GUARANTEES, Enforcement
 from cloche_sandbox.job import ROOT, WORLD, Boot, Job, Limit, Outcome, SandboxError
@@ -56,15 +58,9 @@ class _Canary:
         return outcome.report == b"given\nend\n" and intact and not planted.exists()
 
     async def network(self) -> bool:
-        """A shell cannot connect, so it looks for our listener in its own network's table."""
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            port = listener.getsockname()[1]
-            script = """
-                while read slot address rest; do echo $address >&3; done < /proc/self/net/tcp
-                echo end >&3
-            """
-            report = (await self.shell(script)).report.decode().split()
-        return report[-1:] == ["end"] and not any(a.endswith(f":{port:04X}") for a in report)
+            script = self.backend.network_script(listener.getsockname()[1])
+            return (await self.shell(script)).report == b"closed\n"
 
     async def memory(self) -> bool:
         outcome = await self.shell(_doubled(25) + _LINGER, memory_bytes=8 << 20)
@@ -83,9 +79,7 @@ class _Canary:
         return outcome.limit == Limit.PROCESSES
 
     async def tree_kill(self) -> bool:
-        """Leaves a child behind, and looks for it among our own descendants and orphans."""
-        import psutil
-
+        """Leaves a child behind, and looks for it among the host's processes."""
         if not self.profile.child_processes:
             return await self.processes()
         mark = f"cloche-canary-{os.urandom(8).hex()}"
@@ -95,7 +89,12 @@ class _Canary:
         def survives() -> bool:
             return any(mark in (p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"]))
 
-        return outcome.report == b"left\n" and not await asyncio.to_thread(survives)
+        # A killed process takes a moment to leave the table.
+        for _ in range(10):
+            if not await asyncio.to_thread(survives):
+                return outcome.report == b"left\n"
+            await asyncio.sleep(0.02)
+        return False
 
 
 async def prove(

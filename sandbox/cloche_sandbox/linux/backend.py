@@ -1,10 +1,13 @@
 """The two Linux backends. They share the launcher, and differ in what confines the program."""
 
+import asyncio
+import contextlib
 import functools
 import os
 import shlex
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -18,26 +21,14 @@ from cloche_sandbox.linux.pool import Pool
 from cloche_sandbox.linux.wire import Settings, Start
 from cloche_sandbox.profile import Profile
 
-
-def _launcher_command() -> list[str]:
-    places = [str(Path(file).parents[up]) for file, up in ((__file__, 2), (psutil.__file__, 1))]
-    code = (
-        "import sys; sys.path += sys.argv[1:]; "
-        "from cloche_sandbox.linux.launcher import main; main()"
-    )
-    return [
-        sys.executable,
-        "-I",
-        "-S",
-        "-X",
-        f"utf8={sys.flags.utf8_mode or 1}",
-        "-c",
-        code,
-        *places,
-    ]
+_LAUNCHER = (
+    "import sys; sys.path += sys.argv[1:]; from cloche_sandbox.linux.launcher import main; main()"
+)
 
 
-class _Linux:
+class _Launchers:
+    """What both backends do the same way."""
+
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._pools: list[Pool] = []
@@ -60,12 +51,15 @@ class _Linux:
     def _add_pool(self, wrapper: list[str], bubblewrap: str | None, directory: str) -> None:
         namespace = os.readlink("/proc/self/ns/mnt")
         settings = Settings(self._setup.owner, self._delegation, bubblewrap, namespace, directory)
+        packages = [str(Path(__file__).parents[2]), str(Path(psutil.__file__).parents[1])]
+        python = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _LAUNCHER, *packages]
         for pool in self._pools:
             pool.retire()
         self._pools = [pool for pool in self._pools if pool.launchers]
-        self._pools.append(Pool(wrapper + _launcher_command(), settings))
+        self._pools.append(Pool(wrapper + python, settings))
 
-    async def _plan_and_pool(self, profile: Profile, boot: Boot) -> Plan:
+    async def _prepare(self, profile: Profile, boot: Boot) -> Plan:
+        """Makes sure of a pool, and returns the plan."""
         raise NotImplementedError
 
     def _explain(self, failure: str) -> str:
@@ -79,9 +73,10 @@ class _Linux:
         if self._closed:
             raise SandboxError("The host is closed.")
         try:
-            plan = await self._plan_and_pool(profile, boot)
-            texts = "".join((*plan.argv, *plan.env, *plan.env.values(), plan.directory or ""))
-            if "\0" in texts.replace(PRIVATE, ""):
+            plan = await self._prepare(profile, boot)
+            # It would start a new option among bubblewrap's.
+            texts = (*plan.argv, *plan.env, *plan.env.values(), plan.directory or "")
+            if any("\0" in (text if plan.options else text.replace(PRIVATE, "")) for text in texts):
                 raise SandboxError("An argument or a variable holds a NUL character.")
             compiled = filters(
                 namespaces=bool(plan.options),
@@ -101,13 +96,13 @@ class _Linux:
 
 def _describe(profile: Profile, plan: Plan, confinement: list[str]) -> str:
     limits = plan.limits
+    children = "" if profile.child_processes else " and child processes"
     lines = [
         *confinement,
         *(f"read-only host path: {shlex.quote(path)}" for path in plan.read_only),
         f"world: {plan.world}",
-        f"network: {profile.network}",
-        f"seccomp: report path calls; refuse privileged calls"
-        f"{'' if profile.child_processes else ' and child processes'}",
+        f"network: {plan.network}",
+        f"seccomp: report path calls; refuse privileged calls{children}",
         f"cgroup, or else watchdog: {limits.memory_bytes} bytes, {limits.processes} processes",
         *(f"variable: {name}={shlex.quote(value)}" for name, value in plan.env.items()),
         f"run: {shlex.join(plan.argv)}",
@@ -115,7 +110,7 @@ def _describe(profile: Profile, plan: Plan, confinement: list[str]) -> str:
     return "\n".join(lines).replace(PRIVATE, "<private>")
 
 
-class Bubblewrap(_Linux):
+class Bubblewrap(_Launchers):
     _path: str | None = None
     _pool_stamp: object = None
 
@@ -135,10 +130,18 @@ class Bubblewrap(_Linux):
             found = os.stat(self._path)
         except OSError:
             self._path = None
-            raise SandboxError(diagnosis.missing_bubblewrap(self._setup.bubblewrap)) from None
+            raise SandboxError(str(diagnosis.missing_bubblewrap(self._setup.bubblewrap))) from None
         return self._path, found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns
 
-    async def _plan_and_pool(self, profile: Profile, boot: Boot) -> Plan:
+    def network_script(self, port: int) -> str:
+        # A shell cannot connect, so it looks for the listener in its own network's table.
+        return f"""
+            while read slot address rest; do
+                case $address in local_address) echo closed;; *:{port:04X}) echo open;; esac
+            done < /proc/self/net/tcp >&3
+        """
+
+    async def _prepare(self, profile: Profile, boot: Boot) -> Plan:
         if (stamp := self.stamp()) != self._pool_stamp:
             assert self._path
             wrapper = [self._path, "--dev-bind", "/", "/", "--unshare-pid", "--as-pid-1"]
@@ -149,8 +152,74 @@ class Bubblewrap(_Linux):
         return bubblewrap_plan(profile, boot)
 
     def _explain(self, failure: str) -> str:
-        return f"The sandbox failed: {failure}\n{diagnosis.likely_fix(failure)}"
+        lacks = diagnosis.lacks(self._path)
+        return "\n".join((super()._explain(failure), *map(str, lacks)))
 
 
-class Landlock(_Linux):
-    pass
+class Landlock(_Launchers):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._directory: Path | None = None
+        self._copies: dict[str, str] = {}
+        self._copying = asyncio.Lock()
+
+    def plan(self, profile: Profile, boot: Boot) -> str:
+        confinement = [
+            f"Landlock: read {boot.root} and the host's files at the same paths",
+            f"Landlock: write {PRIVATE}, watched for {profile.limits.disk_bytes} bytes",
+        ]
+        return _describe(profile, landlock_plan(profile, boot, boot.root), confinement)
+
+    def stamp(self) -> object:
+        return None
+
+    def claims(self, profile: Profile) -> dict[str, Enforcement]:
+        return super().claims(profile) | dict.fromkeys(
+            ("disk", "tree_kill"), Enforcement.BEST_EFFORT
+        )
+
+    def network_script(self, port: int) -> str:
+        # The shell starts only if its process has just tried to make a socket, and could not.
+        return "echo closed >&3"
+
+    async def _prepare(self, profile: Profile, boot: Boot) -> Plan:
+        if not self._directory:
+            self._directory = await self._make_directory()
+        if not self._setup.owner:
+            return landlock_plan(profile, boot, boot.root)
+        # With no mounts, a copy is the only way to hand a root to the sandbox's user.
+        async with self._copying:
+            if boot.root not in self._copies:
+                copy = tempfile.mkdtemp(prefix="root-", dir=self._directory)
+                await asyncio.to_thread(_copy_root, boot.root, copy)
+                self._copies[boot.root] = copy
+        return landlock_plan(profile, boot, self._copies[boot.root])
+
+    async def _make_directory(self) -> Path:
+        """Outside the state directory, which the sandbox's user cannot cross."""
+        directory = Path(tempfile.mkdtemp(prefix=f"cloche-landlock-{os.getpid()}-")).resolve()
+        directory.chmod(0o711)
+        self._directory = directory
+        self._add_pool([], None, str(directory))
+        for other in directory.parent.glob("cloche-landlock-*-*"):
+            with contextlib.suppress(OSError, ValueError):
+                ours = other.lstat().st_uid == directory.stat().st_uid
+                if ours and not psutil.pid_exists(int(other.name.split("-")[2])):
+                    await _remove(other)
+        return directory
+
+    async def close(self) -> None:
+        await super().close()
+        if self._directory:
+            await _remove(self._directory)
+
+
+def _copy_root(root: str, copy: str) -> None:
+    shutil.copytree(root, copy, symlinks=True, dirs_exist_ok=True)
+
+
+async def _remove(directory: Path) -> None:
+    if sys.platform == "linux":
+        from cloche_sandbox.linux.landlock import remove_tree
+
+        await asyncio.to_thread(remove_tree, str(directory))

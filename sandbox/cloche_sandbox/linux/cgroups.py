@@ -50,7 +50,7 @@ def _field(path: str, name: str) -> int:
 
 def own_groups(proc: str = "/proc/self") -> dict[str, str]:
     """This process's group directory for each v1 controller, and for v2 under ""."""
-    paths = {}
+    paths: dict[str, str] = {}
     for line in _read(f"{proc}/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         paths |= dict.fromkeys(controllers.split(","), path)

@@ -2,13 +2,17 @@
 
 import ctypes
 import os
+import resource
+import sys
+
+assert sys.platform == "linux"
 
 libc = ctypes.CDLL(None, use_errno=True)
 
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_REMOUNT = 1, 2, 4, 8, 32
 MS_BIND, MS_REC, MS_SLAVE, MS_SHARED = 1 << 12, 1 << 14, 1 << 19, 1 << 20
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 36, 38
-_MNT_DETACH = 2
+_MNT_DETACH, _AT_FDCWD = 2, -100
 _CAPABILITY_VERSION_3 = 0x20080522
 
 
@@ -36,6 +40,17 @@ def unmount(target: str) -> None:
 
 def prctl(option: int, value: int) -> None:
     _checked(libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))), "prctl")
+
+
+def set_times(path: str, timespecs: bytes | None) -> None:
+    """Takes the program's own structure, with its "now" and "leave as it is" values."""
+    _checked(libc.utimensat(_AT_FDCWD, os.fsencode(path), timespecs, 0), "utimensat")
+
+
+def lower_limit(pid: int, which: int, value: int) -> None:
+    most = resource.prlimit(pid, which)[1]
+    value = value if most == resource.RLIM_INFINITY else min(value, most)
+    resource.prlimit(pid, which, (value, value))
 
 
 def drop_capabilities() -> None:

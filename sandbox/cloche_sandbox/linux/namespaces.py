@@ -56,6 +56,7 @@ class NamespaceCell:
         self._settings = settings
         self._plan = plan = start.plan
         self._owner = settings.owner
+        self._given_bytes = 0
         kernel.mount("tmpfs", RUN, "tmpfs", _PLAIN, f"mode=755,{self._size(0, 64)}")
         cleanup.callback(kernel.unmount, RUN)
         for name in ("root", "work", "empty"):
@@ -122,8 +123,6 @@ class NamespaceCell:
         size = self._size(self._given_bytes, disk.f_files - disk.f_ffree)
         kernel.mount("", RUN, flags=MS_REMOUNT | _PLAIN, options=size)
 
-    _given_bytes = 0
-
     def enter(self) -> Callable[[], NoReturn]:
         """In the forked child, while it still has its privileges. Returns its last step."""
         path = self._settings.bubblewrap
@@ -140,8 +139,7 @@ class NamespaceCell:
         # The owner of a user namespace has every capability in it. Root in a container may not.
         os.seteuid(self._owner[0] if self._owner else user)
         try:
-            cap = min(cap, resource.prlimit(pid, resource.RLIMIT_NPROC)[1] % (1 << 64))
-            resource.prlimit(pid, resource.RLIMIT_NPROC, (cap, cap))
+            kernel.lower_limit(pid, resource.RLIMIT_NPROC, cap)
         finally:
             os.seteuid(user)
 

@@ -56,6 +56,7 @@ class Plan:
     # Where the program starts, once it has its world. None: at once, and outside the world.
     directory: str | None
     world: str
+    network: str
     # Host paths, by where the program sees them.
     read_only: dict[str, str]
     # For bubblewrap.
@@ -83,8 +84,9 @@ def bubblewrap_plan(profile: "Profile", boot: Boot) -> Plan:
     # As options, since a variable such as LD_PRELOAD must not reach bubblewrap itself.
     for name, value in env.items():
         options += "--setenv", name, value
+    world, network = profile.world, profile.network
     return Plan(
-        profile.limits, boot.root, argv, env, directory, profile.world, read_only, tuple(options)
+        profile.limits, boot.root, argv, env, directory, world, network, read_only, (*options,)
     )
 
 
@@ -92,8 +94,19 @@ def landlock_plan(profile: "Profile", boot: Boot, root: str) -> Plan:
     """`root` is where the sandbox's user can reach `boot.root`."""
     world = f"{PRIVATE}/world"
     argv, env = _command(profile, boot, root, world, f"{PRIVATE}/home", f"{PRIVATE}/tmp")
+    # OpenSSL gives up on a configuration file that exists and cannot be read.
+    env.setdefault("OPENSSL_CONF", "/dev/null")
     directory = None if boot.directory is None else f"{world}/{boot.directory}".rstrip("/")
-    return Plan(profile.limits, root, argv, env, directory, profile.world, _read_only(profile))
+    return Plan(
+        profile.limits,
+        root,
+        argv,
+        env,
+        directory,
+        profile.world,
+        profile.network,
+        _read_only(profile),
+    )
 
 
 def _read_only(profile: "Profile") -> dict[str, str]:

@@ -208,7 +208,7 @@ class Supervisor:
                 raise SandboxError(said or "The sandbox was ended from outside.")
             if self._began is None and tree.exit_code == 128 + 9:
                 raise SandboxError("The sandbox was ended from outside while it waited for a job.")
-        observations = self._observer and self._observer.observations(self._cell.world)
+        observations = self._observer.observations(self._cell.world) if self._observer else None
         return Outcome(
             tree.exit_code,
             self._limit,
