@@ -130,6 +130,12 @@ def test_a_truncated_file_is_not_a_fresh_start(closed, size):
     assert_damaged(open_ledger, closed)
 
 
+def test_a_damaged_schema_is_named(closed):
+    closed.ledger.write_bytes(closed.ledger.read_bytes().replace(b"NOT NULL", b"NOT \xceULL"))
+    assert [each.finding for each in findings(closed)] == [Finding.BAD_DATABASE]
+    assert_damaged(open_ledger, closed)
+
+
 def test_sql_cannot_change_an_event_and_lifted_guards_cause_a_whole_scan(closed):
     with closing(sqlite3.connect(closed.ledger, isolation_level=None)) as database:
         for statement in ("DELETE FROM events", "UPDATE events SET name = ''"):
@@ -157,15 +163,23 @@ def test_dropped_indexes_are_rebuilt(closed):
     assert answers(closed) == before
 
 
-def test_an_index_that_points_at_the_wrong_event_is_not_believed(closed):
+@pytest.mark.parametrize(
+    ("index", "wrong"),
+    [
+        ("by_operation", "(replace(replace(operation_id, 'one', 'x'), 'two', 'one'))"),
+        ("by_operation", "(operation_id) WHERE operation_id != 'one'"),
+        ("by_caller", "(caller) WHERE sequence != 4"),
+        ("by_name", "(name, kind, caller) WHERE name NOT IN ('', 'request-two')"),
+        ("by_name", "(name, kind, caller) WHERE kind = 'called'"),
+    ],
+)
+def test_an_index_with_a_wrong_or_lost_entry_is_not_believed(closed, index, wrong):
     before = answers(closed)
-    swapped = "iif(operation_id = 'one', 'two', iif(operation_id = 'two', 'one', operation_id))"
     with editing(closed) as database:
-        database.execute("DROP INDEX by_operation")
-        database.execute(f"CREATE INDEX by_operation ON events ({swapped})")
+        database.execute(f"DROP INDEX {index}")
+        database.execute(f"CREATE INDEX {index} ON events {wrong}")
         database.execute("PRAGMA writable_schema = ON")
-        rename = "UPDATE sqlite_master SET sql = ? WHERE name = 'by_operation'"
-        database.execute(rename, (INDEXES["by_operation"],))
+        database.execute("UPDATE sqlite_master SET sql = ? WHERE name = ?", (INDEXES[index], index))
     assert {each.finding for each in findings(closed)} == {Finding.BAD_INDEX}
     assert answers(closed) == before
     assert findings(closed) == []

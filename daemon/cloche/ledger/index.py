@@ -70,14 +70,19 @@ class Index:
         # The index of names is partial, and SQLite uses it only when the query says so.
         terms = [f"{label} = ?" for label in labels] + ["name != ''"] * ("name" in labels)
         index = "name" if "name" in labels else "caller" if "caller" in labels else "operation"
-        query = (
-            f"SELECT sequence FROM events INDEXED BY by_{index} WHERE {' AND '.join(terms)}"
-            f" AND sequence > ? AND sequence <= ? ORDER BY sequence {'DESC' if before else ''}"
-            " LIMIT ?"
-        )
+        order = "DESC" if before else "ASC"
+        rest = f"{' AND '.join(terms)} AND sequence > ? AND sequence <= ? ORDER BY sequence {order}"
         last = min(before - 1, self.head) if before else self.head
-        found = self._table.execute(query, (*labels.values(), min(after, last), last, count))
-        rows = [self._table.row(sequence) for (sequence,) in found.fetchall()]
+        values = (*labels.values(), min(after, last), last, count)
+
+        def through(index: str) -> list[int]:
+            query = f"SELECT sequence FROM events INDEXED BY by_{index} WHERE {rest} LIMIT ?"
+            return [sequence for (sequence,) in self._table.execute(query, values)]
+
+        found = through(index)
+        if index == "name" and found != through("name_again"):
+            raise Unsound(Finding.BAD_INDEX, "two indexes disagree", self.head)
+        rows = [self._table.row(sequence) for sequence in found]
         for row in rows:
             if any(getattr(row, label) != value for label, value in labels.items()):
                 raise Unsound(Finding.BAD_INDEX, "an index points here wrongly", row.sequence)

@@ -21,7 +21,7 @@ from cloche.ledger.keys import Keys
 from cloche.ledger.receipts import make_receipt
 from cloche.ledger.scanner import GENESIS, RememberedPast, Scanner
 from cloche.ledger.scanner import Stored as Stored
-from cloche.ledger.table import ARCHIVED, GUARDS, INDEXES, Checkpoint, Table
+from cloche.ledger.table import ARCHIVED, GUARDS, INDEXES, Checkpoint, Row, Table
 from cloche.v1 import ledger_pb2 as pb
 from cloche.v1.dispatch_pb2 import FrozenDispatch
 from cloche.v1.result_pb2 import Result
@@ -126,7 +126,7 @@ class Ledger:
     def request(self, caller: str, request_id: str) -> Stored | None:
         def read() -> Stored | None:
             rows = self._index.find(1, name=request_id, kind="called", caller=caller)
-            return self._operation(rows[0].operation_id) if rows else None
+            return self._operation_of(rows[0]) if rows else None
 
         return self._read(read)
 
@@ -148,8 +148,7 @@ class Ledger:
             rows = self._index.find(
                 count, before=before or self.head + 1, caller=caller, kind="called"
             )
-            found = ((row.sequence, self._operation(row.operation_id)) for row in rows)
-            return [(cursor, summarize(stored)) for cursor, stored in found if stored]
+            return [(row.sequence, summarize(self._operation_of(row))) for row in rows]
 
         return self._read(read)
 
@@ -209,6 +208,11 @@ class Ledger:
         stored = self._index.operation(operation_id)
         if stored and stored.settled is None:
             raise Unsound(Finding.MISSING, f"the outcome of {operation_id} was removed")
+        return stored
+
+    def _operation_of(self, call: Row) -> Stored:
+        if (stored := self._operation(call.operation_id)) is None:
+            raise Unsound(Finding.BAD_INDEX, "its operation cannot be found", call.sequence)
         return stored
 
     def _commit(self, *bodies: Json) -> pb.Event:

@@ -32,6 +32,8 @@ INDEXES = {
     "by_caller": "CREATE INDEX by_caller ON events (caller)",
     "by_operation": "CREATE INDEX by_operation ON events (operation_id)",
     "by_name": "CREATE INDEX by_name ON events (name, kind, caller) WHERE name != ''",
+    # No row can vouch for an absence, and a request that seems new would run twice. So ask twice.
+    "by_name_again": "CREATE INDEX by_name_again ON events (caller, kind, name) WHERE name != ''",
 }
 GUARDS = {
     f"no_{verb.lower()}": f"CREATE TRIGGER no_{verb.lower()} BEFORE {verb} ON events"
@@ -90,7 +92,11 @@ class Table:
 
     def schema(self) -> dict[str, str]:
         """Refuses a format that this release does not know."""
-        schema = dict(self.execute("SELECT name, sql FROM sqlite_master"))
+        try:
+            schema = dict(self.execute("SELECT name, sql FROM sqlite_master"))
+        except UnicodeDecodeError:
+            # SQLite's own complaint quotes the damaged bytes.
+            raise Unsound(Finding.BAD_DATABASE, "its schema is malformed") from None
         (version,) = self.execute("PRAGMA user_version").fetchone()
         if schema and version != FORMAT:
             raise Unsound(Finding.UNKNOWN_VERSION, f"the file has format {version}, not {FORMAT}")
