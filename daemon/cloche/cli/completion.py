@@ -46,7 +46,7 @@ def _words(command: str, parser: argparse.ArgumentParser) -> Iterator[tuple[str,
     for action in parser._actions:
         choices = " ".join(action.choices or ())
         yield from ((word, choices) for word in action.option_strings or [command])
-        if isinstance(action.choices, dict):
+        if isinstance(action, argparse._SubParsersAction):
             for name, subparser in action.choices.items():
                 yield from _words(name, subparser)
 
