@@ -51,6 +51,7 @@ function boot({ CLOCHE_WORLD: world, CLOCHE_RUNNER: runner, CLOCHE_NODE_OPTIONS:
   job.spawnOptions = (files, reportTo) => spawnOptions(job, runner, files, reportTo);
 
   const argv = start(job);
+  if (argv[0] === job.files[0]) require('./ending.cjs').main = argv[0];
   process.argv.splice(1, Infinity, ...argv);
   const { runMain } = Module;
   if (!preloaded) return runMain(argv[0]);

@@ -2,6 +2,7 @@
 // It adds no listener, since tests count and remove those.
 'use strict';
 
+const { pathToFileURL } = require('node:url');
 const report = require('./report.cjs');
 
 const { apply } = Reflect;
@@ -9,6 +10,8 @@ const { captureStackTrace } = Error;
 
 // A runner may set these.
 const watchers = {
+  // The test file, where that is the main module.
+  main: undefined,
   // Called at a natural end, before exit handlers run.
   end() {},
   // Called after a handler took an uncaught error or rejection.
@@ -20,14 +23,26 @@ const watchers = {
 };
 
 let state = 'running';
+let awaiting = false;
 
 function crashed(error) {
   state = 'crashed';
   report.failure('', report.describe(error));
 }
 
+// Node tells of an unsettled top-level await only by an exit code, which can be overwritten.
+// An import of the same module settles when it has.
+function watchMainModule() {
+  if (!watchers.main || process.mainModule) return;
+  awaiting = true;
+  const settled = () => (awaiting = false);
+  import(pathToFileURL(watchers.main).href).then(settled, settled);
+  watchers.main = undefined;
+}
+
 function ended(code) {
   state = 'ended';
+  if (awaiting) report.failure('', { message: 'A top-level await never settled.' });
   watchers.end();
   report.send('end', +(code ?? 0));
 }
@@ -52,6 +67,7 @@ function watchEvents() {
   const prototype = Object.getPrototypeOf(process);
   const inherited = prototype.emit;
   function emit(type, value) {
+    if (type === 'beforeExit') watchMainModule();
     // A test can emit "exit" itself, but then the process is not exiting.
     if (type === 'exit' && state === 'running' && process._exiting) ended(value);
     if (type !== 'uncaughtException' && type !== 'unhandledRejection') {

@@ -147,6 +147,7 @@ async function exitWhenDone(file) {
       return;
     }
     ending.finished = () => true;
+    ending.main = undefined;
     process.emit('beforeExit', 0);
     process.exit();
   }, FORCED_EXIT_POLL_MS).unref();
