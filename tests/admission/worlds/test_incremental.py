@@ -163,6 +163,24 @@ def test_packed_files_last_and_a_damaged_pack_is_stored_again(repo, accept, work
     assert os.access(f"{layer}/lib/b.js", os.X_OK)
 
 
+def test_the_first_file_in_an_empty_index_is_seen(repo, accept):
+    checkout = repo({".env": ""}, commit=False)
+    let_the_clock_tick()
+    assert not accept(checkout).source.entry(".env")
+    git(checkout, "add", ".env")
+    assert accept(checkout).source.entry(".env")
+
+
+def test_rules_in_node_modules_reach_a_submodules_stray_files(repo, accept):
+    checkout = repo({})
+    write(checkout, {"node_modules/sub/x": ""})
+    git(checkout, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},node_modules/sub")
+    let_the_clock_tick()
+    assert accept(checkout).source.entry("node_modules/sub/x")
+    write(checkout, {"node_modules/.gitignore": "x"})
+    assert not accept(checkout).source.entry("node_modules/sub/x")
+
+
 def test_few_checkouts_keep_an_inotify_instance(repo, accept, monkeypatch):
     def instances():
         return sum("inotify" in str(path.resolve()) for path in Path("/proc/self/fd").iterdir())

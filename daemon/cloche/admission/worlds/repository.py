@@ -78,7 +78,7 @@ class Repository:
         self._common = common_directory(git_directory)
         self._settings: dict[str, str] = {}
         self._stamps: dict[str, _Stamps] = {}
-        self._listing = b""
+        self._listing: bytes | None = None
         self._oracle: Conversation | None = None
 
     def refresh(self) -> News:

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Hashable
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 if sys.platform == "linux":
     from inotify_simple import INotify
@@ -51,6 +51,10 @@ class Budget:
 
 class Watcher(Generic[Target]):
     """Watches are on inodes, so one watch may stand for several targets."""
+
+    # Linux alone has these.
+    _inotify: Any
+    _mounts: Any
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget

@@ -122,9 +122,7 @@ class WorkingTree:
         directory = join(self._root, folder.path)
         if doubt.deep or doubt.listing or ".git" in doubt.names:
             self._follow_repository(folder, doubt, directory)
-        if folder.role is Role.SOURCE and (
-            doubt.deep or doubt.listing or IGNORE_FILE in doubt.names
-        ):
+        if doubt.deep or doubt.listing or IGNORE_FILE in doubt.names:
             doubt.deep |= _restamp_rules(folder, directory)
         if doubt.deep:
             folder.ignored.clear()
