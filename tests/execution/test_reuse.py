@@ -29,7 +29,7 @@ def test_an_edit_runs_only_the_files_that_saw_it(daemon, repo):
     assert {file.reused_from for file in second.files} == {first.operation_id}
     write(project, {"lib.js": "// new"})
     assert why(daemon.run(project)) == {"a.test.js": "lib.js changed"}
-    write(project, {"b.test.js": unique()})
+    write(project, {"b.test.js": unique(f"{PASSING}// longer")})
     assert why(daemon.run(project)) == {"b.test.js": "the file changed"}
     assert daemon.run(project, fresh=True).counts.files_reused == 0
 

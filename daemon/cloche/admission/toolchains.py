@@ -81,7 +81,8 @@ class Toolchains:
             files = digests(closure(path, NODE, is_node=True), self._store.put_file)
         except UnusableProgram as error:
             raise _unsupported(path, str(error)) from None
-        scripts = ((place, self._store.put_bytes(text)) for place, text in self._scripts.items())
+        put = self._store.blobs.put
+        scripts = ((place, put(text, executable=True)) for place, text in self._scripts.items())
         return tuple(sorted((*files, *scripts)))
 
     async def _ask_version(self, path: str, files: _Files, profile: str) -> str:

@@ -73,22 +73,24 @@ async def request(
         raise Refusal(Reason.INVALID_REQUEST, f"An option is not valid: {error}.") from None
     message.global_ignore = await session.offload(global_ignore, workspace)
     message.toolchain_digest = options.get("toolchain_digest") or await toolchain(
-        session, options.get("node"), workspace
+        session, options.get("node"), workspace, message.profile
     )
     return message
 
 
-async def toolchain(session: Session, node: Location | None = None, directory: str = ".") -> str:
+async def toolchain(
+    session: Session, node: Location | None = None, directory: str = ".", profile: str = ""
+) -> str:
     """Have the daemon accept `node`, or the caller's own, and return its digest."""
-    if session.remote and node and os.path.isabs(node):
-        return await _accept(session, os.fspath(node), None)  # A path on the daemon's host.
+    if session.remote and node and os.path.isabs(node):  # A path on the daemon's host.
+        return await _accept(session, os.fspath(node), None, profile)
     path = await session.offload(find_node, node, directory)
     status = os.stat(path)
     stamp = (status.st_ino, status.st_size, status.st_ctime_ns)
     known_stamp, accepted_s, digest = session.toolchains.get(path, (None, 0, ""))
     if known_stamp == stamp and time.monotonic() - accepted_s < TOOLCHAIN_MEMORY_S:
         return digest
-    return await _accept(session, path, stamp)
+    return await _accept(session, path, stamp, profile)
 
 
 async def submit(session: Session, message: pb.DispatchRequest) -> pb.DispatchResponse:
@@ -101,7 +103,7 @@ async def submit(session: Session, message: pb.DispatchRequest) -> pb.DispatchRe
         paths = [path for path, known in accepted.items() if known[2] == message.toolchain_digest]
         if refusal.reason is not Reason.TOOLCHAIN_UNKNOWN or not paths:
             raise
-    message.toolchain_digest = await _accept(session, paths[0], None)
+    message.toolchain_digest = await _accept(session, paths[0], None, message.profile)
     return await session.call(message, pb.DispatchResponse)
 
 
@@ -124,8 +126,10 @@ async def run_tests(
     return (await submit(session, message)).result
 
 
-async def _accept(session: Session, path: str, stamp: object) -> str:
-    reply = await session.call(pb.AcceptToolchainRequest(path=path), pb.AcceptToolchainResponse)
+async def _accept(session: Session, path: str, stamp: object, profile: str) -> str:
+    reply = await session.call(
+        pb.AcceptToolchainRequest(path=path, profile=profile), pb.AcceptToolchainResponse
+    )
     session.toolchains[path] = (stamp, time.monotonic(), reply.digest)
     return reply.digest
 

@@ -23,7 +23,7 @@ _KERNEL_DIRECTORY = re.compile(r"/proc/.+|/dev/fd")
 
 
 def _token(kind: int, path: str) -> int:
-    return zlib.crc32(os.fsencode(path), kind)
+    return zlib.crc32(b"%d:%s" % (kind, os.fsencode(path)))
 
 
 _EVERYTHING = _token(0, "*")
