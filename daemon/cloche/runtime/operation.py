@@ -2,52 +2,69 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
-from cloche.archive.archive import ArchiveWriter
+from cloche.archive.archive import Archive, ArchiveWriter
 from cloche.archive.tally import Tally
 from cloche.core.errors import Fault
 from cloche.core.text import clean, shorten
-from cloche.core.verdict import verdict_of
+from cloche.core.verdict import CLEAN, verdict_of
 from cloche.execution.executor import Progress
 from cloche.execution.trace import Trace
+from cloche.runtime.faults import as_fault
 from cloche.v1 import result_pb2 as pb
 from cloche.v1.ledger_pb2 import Prepared
 
 _ERROR_CHARACTERS = 1000
+# Only the caller cancels.
+_UNCLEAN = set(pb.Verdict.values()) - CLEAN - {pb.VERDICT_UNSPECIFIED, pb.VERDICT_CANCELLED}
 
 
 class Operation:
     """Held by the runtime alone. An executor gets its `progress`, which goes dead at `close`."""
 
-    def __init__(self, prepared: Prepared, writer: ArchiveWriter | None) -> None:
+    def __init__(self, prepared: Prepared, archive: Archive | None) -> None:
         self.id = prepared.operation_id
         self.dispatch = prepared.dispatch
         self._dispatch_digest = prepared.dispatch_digest
-        self._writer = writer
+        self._archive = archive
+        self._writer: ArchiveWriter | None = None
         self._reference: pb.ArchiveReference | None = None
         self._unfinished = {file.path for group in self.dispatch.groups for file in group.files}
         self._started_s = time.monotonic()
-        self._ending: pb.Verdict | None = None
+        self._wall_ms = 0
+        self._endings: set[pb.Verdict] = set()
         self._fault: Fault | None = None
         self.tally = Tally(len(self._unfinished))
         self.running: dict[str, None] = {}
         self.summaries: list[pb.FileSummary] = []
         self.blocked_by: Fault | None = None
-        self.cancelled = False
-        # Resolved only once T2 is durable.
+        self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        # Holds a result only once T2 is durable.
         self.settled: asyncio.Future[pb.Result] = asyncio.get_running_loop().create_future()
         self.progress = Progress(self._started, self._finished, self._blocked)
 
     def close(self, fault: Fault | None = None) -> None:
         """Execution is over. A file with no outcome is then Cloche's fault, and never a pass."""
-        if self._unfinished and not (fault or self._ending or self.cancelled):
+        if self.closed.done():
+            return
+        if self._unfinished and not (fault or self._endings):
             fault = Fault("FILES_LOST", f"{len(self._unfinished)} files have no outcome.")
         self._fault = fault or self._fault
+        self._wall_ms = round((time.monotonic() - self._started_s) * 1000)
         self._unfinished.clear()
         self.running.clear()
+        self.closed.set_result(None)
+
+    def cancel(self) -> None:
+        """The cancel is durable. It decides the verdict even of a run that waits for its T2."""
+        self._endings.add(pb.VERDICT_CANCELLED)
+        self.close()
 
     def expire(self) -> None:
         """The deadline passed."""
+        if not self._unfinished:
+            return self.close()
         message = (
             f"The run passed its deadline of {self.dispatch.deadline_ms / 1000:g} s"
             f" with {len(self._unfinished)} files unfinished. Raise `--deadline`."
@@ -56,46 +73,62 @@ class Operation:
             summary = pb.FileSummary(path=path, verdict=pb.VERDICT_TIMED_OUT, limit="time")
             failure = pb.Failure(file=path, message=message)
             self._finished(pb.FileRun(summary=summary, failures=[failure]), None)
-        self._ending = pb.VERDICT_TIMED_OUT
-        self.close(self.blocked_by)
+        self._endings.add(pb.VERDICT_TIMED_OUT)
+        return self.close(self.blocked_by)
 
     def result(self) -> pb.Result:
         """Makes the archive durable first, so that the result never refers to nothing."""
-        if self._writer and self.summaries and not self._reference:
-            self._reference = self._writer.finish()
-        verdicts = {*self.tally.verdicts, self._ending or pb.VERDICT_NO_TESTS}
+        if self._writer:
+            self._reference, self._writer = self._writer.finish(), None
+        return self._result(self.tally, self._fault)
+
+    def bare_result(self, fault: Fault) -> pb.Result:
+        """For when `result` cannot be made or stored. It holds nothing that an executor gave."""
+        return self._result(Tally(self.tally.counts.files), fault)
+
+    def release(self) -> None:
+        """Removes an archive that no result refers to."""
+        self.close()
+        if self._writer:
+            with suppress(OSError):
+                self._writer.discard()
+
+    def _result(self, tally: Tally, fault: Fault | None) -> pb.Result:
+        verdicts = {*tally.verdicts, *self._endings, *([pb.VERDICT_ERROR] if fault else [])}
         base = pb.Result(
             operation_id=self.id,
+            verdict=verdict_of(verdicts),
             world_digest=self.dispatch.world_digest,
             dispatch_digest=self._dispatch_digest,
             archives=[self._reference] if self._reference else [],
-            usage=pb.Usage(wall_ms=round((time.monotonic() - self._started_s) * 1000)),
+            usage=pb.Usage(wall_ms=self._wall_ms),
         )
-        if self.cancelled:
-            verdicts.add(pb.VERDICT_CANCELLED)
-        elif self._fault:
-            verdicts.add(pb.VERDICT_ERROR)
-            base.error.reason = self._fault.reason
-            base.error.message = shorten(clean(str(self._fault)), _ERROR_CHARACTERS)
-        base.verdict = verdict_of(verdicts)
-        return self.tally.result(base)
-
-    def abandon_archive(self) -> None:
-        if self._writer and not self._reference:
-            self._writer.discard()
-        self._writer = None
+        if fault and base.verdict == pb.VERDICT_ERROR:
+            base.error.reason = fault.reason
+            base.error.message = shorten(clean(str(fault)), _ERROR_CHARACTERS)
+        return tally.result(base)
 
     def _started(self, path: str) -> None:
         if path in self._unfinished:
             self.running[path] = None
 
     def _finished(self, reported: pb.FileRun, _trace: Trace | None) -> None:
-        path = reported.summary.path
-        if path not in self._unfinished:
-            return
-        # A copy, so that the executor cannot change what it has reported.
-        run = pb.FileRun.FromString(reported.SerializeToString())
-        if self._writer:
+        # The fault ends the operation here, since an executor could swallow it.
+        try:
+            if reported.summary.path in self._unfinished:
+                # A copy, so that the executor cannot change what it has reported.
+                self._add(pb.FileRun.FromString(reported.SerializeToString()))
+        except Exception as error:
+            self.close(as_fault(error))
+
+    def _add(self, run: pb.FileRun) -> None:
+        path, verdict = run.summary.path, run.summary.verdict
+        if verdict not in _UNCLEAN and (verdict not in CLEAN or run.failures or run.counts.failed):
+            raise Fault("BAD_REPORT", f"The verdict that was reported for {path} cannot be right.")
+        if verdict == pb.VERDICT_ERROR and not self._fault:
+            self._fault = Fault("FILE_ERROR", f"Cloche could not run {path}.")
+        if self._archive:
+            self._writer = self._writer or self._archive.writer(self.id)
             self._writer.add(run)
         self.tally.add(run)
         self._unfinished.remove(path)
@@ -104,4 +137,5 @@ class Operation:
         self.summaries.append(pb.FileSummary.FromString(run.summary.SerializeToString()))
 
     def _blocked(self, fault: Fault | None) -> None:
-        self.blocked_by = fault
+        if not self.closed.done():
+            self.blocked_by = fault

@@ -1,10 +1,8 @@
 """Takes each operation from its request to its one result. The only caller of the writers."""
 
 import asyncio
-import errno
-import functools
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import structlog
@@ -16,6 +14,8 @@ from cloche.core.limits import LIMITS
 from cloche.core.records import record_digest
 from cloche.execution.executor import Executor, Work
 from cloche.ledger.ledger import Ledger, Stored
+from cloche.runtime.faults import as_fault
+from cloche.runtime.faults import is_disk_full as is_disk_full
 from cloche.runtime.operation import Operation
 from cloche.runtime.recovery import check_replay
 from cloche.v1 import service_pb2 as pb
@@ -41,7 +41,6 @@ class Runtime:
         self.capabilities = Capabilities(archive=archive is not None)
         self.active: dict[str, Operation] = {}
         self._admitting: dict[tuple[str, str], asyncio.Task[str]] = {}
-        self._executing: dict[str, asyncio.Task[None]] = {}
         self._settling: set[asyncio.Task[None]] = set()
         self._grown = asyncio.Event()
         self._draining = False
@@ -80,13 +79,17 @@ class Runtime:
                 raise Refusal(Reason.REQUEST_CONFLICT, message)
             return stored.called.operation_id
         if self._draining:
-            raise Refusal(Reason.SHUTTING_DOWN, "The daemon is stopping. Send the request again.")
+            raise _stopping()
         if len(self.active) + len(self._admitting) >= LIMITS.active_operations:
             message = f"{LIMITS.active_operations} runs are waiting. Send it again when some end."
             raise Refusal(Reason.QUEUE_FULL, message)
         # A task of its own, since a caller that goes away cancels nothing.
         task = self._admitting[key] = asyncio.create_task(self._prepare(caller, request, digest))
-        return await asyncio.shield(task)
+        task.add_done_callback(_heard)
+        await asyncio.wait([task])
+        if task.cancelled():
+            raise _stopping()
+        return task.result()
 
     def find(self, caller: str, name: str) -> Stored:
         stored = self._ledger.operation(name)
@@ -101,8 +104,7 @@ class Runtime:
         if operation := self.active.get(operation_id):
             return await asyncio.shield(operation.settled)
         if not (settled := self.find(caller, operation_id).settled):
-            message = f"Operation {operation_id} could not be settled. Run `cloche verify`."
-            raise Refusal(Reason.LEDGER_DAMAGED, message)
+            raise self._unsettled(operation_id)
         return settled.result
 
     async def cancel(self, caller: str, name: str) -> bool:
@@ -115,9 +117,7 @@ class Runtime:
             self._ledger.commit_cancel(operation_id)
             self._announce()
         if operation := self.active.get(operation_id):
-            operation.cancelled = True
-        if execution := self._executing.pop(operation_id, None):
-            execution.cancel()
+            operation.cancel()
         return True
 
     async def ledger_grew(self, head: int) -> None:
@@ -135,7 +135,8 @@ class Runtime:
             tasks = {*self._admitting.values(), *self._settling}
             for task in tasks:
                 task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            if tasks:
+                await asyncio.wait(tasks, timeout=LIMITS.drain_s)
 
     async def _admitted(self, key: tuple[str, str]) -> None:
         while task := self._admitting.get(key):
@@ -154,57 +155,54 @@ class Runtime:
             del self._admitting[caller, request.request_id]
         self._announce()
         self._begin(stored, request.jobs, replay=False)
-        self._admission.remember(caller, request)
+        try:
+            self._admission.remember(caller, request)
+        except Exception:
+            # After T1 the caller must hear of its operation: a refusal says that there is none.
+            log.exception("not remembered", operation=called.operation_id)
         return called.operation_id
 
     def _begin(self, stored: Stored, jobs: int, *, replay: bool) -> None:
-        operation_id = stored.called.operation_id
-        writer = self.archive.writer(operation_id) if self.archive else None
-        operation = self.active[operation_id] = Operation(stored.prepared, writer)
-        operation.cancelled = stored.cancelled
-        execution = asyncio.create_task(self._execute(operation, stored if replay else None, jobs))
-        self._executing[operation_id] = execution
-        settling = asyncio.create_task(self._settle(operation, execution))
+        operation = Operation(stored.prepared, self.archive)
+        self.active[operation.id] = operation
+        operation.settled.add_done_callback(_heard)
+        if stored.cancelled:
+            operation.cancel()
+        settling = asyncio.create_task(self._settle(operation, stored if replay else None, jobs))
         self._settling.add(settling)
         settling.add_done_callback(self._settling.discard)
 
-    async def _execute(self, operation: Operation, replayed: Stored | None, jobs: int) -> None:
-        if operation.cancelled:
-            return
-        if replayed:
-            await check_replay(replayed, self.capabilities, self._admission)
-            await _when_there_is_room(functools.partial(self._ledger.commit_attempt, operation.id))
-            self._announce()
+    async def _settle(self, operation: Operation, replayed: Stored | None, jobs: int) -> None:
         dispatch = operation.dispatch
-        groups = [(group, group.files) for group in dispatch.groups]
-        deadline = asyncio.timeout(dispatch.deadline_ms / 1000)
         try:
-            async with deadline:
-                work = Work(operation.id, dispatch, groups, jobs)
-                await self._executor.execute(work, operation.progress)
-        except TimeoutError:
-            if not deadline.expired():
-                raise
-            operation.expire()
-
-    async def _settle(self, operation: Operation, execution: asyncio.Task[None]) -> None:
-        try:
-            await asyncio.wait([execution])
-            error = None if execution.cancelled() else execution.exception()
-            operation.close(_as_fault(error) if error else None)
-            result = await _when_there_is_room(functools.partial(self._commit, operation))
-        except Exception as error:
-            log.exception("unsettled", operation=operation.id)
-            operation.settled.set_exception(error)
-        else:
+            if replayed:
+                await _supervise(operation, lambda: self._attempt(operation, replayed), None)
+            deadline_s = dispatch.deadline_ms / 1000
+            await _supervise(operation, lambda: self._execute(operation, jobs), deadline_s)
+            operation.close()
+            result = await _when_there_is_room(operation, lambda: self._commit(operation))
             operation.settled.set_result(result)
             self._announce()
             log.info("settled", operation=operation.id, verdict=Verdict.Name(result.verdict))
+        except Exception:
+            log.exception("unsettled", operation=operation.id)
         finally:
-            execution.cancel()
-            operation.abandon_archive()
-            self._executing.pop(operation.id, None)
+            if not operation.settled.done():
+                operation.settled.set_exception(self._unsettled(operation.id))
             del self.active[operation.id]
+            operation.release()
+
+    async def _attempt(self, operation: Operation, stored: Stored) -> None:
+        await check_replay(stored, self.capabilities, self._admission)
+        await _when_there_is_room(operation, lambda: self._ledger.commit_attempt(operation.id))
+        self._announce()
+
+    async def _execute(self, operation: Operation, jobs: int) -> None:
+        # The ledger's own copy is out of the executor's reach.
+        dispatch = FrozenDispatch()
+        dispatch.CopyFrom(operation.dispatch)
+        groups = [(group, group.files) for group in dispatch.groups]
+        await self._executor.execute(Work(operation.id, dispatch, groups, jobs), operation.progress)
 
     def _commit(self, operation: Operation) -> Result:
         try:
@@ -213,29 +211,69 @@ class Runtime:
             if is_disk_full(error):
                 raise
             # Even a result that cannot be stored ends in a T2, one that says so.
-            operation.abandon_archive()
-            operation.close(_as_fault(error))
-            return self._ledger.commit_outcome(operation.result()).result
+            return self._ledger.commit_outcome(operation.bare_result(as_fault(error))).result
+
+    def _unsettled(self, operation_id: str) -> Refusal:
+        if self._draining:
+            return _stopping()
+        message = (
+            f"The outcome of {operation_id} could not be stored, and the daemon's log says why."
+            " Run `cloche stop` and `cloche verify`. The next daemon recovers it."
+        )
+        return Refusal(Reason.LEDGER_DAMAGED, message)
 
     def _announce(self) -> None:
         self._grown.set()
         self._grown.clear()
 
 
-def is_disk_full(error: BaseException) -> bool:
-    if isinstance(error, Refusal):
-        return error.reason == Reason.DISK_FULL
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+async def _supervise(
+    operation: Operation, step: Callable[[], Awaitable[None]], deadline_s: float | None
+) -> None:
+    """Runs a step of an open operation, and returns in bounded time whatever the step does."""
+
+    async def guarded() -> None:
+        try:
+            await step()
+        except BaseException as error:
+            if not operation.closed.done():
+                operation.close(as_fault(error))
+
+    if operation.closed.done():
+        return
+    task = asyncio.create_task(guarded())
+    try:
+        ends = [task, operation.closed]
+        done, _ = await asyncio.wait(ends, timeout=deadline_s, return_when=asyncio.FIRST_COMPLETED)
+        if not done:
+            operation.expire()
+    finally:
+        stopping = task.cancel()
+    if stopping:
+        # So that its processes have ended before anyone sees the result.
+        await asyncio.wait([task], timeout=LIMITS.drain_s)
 
 
-async def _when_there_is_room(commit: Callable[[], _T]) -> _T:
+async def _when_there_is_room(operation: Operation, commit: Callable[[], _T]) -> _T:
     while True:
         try:
+            operation.blocked_by = None
             return commit()
         except Exception as error:
             if not is_disk_full(error):
                 raise
+        operation.blocked_by = Fault(Reason.DISK_FULL, "The state directory's disk is full.")
         await asyncio.sleep(LIMITS.full_disk_retry_s)
+
+
+def _stopping() -> Refusal:
+    return Refusal(Reason.SHUTTING_DOWN, "The daemon is stopping. Send the request again.")
+
+
+def _heard(future: asyncio.Future[_T]) -> None:
+    """Keeps asyncio from logging a refusal whose caller has gone."""
+    if not future.cancelled():
+        future.exception()
 
 
 def _request_digest(request: pb.DispatchRequest) -> str:
@@ -244,16 +282,3 @@ def _request_digest(request: pb.DispatchRequest) -> str:
         asked.pop("pins", None)
     asked = {name: value for name, value in asked.items() if name not in _NOT_ASKED}
     return record_digest("request", pb.DispatchRequest(**asked))
-
-
-def _as_fault(error: BaseException) -> Fault:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if isinstance(error, Fault):
-        return error
-    if isinstance(error, Refusal):
-        return Fault(error.reason, str(error))
-    if is_disk_full(error):
-        return Fault(Reason.DISK_FULL, "The disk filled up. Make room, and run again.")
-    log.error("fault", exc_info=error)
-    return Fault("INTERNAL", f"Cloche failed: {error!r}. The daemon's log has more.")
