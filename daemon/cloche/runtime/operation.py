@@ -27,7 +27,7 @@ class Operation:
         self.id = prepared.operation_id
         self.dispatch = prepared.dispatch
         self._dispatch_digest = prepared.dispatch_digest
-        self._archive = archive
+        self._archive = archive if self.dispatch.capabilities.archive else None
         self._writer: ArchiveWriter | None = None
         self._reference: pb.ArchiveReference | None = None
         self._unfinished = {file.path for group in self.dispatch.groups for file in group.files}
