@@ -17,6 +17,8 @@ from cloche_sandbox.profile import Profile
 _TIMEOUT_S = 30.0
 # A watchdog needs the excess to last until it looks. The loop ends by itself.
 _LINGER = "i=0; while [ $i -lt 1000000 ]; do i=$((i+1)); done"
+_DOCTOR = "`cloche doctor` shows what this host can guarantee, and how to get more."
+_ADVICE = {"files": "Check that no `read_only` path of the profile holds the state directory."}
 
 
 def _doubled(times: int) -> str:
@@ -39,8 +41,18 @@ class _Canary:
         return await sandbox.run(Job((str(self.directory / "layer"),), (), b"", _TIMEOUT_S))
 
     async def files(self) -> bool:
-        secret, planted = self.directory / "secret", self.directory / "planted"
+        # The state directory's mode alone may stop the shell, so it tries an open place too.
+        with tempfile.TemporaryDirectory(prefix="cloche-canary-") as name:
+            shared = any(map(Path(name).is_relative_to, self.profile.read_only))
+            return await self._hides(self.directory) and (shared or await self._hides(Path(name)))
+
+    async def _hides(self, directory: Path) -> bool:
+        secret, planted = directory / "secret", directory / "drop/planted"
         secret.write_text("secret\n")
+        secret.chmod(0o644)
+        planted.parent.mkdir()
+        planted.parent.chmod(0o1777)
+        directory.chmod(0o755)
         script = """
             read line < "$1/given" && echo $line >&3
             for prefix in "" /proc/1/root /proc/$4/root; do
@@ -118,6 +130,6 @@ async def prove(
                     why = "the canary broke it"
                 raise SandboxError(
                     f"The profile {profile.name!r} requires the guarantee {guarantee!r}, "
-                    f"but {why}. Run `cloche doctor` for the fix."
+                    f"but {why}. {_ADVICE.get(guarantee, _DOCTOR)}"
                 )
     return found

@@ -210,7 +210,8 @@ def _host_path(key: str, value: str) -> str:
     if not os.path.isabs(value) or "\0" in value or ".." in Path(value).parts:
         raise ValueError(f"{key}: {value!r} must be an absolute path without '..'")
     path = os.path.normpath(value.replace("//", "/"))
-    if len(Path(path).parts) == 1 or Path(path).parts[1] in ("world", "proc", "dev"):
+    top = Path(path).parts[1:2]
+    if top in ((), ("world",), ("proc",), ("dev",)) or path in ("/tmp", "/home", "/home/cloche"):
         raise ValueError(f"{key}: {value!r} is a place that the sandbox provides itself")
     return path
 

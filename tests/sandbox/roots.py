@@ -12,11 +12,11 @@ from cloche_sandbox.world import MTIME_S
 NODE = "opt/node/bin/node"
 
 
-def make_root(directory, node):
+def make_root(directory, node, programs=()):
     node = Path(node).resolve()
     prefix = node.parent.parent
     files = {NODE: node}
-    for program in (node, "/bin/sh", "/usr/bin/env"):
+    for program in (node, "/bin/sh", "/usr/bin/env", *programs):
         if program != node:
             files[program[1:]] = program
         listing = subprocess.run(["ldd", program], capture_output=True, text=True, check=True)

@@ -152,7 +152,9 @@ class Bubblewrap(_Launchers):
         return bubblewrap_plan(profile, boot)
 
     def _explain(self, failure: str) -> str:
-        lacks = diagnosis.lacks(self._path)
+        # Where sandboxes have worked, the host is not what is wrong.
+        worked = self._pools and self._pools[-1].has_worked
+        lacks = [] if worked else diagnosis.lacks(self._path)
         return "\n".join((super()._explain(failure), *map(str, lacks)))
 
 

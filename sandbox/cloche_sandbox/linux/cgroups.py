@@ -155,5 +155,6 @@ class Group:
 
     def remove(self) -> None:
         for directory in self._directories:
-            with contextlib.suppress(FileNotFoundError):
+            # One that is still busy goes at the next start.
+            with contextlib.suppress(OSError):
                 os.rmdir(directory)

@@ -5,7 +5,8 @@ import os
 import resource
 import sys
 
-assert sys.platform == "linux"
+if sys.platform != "linux":
+    raise ImportError(f"{__name__} needs Linux")
 
 libc = ctypes.CDLL(None, use_errno=True)
 

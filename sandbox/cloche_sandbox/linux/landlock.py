@@ -16,12 +16,13 @@ from typing import NoReturn
 from cloche_sandbox.job import MESSAGE_FD, Job, SandboxError
 from cloche_sandbox.linux import kernel
 from cloche_sandbox.linux.observer import AT_FDCWD, Emulator, Observer, descriptor_link
-from cloche_sandbox.linux.plan import PRIVATE
+from cloche_sandbox.linux.plan import PRIVATE, PRIVATE_WORLD
 from cloche_sandbox.linux.wire import Settings, Start
 from cloche_sandbox.watchdog import disk_usage_bytes
 from cloche_sandbox.world import copy_world
 
-assert sys.platform == "linux"
+if sys.platform != "linux":
+    raise ImportError(f"{__name__} needs Linux")
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = _PATH_BENEATH = 1
@@ -64,11 +65,11 @@ class LandlockCell:
         self._filters = start.filters
         self._owner = settings.owner
         self._private = f"{settings.directory}/{start.name.rpartition('-')[2]}"
-        self.world = f"{self._private}/world"
+        self.world = self._place(PRIVATE_WORLD)
         self.descriptors: list[int] = []
         self._given_bytes = 0
         cleanup.callback(remove_tree, self._private)
-        places = [f"{self._private}/{name}" for name in ("tmp", "home", "world")]
+        places = [f"{self._private}/tmp", f"{self._private}/home", os.path.dirname(self.world)]
         for place in (self._private, *places):
             os.mkdir(place, 0o700 if place == self._private else 0o755)
             if self._owner:
@@ -83,12 +84,19 @@ class LandlockCell:
         self.emulators: dict[str, Emulator] = dict.fromkeys(emulated, self._change_metadata)
 
     def open_world(self, job: Job) -> None:
-        copy_world(job, self.world, self._owner)
+        # Out of a running program's reach, or it could put a link in the way of our writes.
+        os.mkdir(copy := f"{self._private}/copy")
+        if self._owner:
+            os.chown(copy, *self._owner)
+        copy_world(job, copy, self._owner)
+        os.rename(copy, self.world)
         self._given_bytes = disk_usage_bytes(self._private)
 
     def _rules(self) -> dict[str, int]:
         root = self._plan.root
-        rules = dict.fromkeys((root, self.world, *self._plan.read_only, *_HOST_FACTS), _READ)
+        rules = dict.fromkeys(
+            (root, os.path.dirname(self.world), *self._plan.read_only, *_HOST_FACTS), _READ
+        )
         # The loader and `#!` lines name host paths, so those of the frozen files are readable too.
         for parent, _, names in os.walk(root):
             if parent != f"{root}/etc":

@@ -23,7 +23,8 @@ from cloche_sandbox.linux.wire import HEADER, Settings, Start, encode
 if TYPE_CHECKING:
     from cloche_sandbox.linux.supervisor import Cell
 
-assert sys.platform == "linux"
+if sys.platform != "linux":
+    raise ImportError(f"{__name__} needs Linux")
 
 _PROGRAM_FDS = 8
 

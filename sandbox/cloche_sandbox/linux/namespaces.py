@@ -14,9 +14,10 @@ from cloche_sandbox.linux.kernel import MS_BIND, MS_NODEV, MS_NOSUID, MS_RDONLY,
 from cloche_sandbox.linux.observer import Emulator
 from cloche_sandbox.linux.plan import HOME, OPTIONS_FD, RUN, STAGE, WORLD_PATH
 from cloche_sandbox.linux.wire import Settings, Start
-from cloche_sandbox.world import MTIME_S, apply_changes, copy_world
+from cloche_sandbox.world import apply_changes, copy_world
 
-assert sys.platform == "linux"
+if sys.platform != "linux":
+    raise ImportError(f"{__name__} needs Linux")
 
 _PLAIN = MS_NOSUID | MS_NODEV
 _ROOT = f"{RUN}/root"
@@ -59,20 +60,19 @@ class NamespaceCell:
         self._given_bytes = 0
         kernel.mount("tmpfs", RUN, "tmpfs", _PLAIN, f"mode=755,{self._size(0, 64)}")
         cleanup.callback(kernel.unmount, RUN)
-        for name in ("root", "work", "empty"):
+        for name in ("root", "work", "empty", "merged"):
             os.mkdir(f"{RUN}/{name}")
         self._mount_root()
         kernel.mount(f"{STAGE}/dev", f"{_ROOT}/dev", flags=MS_BIND | MS_REC)
         terminals = "newinstance,ptmxmode=666,mode=620,max=64"
         kernel.mount("devpts", f"{_ROOT}/dev/pts", "devpts", MS_NOSUID, terminals)
-        places = {"tmp": "/tmp", "home": HOME, "shm": "/dev/shm", "upper": WORLD_PATH}
-        for name, place in places.items():
+        places = {"tmp": "/tmp", "home": HOME, "shm": "/dev/shm"}
+        for name in (*places, "upper"):
             os.mkdir(f"{RUN}/{name}")
             if self._owner:
                 os.chown(f"{RUN}/{name}", *self._owner)
-            source = "empty" if name == "upper" else name
-            kernel.mount(f"{RUN}/{source}", _ROOT + place, flags=MS_BIND)
-        os.utime(f"{RUN}/upper", (MTIME_S, MTIME_S))
+        for name, place in (*places.items(), ("empty", WORLD_PATH)):
+            kernel.mount(f"{RUN}/{name}", _ROOT + place, flags=MS_BIND)
         # The sandbox's copy of this mount is a slave, so the world that we mount later reaches it.
         kernel.mount("", _WORLD, flags=kernel.MS_SHARED)
         options = b"".join(os.fsencode(option) + b"\0" for option in plan.options)
@@ -108,20 +108,23 @@ class NamespaceCell:
         # What we write here is not the program's doing, so the cap is set again afterwards.
         kernel.mount("", RUN, flags=MS_REMOUNT | _PLAIN, options=self._size(1 << 46, 1 << 30))
         if self._plan.world == "copy":
-            copy_world(job, f"{RUN}/upper", self._owner)
-            kernel.mount(f"{RUN}/upper", _WORLD, flags=MS_BIND)
+            world = f"{RUN}/upper"
+            copy_world(job, world, self._owner)
         else:
+            world = f"{RUN}/merged"
             # Only real root may record the renaming of a lower directory.
             mode = "redirect_dir=on" if _real_root else "userxattr"
             upper = f",upperdir={RUN}/upper,workdir={RUN}/work,index=off,metacopy=off,{mode}"
-            _mount_overlay(job.layers or (f"{RUN}/empty",), _WORLD, upper)
-            apply_changes(job.changes, _WORLD, self._owner)
+            _mount_overlay(job.layers or (f"{RUN}/empty",), world, upper)
+            apply_changes(job.changes, world, self._owner)
             if self._plan.world == "read-only":
-                kernel.mount("", _WORLD, flags=MS_REMOUNT | MS_RDONLY | _PLAIN)
+                kernel.mount("", world, flags=MS_REMOUNT | MS_RDONLY | _PLAIN)
         disk = os.statvfs(RUN)
         self._given_bytes = (disk.f_blocks - disk.f_bfree) * disk.f_frsize
         size = self._size(self._given_bytes, disk.f_files - disk.f_ffree)
         kernel.mount("", RUN, flags=MS_REMOUNT | _PLAIN, options=size)
+        # Only now, or a running program could put a link in the way of our writes.
+        kernel.mount(world, _WORLD, flags=MS_BIND)
 
     def enter(self) -> Callable[[], NoReturn]:
         """In the forked child, while it still has its privileges. Returns its last step."""

@@ -13,7 +13,8 @@ from cloche_sandbox.limits import OBSERVED_BYTES
 from cloche_sandbox.linux.calls import ADDRESS_CALLS, FREEING_CALLS, OPEN_FLAGS, PATH_CALLS
 from cloche_sandbox.linux.kernel import libc
 
-assert sys.platform == "linux"
+if sys.platform != "linux":
+    raise ImportError(f"{__name__} needs Linux")
 
 _RECEIVE, _SEND, _STILL_VALID, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40082104
 _SYNC_WAKE_UP = _CONTINUE = 1
@@ -26,7 +27,7 @@ _INT = 0xFFFFFFFF
 AT_FDCWD = -100 & _INT
 _PATH_MAX, _USUAL_PATH_BYTES = 4096, 256
 _AF_UNIX, _AF_INET, _AF_INET6 = 1, 2, 10
-_DNS_PORT = (53).to_bytes(2)
+_DNS_PORT = 53
 _IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
 
 # Does a call in the program's place, given its name, thread and arguments. Returns an errno or 0.
@@ -124,7 +125,7 @@ class Observer:
             address = call[_ARGUMENTS + path_at]
             path = self.read_path(call[1], address) if address else b""
             # This is fstat or the like, on a descriptor whose opening was recorded.
-            if not path and (access == 1 or directory_at is None):
+            if not path and (access == Access.EXAMINED or directory_at is None):
                 return
         if path[:1] != b"/":
             directory = AT_FDCWD if directory_at is None else call[_ARGUMENTS + directory_at]
@@ -155,11 +156,8 @@ class Observer:
                 absolute = path if path[:1] == b"/" else self._absolute(call[1], AT_FDCWD, path)
                 self._add(absolute, int(Access.EXAMINED))
         elif family in (_AF_INET, _AF_INET6) and name != "bind":
-            host = address[4:8] if family == _AF_INET else address[8:24].removeprefix(_IPV4_IN_IPV6)
-            number = int.from_bytes(host)
-            local = number == 0 or (number >> 24 == 127 if len(host) == 4 else number == 1)
-            # With no name server configured, a look-up of an outside name goes to loopback.
-            self._wanted_network |= not local or address[2:4] == _DNS_PORT
+            host = address[4:8] if family == _AF_INET else address[8:24]
+            self._wanted_network |= is_outside(host, int.from_bytes(address[2:4]))
 
     def read(self, thread: int, address: int, size_bytes: int) -> bytes:
         """Stops early at the end of the caller's mapped memory."""
@@ -174,6 +172,14 @@ class Observer:
     def read_path(self, thread: int, address: int) -> bytes:
         path, end, _ = self.read(thread, address, _USUAL_PATH_BYTES).partition(b"\0")
         return path if end else self.read(thread, address, _PATH_MAX).partition(b"\0")[0]
+
+
+def is_outside(host: bytes, port: int) -> bool:
+    host = host.removeprefix(_IPV4_IN_IPV6)
+    number = int.from_bytes(host)
+    local = number == 0 or (number >> 24 == 127 if len(host) == 4 else number == 1)
+    # With no name server configured, a look-up of an outside name goes to loopback.
+    return not local or port == _DNS_PORT
 
 
 def descriptor_link(thread: int, descriptor: int) -> bytes:

@@ -24,6 +24,7 @@ INSIDE_UID = 1000
 OPTIONS_FD, FILTER_FD, STATUS_FD = 5, 6, 7
 # Stands for a Landlock sandbox's private directory, which its launcher chooses.
 PRIVATE = "\0private"
+PRIVATE_WORLD = f"{PRIVATE}/in/world"
 
 _ETC = {
     "passwd": f"cloche:x:{INSIDE_UID}:{INSIDE_UID}:cloche:{HOME}:/bin/sh\n",
@@ -92,7 +93,7 @@ def bubblewrap_plan(profile: "Profile", boot: Boot) -> Plan:
 
 def landlock_plan(profile: "Profile", boot: Boot, root: str) -> Plan:
     """`root` is where the sandbox's user can reach `boot.root`."""
-    world = f"{PRIVATE}/world"
+    world = PRIVATE_WORLD
     argv, env = _command(profile, boot, root, world, f"{PRIVATE}/home", f"{PRIVATE}/tmp")
     # OpenSSL gives up on a configuration file that exists and cannot be read.
     env.setdefault("OPENSSL_CONF", "/dev/null")

@@ -47,12 +47,12 @@ class Launcher(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         received = self._received
         received += data
-        if (
-            len(received) >= HEADER.size
-            and len(received) - HEADER.size == HEADER.unpack_from(received)[0]
-        ):
+        body_bytes = len(received) - HEADER.size
+        if body_bytes > 0 and (body_bytes,) == HEADER.unpack_from(received):
             self._received = bytearray()
-            self._settle(pickle.loads(memoryview(received)[HEADER.size :]))
+            reply = pickle.loads(memoryview(received)[HEADER.size :])
+            self._pool.has_worked |= isinstance(reply, Outcome)
+            self._settle(reply)
             self._pool.take_back(self)
 
     def _settle(self, reply: Reply) -> None:
@@ -95,6 +95,7 @@ class Pool:
         self._settings = settings
         self._idle: list[Launcher] = []
         self._retired = False
+        self.has_worked = False
         self.launchers: set[Launcher] = set()
         self.slots = asyncio.Semaphore(MAX_LAUNCHERS)
 

@@ -11,7 +11,8 @@ from typing import Any
 from cloche_sandbox.job import SandboxError
 from cloche_sandbox.linux.calls import ADDRESS_CALLS, PATH_CALLS, Filters
 
-assert sys.platform == "linux"
+if sys.platform != "linux":
+    raise ImportError(f"{__name__} needs Linux")
 
 # Since number 424 all architectures share their numbers. Later calls than this one are unknown
 # to us, and some take paths; programs fall back to older ones.

@@ -16,7 +16,8 @@ from cloche_sandbox.linux.tree import Tree
 from cloche_sandbox.linux.wire import Settings, Start
 from cloche_sandbox.output import HeadAndTail
 
-assert sys.platform == "linux"
+if sys.platform != "linux":
+    raise ImportError(f"{__name__} needs Linux")
 
 if TYPE_CHECKING:
     from cloche_sandbox.linux.landlock import LandlockCell

@@ -19,7 +19,8 @@ from cloche_sandbox.linux.wire import Settings, Start
 if TYPE_CHECKING:
     from cloche_sandbox.linux.supervisor import Cell
 
-assert sys.platform == "linux"
+if sys.platform != "linux":
+    raise ImportError(f"{__name__} needs Linux")
 
 _NEW_LISTENER, _WAIT_KILLABLE = 1 << 3, 1 << 5
 # Above every descriptor that a program is given.
