@@ -34,7 +34,8 @@ _ABORTED = 128 + 6
 _STOPPING = (Limit.TIME, Limit.REPORT)
 _PARENT = re.compile(r"\d+ subtests? failed")
 _ERROR_LINE = re.compile(
-    r"^ ?(?:Exception during run: )?(?:\w*Error\b|FATAL ERROR|not ok |\S*node: ).*", re.MULTILINE
+    r"^ ?(?:Exception during run: |✖ )?(?:\w*Error\b|(?:FATAL )?ERROR|not ok |\S*node: ).*",
+    re.MULTILINE,
 )
 _HEAP_FULL = re.compile(rb"^FATAL ERROR: [^\n]{0,200}out of memory", re.MULTILINE)
 
@@ -172,7 +173,10 @@ def judge(
     for file, reported in zip(files, report.files, strict=True):
         run = _judge_file(group.runner, file.path, reported, report, outcome)
         if run.failures:
-            places, tail = Places(file.path, report.world, tree), output_tail(outcome)
+            places, tail = (
+                Places(file.path, group.directory, report.world, tree),
+                output_tail(outcome),
+            )
             for failure in run.failures:
                 places.locate(failure, tail)
             run.failures[0].output = tail

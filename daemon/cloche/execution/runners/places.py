@@ -27,14 +27,16 @@ def uncoloured(text: str) -> str:
 class Places:
     """The places of one test file."""
 
-    def __init__(self, path: str, world: str, tree: Tree) -> None:
+    def __init__(self, path: str, directory: str, world: str, tree: Tree) -> None:
         self._path = path
         self._world = world
         self._tree = tree
         # Node names a linked file by its target.
         self._real = tree.resolve(path) or path
+        # Mocha and jest make the paths in a stack relative to their directory.
+        names = "|".join(map(re.escape, (self._real, self._real.removeprefix(f"{directory}/"))))
         self._place = re.compile(
-            rf"(?:^|[ (]){re.escape(self._real)}(?:\?[^:\n]*)?:(\d{{1,9}})(?::(\d{{1,9}}))?\)?$",
+            rf"(?:^|[ (])(?:{names})(?:\?[^:\n]*)?:(\d{{1,9}})(?::(\d{{1,9}}))?\)?$",
             re.MULTILINE,
         )
 

@@ -81,7 +81,7 @@ def read_report(data: bytes, paths: Sequence[str], *, batched: bool) -> Report:
         match event:
             case ["enter", int(depth), str(name)]:
                 file.running[_number(depth) :] = [name]
-            case ["leave", int(depth)]:
+            case ["leave", int(depth), *_]:
                 del file.running[_number(depth) :]
             case ["test", str(status), str(name), int(milliseconds)] if status in _STATUSES:
                 record = pb.TestRecord(status=_STATUSES[status], duration_ms=_number(milliseconds))
@@ -108,20 +108,20 @@ def read_report(data: bytes, paths: Sequence[str], *, batched: bool) -> Report:
                 )
                 kinds = {"failure": file.failures, "consequence": file.consequences}
                 kinds.get(kind, file.excused).append(failure)
-            case ["begin" | "file", str(path), _] if batched:
+            case ["begin" | "file", str(path), *_] if batched:
                 file = named(path)
                 file.started = True
-            case ["rest" | "file", None, _] if batched:
+            case ["rest" | "file", None, *_] if batched:
                 file = report.shared
             case ["done", str(path), int(milliseconds)] if batched:
                 named(path).duration_ms = _number(milliseconds)
-            case ["died", int(code), _] if batched:
+            case ["died", int(code), *_] if batched:
                 file.died = code
-            case ["expired", int(milliseconds), _] if batched:
+            case ["expired", int(milliseconds), *_] if batched:
                 file.expired_ms = _number(milliseconds)
-            case ["world", str(world), _]:
+            case ["world", str(world), *_]:
                 report.world = report.world or bounded(world)
-            case ["end", int(code), _]:
+            case ["end", int(code), *_]:
                 report.end_code = code
             case ["exit", str(call), str(stack)]:
                 file.exit_call = bounded(call, NAME_CHARACTERS), bounded(stack)

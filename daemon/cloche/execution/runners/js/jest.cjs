@@ -17,7 +17,7 @@ let blamed = false;
 
 function fail(name, text, compared) {
   const details = { message: text.split(/\n\s+at /, 1)[0].trim(), stack: text };
-  if (compared && 'expected' in compared) {
+  if (compared?.expected !== undefined || compared?.actual !== undefined) {
     details.expected = report.show(compared.expected);
     details.actual = report.show(compared.actual);
   }
@@ -31,7 +31,8 @@ function reportFile(file, result) {
     const name = [...test.ancestorTitles, test.title].join(' > ');
     report.test(STATUSES[test.status] ?? 'skipped', name, test.duration);
     if (test.status !== 'failed') continue;
-    fail(name, test.failureMessages[0] ?? 'Failed.', test.failureDetails?.[0]?.matcherResult);
+    const detail = test.failureDetails?.[0];
+    fail(name, test.failureMessages[0] ?? 'Failed.', detail?.matcherResult ?? detail);
   }
   const error = result.testExecError;
   if (error?.message === EMPTY_FILE) blamed = true;

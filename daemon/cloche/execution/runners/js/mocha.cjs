@@ -36,7 +36,8 @@ function listen(runner) {
   runner.on('test', (test) => report.enter(0, fullName(test)));
   runner.on('pass', record('passed'));
   runner.on('pending', record('skipped'));
-  runner.on('fail', (runnable, error) => {
+  // First, because mocha's reporters replace the compared values with text.
+  runner.prependListener('fail', (runnable, error) => {
     if (runnable.type === 'test') record('failed')(runnable);
     report.failure(fullName(runnable), report.describe(error));
   });
@@ -67,7 +68,6 @@ function takeFiles(Mocha, job) {
       delete Mocha.prototype.files;
       childProcess.spawn = spawn;
       Module.syncBuiltinESMExports();
-      this.parallelMode = () => this;
       Object.defineProperty(this, 'files', {
         configurable: true,
         get: () => empty,
@@ -113,5 +113,7 @@ module.exports = (job) => {
   followRestart(directory, job);
   // Mocha gives up when it finds no file, and would read the test file's name as a glob.
   const placeholder = job.files.length ? [__filename] : [];
-  return [programOf('mocha'), ...placeholder, ...job.arguments];
+  const words = job.arguments.filter((word) => word !== '--parallel' && word !== '-p');
+  const serial = Mocha.prototype.parallelMode ? ['--no-parallel'] : [];
+  return [programOf('mocha'), ...placeholder, ...words, ...serial];
 };
