@@ -132,14 +132,17 @@ IDENTITIES = {
     ("identity", "harm", "reason"),
     [
         ("node", change, "TOOLCHAIN_DAMAGED"),
+        ("node", remove, "TOOLCHAIN_UNKNOWN"),
         ("library", change, "LIBRARY_DAMAGED"),
         ("library", remove, "TOOLCHAIN_UNKNOWN"),
         ("entrypoint", change, "ENTRYPOINT_DAMAGED"),
+        ("entrypoint", remove, "TOOLCHAIN_UNKNOWN"),
         ("toolchain", change, "TOOLCHAIN_DAMAGED"),
         ("toolchain", remove, "TOOLCHAIN_DAMAGED"),
         ("profile", change, "PROGRAM_DAMAGED"),
         ("profile", remove, "PROGRAM_DAMAGED"),
         ("program", change, "PROGRAM_DAMAGED"),
+        ("program", remove, "TOOLCHAIN_UNKNOWN"),
         ("test file", change, "FILE_DAMAGED"),
         ("test file", remove, "FILE_DAMAGED"),
         ("world", forget, "FILE_DAMAGED"),
@@ -171,6 +174,24 @@ def test_a_replay_needs_the_admins_consent_and_the_same_sandbox(serving, repo, f
         serving.stop()
         (serving.home.root / file).unlink()
         serving.home.config.write_text(config)
+
+
+def test_a_replay_needs_the_very_guarantees_that_were_frozen(serving, repo):
+    name, _ = interrupt(serving, repo)
+    other_host = """
+import runpy
+from cloche.execution.rigs import Rigs
+
+async def fewer(*arguments, real=Rigs.guarantees):
+    return (await real(*arguments))[1:]
+
+Rigs.guarantees = fewer
+runpy.run_module("cloche.server")
+"""
+    try:
+        check_error(serving.start([sys.executable, "-c", other_host]), name, "SANDBOX_UNAVAILABLE")
+    finally:
+        serving.stop()
 
 
 @pytest.mark.parametrize(
