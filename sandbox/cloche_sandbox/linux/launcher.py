@@ -13,7 +13,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from cloche_sandbox.job import Outcome, SandboxError
 from cloche_sandbox.linux import kernel, namespaces
@@ -47,25 +47,23 @@ def main() -> None:
     def receive() -> object:
         return pickle.loads(exactly(*HEADER.unpack(exactly(HEADER.size))))
 
+    def serve(start: Start, cleanup: contextlib.ExitStack) -> Outcome | SandboxError:
+        try:
+            cell = make_cell(settings, start, cleanup)
+            return Supervisor(settings, start, cell, cleanup).run(daemon.fileno(), receive)
+        except (OSError, SandboxError) as error:
+            return SandboxError(str(error))
+
     try:
-        settings = receive()
-        assert isinstance(settings, Settings)
+        settings = cast(Settings, receive())
         make_cell = _prepare(settings)
         gc.freeze()
         while True:
             if isinstance(start := receive(), Start):
                 # Taking the sandbox apart comes after the reply.
                 with contextlib.ExitStack() as cleanup:
-                    reply: Outcome | SandboxError
-                    try:
-                        cell = make_cell(settings, start, cleanup)
-                        supervisor = Supervisor(settings, start, cell, cleanup)
-                        reply = supervisor.run(daemon.fileno(), receive)
-                    except (OSError, SandboxError) as error:
-                        reply = SandboxError(str(error))
-                    daemon.sendall(encode(reply))
-                    # An idle launcher holds no output.
-                    supervisor = reply = None  # type: ignore[assignment]
+                    daemon.sendall(encode(serve(start, cleanup)))
+                # An idle launcher holds no output.
                 gc.collect()
     except ConnectionError:
         pass
