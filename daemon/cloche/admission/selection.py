@@ -53,8 +53,8 @@ class _Selector:
         path = names.resolved(self._snapshot, pattern)
         if globs.is_directory(self._tree, path):
             if not await self.discover(path):
-                problem = f"No test file was found in {names.quoted(pattern)}."
-                raise Refusal(Reason.PATTERN_UNMATCHED, f"{problem} Name its files, or use a glob.")
+                for match in await self._usual_names(pattern, path):
+                    await self._add(match)
         elif self._tree.entry(path):
             await self._add(path)
         else:
@@ -64,10 +64,18 @@ class _Selector:
 
     async def discover(self, directory: str) -> bool:
         found = await self._discovery.below(directory)
-        self._from_root |= not directory
+        self._from_root |= not directory and bool(found)
         self._found.update(found)
         _check_count(len(self._found))
         return bool(found)
+
+    async def _usual_names(self, pattern: str, directory: str) -> list[str]:
+        """For a directory in which the project's own configuration finds nothing."""
+        paths = await asyncio.to_thread(lambda: list(globs.files_below(self._tree, directory)))
+        if files := self._discovery.followed(filter(globs.has_default_name, paths)):
+            return files
+        problem = f"No test file was found in {names.quoted(pattern)}."
+        raise Refusal(Reason.PATTERN_UNMATCHED, f"{problem} Name its files, or use a glob.")
 
     async def _matches(self, pattern: str, path: str) -> list[str]:
         absent = names.absent(self._snapshot, pattern, path, self._rev)

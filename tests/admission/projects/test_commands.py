@@ -40,7 +40,7 @@ def summary(suite):
         ("pnpm exec vitest run", ["vitest run"]),
         ("istanbul cover _mocha -- -u tdd", ["mocha -u tdd"]),
         ("tape -r ./up a.js > out.tap", ["-r ./up tape a.js"]),
-        ("borp -t 5 --expose-gc -p a.js -i b.js", ["--expose-gc node a.js '!b.js'"]),
+        ("borp -t 5 --expose-gc -p a.js -i b.js", ["node a.js '!b.js'"]),
         ("node scripts/build.js && node test/all.js", ["node test/all.js"]),
         ("A=1 npm run -s test:unit -- --ci", ["A=1 jest unit --ci"]),
         ("run-s lint test:*", ["jest unit"]),

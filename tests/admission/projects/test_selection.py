@@ -216,3 +216,27 @@ def test_a_variable_reaches_the_tests_and_their_children(daemon, repo):
     files = {"a.test.js": check + PASSING, "up.js": "globalThis.ready = process.env.READY;"}
     files["cloche.toml"] = "env = { NODE_OPTIONS = '-r ./up.js', READY = '1' }"
     assert daemon.run(repo(files)).counts.passed == 1
+
+
+@pytest.mark.parametrize("script", ["tap test/*.js", "jest", "node --test dist/a.js && borp x.js"])
+def test_a_named_node_test_file_runs_whatever_else_the_script_needs(admit, repo, script):
+    root = repo({"package.json": package(script), "a.js": PASSING})
+    assert admit(root, files=["a.js"]).groups[0].runner == pb.RUNNER_NODE
+
+
+def test_tests_that_are_built_into_an_ignored_directory_need_include(admit, refused, repo):
+    files = {"package.json": package("node --test dist/*.js"), ".gitignore": "dist\n"}
+    root = repo(files | empty("dist/a.js"))
+    assert refused(root)[0] == "FILE_IGNORED"
+    assert paths(admit(root, include=["dist"])) == ["dist/a.js"]
+
+
+def test_a_named_directory_outside_the_projects_globs_gives_the_usual_names(admit, repo):
+    root = repo({"package.json": package("borp unit/*.js")} | empty("unit/a.js", "e2e/b.test.js"))
+    assert paths(admit(root, patterns=["e2e"])) == ["e2e/b.test.js"]
+
+
+def test_borp_exposes_gc_to_the_files_that_it_finds(admit, repo):
+    root = repo({"package.json": package("borp --expose-gc"), "a.test.js": ""})
+    assert admit(root).groups[0].node_arguments == ["--expose-gc"]
+    assert admit(root, files=["a.test.js"]).groups[0].node_arguments == []

@@ -1,6 +1,8 @@
 """Finds the test files of a project, by its globs or by asking its runner in a sandbox."""
 
 import asyncio
+import contextlib
+import os
 import posixpath
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -69,8 +71,13 @@ class Discovery:
                 ]
             else:
                 arguments.append(pattern)
-        if suite.runner not in (pb.RUNNER_NODE, pb.RUNNER_SCRIPT):
-            self._check_installed(runner_name(suite.runner), directory)
+        if not self._is_installed(suite, directory):
+            raise Refusal(
+                Reason.RUNNER_MISSING,
+                f"The tests in {quoted(directory or '.')} need {runner_name(suite.runner)}, which "
+                "is in no node_modules. Install the project's dependencies, or choose another "
+                "runner with `--runner`.",
+            )
         return pb.Group(
             directory=directory,
             runner=suite.runner,
@@ -82,12 +89,18 @@ class Discovery:
     async def suite_of(self, project: Project, path: str) -> Suite:
         """The suite of a file that was named: the one that finds it, or else the first."""
         suites = self._projects.suites(project)
-        if len(suites) > 1:
+        usable = [
+            suite for suite in suites if self._is_installed(suite, self.directory(project, suite))
+        ]
+        if len(usable) > 1:
             # Globs first, since they need no probe.
-            for suite in sorted(suites, key=lambda suite: suite.runner not in DIRECT):
-                if path in await self._files(project, suite):
-                    return self._settled(project, suite, path)
-        return self._settled(project, suites[0], path)
+            for suite in sorted(usable, key=lambda suite: suite.runner not in DIRECT):
+                with contextlib.suppress(Refusal):
+                    if path in await self._files(project, suite):
+                        return self._settled(project, suite, path)
+        if usable or self._projects.is_chosen(project):
+            return self._settled(project, (usable or suites)[0], path)
+        return self._settled(project, replace(suites[0], guessed=True), path)
 
     async def below(self, directory: str) -> Found:
         """The tests below a directory, of its own project and of those inside it."""
@@ -122,6 +135,7 @@ class Discovery:
                     owner = self._projects.owner_of_file(path, directory)
                     found[path] = owner, await self.suite_of(owner, path)
             return
+        self._projects.check_followed(project)
         for suite in self._projects.suites(project):
             # A workspace's root often installs the runner for its packages, and has no tests.
             if project.members and not project.declares_tests:
@@ -131,8 +145,11 @@ class Discovery:
             paths = await self._own(project, suite, directory)
             if suite.runner == pb.RUNNER_MOCHA:
                 suite = self._with_set_up_files(project, suite)
+            suite = replace(suite, node_arguments=suite.node_arguments + suite.launcher_arguments)
             for path in paths:
-                settled = self._settled(project, suite, path, discovered=True)
+                settled = self._settled(project, suite, path)
+                if settled.guessed and settled.runner == pb.RUNNER_NODE:
+                    self._check_declares_tests(project, path)
                 # A file runs once, even if the script runs it in two ways.
                 self.complete &= found.setdefault(path, (project, settled))[1] == settled
 
@@ -147,24 +164,35 @@ class Discovery:
             )
         ]
 
-    def _settled(
-        self, project: Project, suite: Suite, path: str, discovered: bool = False
-    ) -> Suite:
-        """`node FILE` can run node:test, tape or a plain script. The file tells which."""
+    def _settled(self, project: Project, suite: Suite, path: str) -> Suite:
+        """Where the script does not tell a file's runner, what the file imports does."""
         if not suite.guessed:
             return suite
         source = self._tree.read(path)
-        if b"node:test" in source:
+        if re.search(rb"""['"]node:test['"]""", source):
+            runner = pb.RUNNER_NODE
+        elif re.search(rb"""['"]tape['"]""", source):
+            runner = pb.RUNNER_TAPE
+        elif project.installed and suite.runner == pb.RUNNER_NODE:
+            runner = project.installed
+        else:
+            if not project.suites and not project.installed:
+                self._projects.check_followed(project)
             return suite
-        if project.installed == pb.RUNNER_TAPE or re.search(rb"""['"]tape['"]""", source):
-            return replace(suite, runner=pb.RUNNER_TAPE)
-        if discovered and b"assert" in source:
+        return (
+            suite if runner == suite.runner else replace(suite, runner=runner, runner_arguments=())
+        )
+
+    def _check_declares_tests(self, project: Project, path: str) -> None:
+        source = self._tree.read(path)
+        if re.search(rb"assert|child_process|\brun\(", source) and not re.search(
+            rb"""['"]node:test['"]\)\(|\b(test|it|describe|suite)(\.\w+)?\(""", source
+        ):
             problem = (
-                f"its test script runs {quoted(path)}, which uses no test runner. To judge it by "
-                'its exit code, pass `--runner script` or set runner = "script" in cloche.toml.'
+                f"its test script runs {quoted(path)}, which declares no tests. To judge it by its "
+                "exit code, pass `--runner script`. Or set `runner` and `files` in cloche.toml."
             )
             raise invalid(join(project.directory, "package.json"), problem)
-        return suite
 
     def _with_set_up_files(self, project: Project, suite: Suite) -> Suite:
         """Mocha loads all files into one process, so one without tests can set up the others."""
@@ -235,25 +263,27 @@ class Discovery:
             if named or word == ".":
                 return named
             return [each for each in files if globs.is_script(globs.relative(each, path))]
-        if not globs.is_glob(word):
-            raise Refusal(
-                Reason.FILE_MISSING,
-                f"The project's tests include {quoted(path)}, which is not in the world. If it is "
-                "built, build it and add it with `--include`. Or set `files` in cloche.toml.",
-            )
         expanded = self._as_shell_expands(suite, directory, word)[1]
-        return expanded or globs.expand(self._tree, directory, word) or []
-
-    def _check_installed(self, name: str, directory: str) -> None:
-        for project in (*self._projects.above(directory), self._projects.at(directory)):
-            path = join(project.directory, f"node_modules/{name}")
-            if self._snapshot.installed.entry(path) or self._tree.entry(path):
-                return
+        if matches := expanded or globs.expand(self._tree, directory, word):
+            return matches
+        # A glob may match nothing, but not because its directory was left out of the world.
+        base = globs.literal_part(path)
+        ignored = os.path.lexists(os.path.join(self._snapshot.workspace, base))
+        if self._tree.entry(base) or (globs.is_glob(word) and not ignored):
+            return []
         raise Refusal(
-            Reason.RUNNER_MISSING,
-            f"The tests in {quoted(directory or '.')} need {name}, which is in no node_modules. "
-            "Install the project's dependencies, or choose another runner with `--runner`.",
+            Reason.FILE_IGNORED if ignored else Reason.FILE_MISSING,
+            f"The project's tests include {quoted(path)}, which is not in the world. If it is "
+            "built, build it and add it with `--include`. Or set `files` in cloche.toml.",
         )
+
+    def _is_installed(self, suite: Suite, directory: str) -> bool:
+        if suite.runner in (pb.RUNNER_NODE, pb.RUNNER_SCRIPT):
+            return True
+        name = f"node_modules/{runner_name(suite.runner)}"
+        places = (*self._projects.above(directory), self._projects.at(directory))
+        trees = (self._snapshot.installed, self._tree)
+        return any(tree.entry(join(each.directory, name)) for each in places for tree in trees)
 
     async def _strips_types(self) -> bool:
         boot = typescript_probe(self._root)

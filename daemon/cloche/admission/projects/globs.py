@@ -1,6 +1,7 @@
 """Matches globs against the files of a world."""
 
 import functools
+import itertools
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -28,6 +29,11 @@ _SCRIPT = re.compile(r"\.[cm]?[jt]s\Z")
 
 def is_glob(text: str) -> bool:
     return bool(_MAGIC.search(text))
+
+
+def literal_part(pattern: str) -> str:
+    """The names before the first that has a wildcard."""
+    return "/".join(itertools.takewhile(lambda name: not is_glob(name), pattern.split("/")))
 
 
 def has_default_name(path: str) -> bool:

@@ -60,7 +60,7 @@ def _borp(words: Sequence[str], configured: Sequence[str]) -> Suite:
         pb.RUNNER_NODE,
         globs=tuple(files),
         exclude=tuple(values("-i", "--ignore")),
-        node_arguments=("--expose-gc",) if values("--expose-gc") else (),
+        launcher_arguments=("--expose-gc",) if values("--expose-gc") else (),
     )
 
 

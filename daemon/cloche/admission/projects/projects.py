@@ -185,25 +185,34 @@ class Projects:
             self._suites[project] = self._configured(project)
         return self._suites[project]
 
+    def is_chosen(self, project: Project) -> bool:
+        """Whether the caller or cloche.toml names its runner."""
+        return bool(self._runner or (project.settings and project.settings.runner))
+
+    def check_followed(self, project: Project) -> None:
+        if project.problem and not self.is_chosen(project):
+            fix = "Choose with `--runner`, or set `runner` and `files` in cloche.toml."
+            raise invalid(join(project.directory, "package.json"), f"{project.problem}. {fix}")
+
     def is_complete(self, project: Project) -> bool:
         """Whether `suites` leaves out nothing that the project counts as its tests."""
         if project.settings and project.settings.runner:
             return self._runner in (pb.RUNNER_UNSPECIFIED, project.settings.runner)
-        return not self._runner or all(
-            suite.runner == self._runner or suite.guessed for suite in project.suites
+        return not project.problem and all(
+            self._runner in (suite.runner, 0) or suite.guessed for suite in project.suites
         )
 
     def _configured(self, project: Project) -> tuple[Suite, ...]:
         settings = project.settings or Settings()
         runner = self._runner or settings.runner
-        if project.problem and not runner:
-            fix = "Choose with `--runner`, or set `runner` and `files` in cloche.toml."
-            raise invalid(join(project.directory, "package.json"), f"{project.problem}. {fix}")
         suites = [suite for suite in project.suites if runner in (suite.runner, 0)]
         if not suites and runner in DIRECT:
             direct = [suite for suite in project.suites if suite.runner in DIRECT]
             suites = [replace(suite, runner=runner, runner_arguments=()) for suite in direct]
-        suites = suites or [Suite(runner or project.installed or pb.RUNNER_NODE)]
+        fallback = Suite(
+            runner or project.installed or pb.RUNNER_NODE, guessed=bool(project.problem)
+        )
+        suites = suites or [fallback]
         # A workspace's packages share the variables and Node arguments that are set above them.
         chain = [each.settings for each in self.above(project.directory) if each.settings]
         chain.append(settings)

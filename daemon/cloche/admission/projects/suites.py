@@ -42,12 +42,14 @@ class Suite:
     exclude: tuple[str, ...] = ()
     node_arguments: tuple[str, ...] = ()
     runner_arguments: tuple[str, ...] = ()
+    # Node arguments that the script's own launcher adds. A file that is named runs without them.
+    launcher_arguments: tuple[str, ...] = ()
     variables: tuple[tuple[str, str], ...] = ()
     # Those of `globs` and `runner_arguments` that a shell would have expanded.
     unquoted: frozenset[str] = frozenset()
     # Where it runs, relative to its project.
     directory: str = ""
-    # The script gave its files to `node` itself, which says nothing of their runner.
+    # The script does not tell the runner: it gives a file to `node`, or it cannot be followed.
     guessed: bool = False
 
     @property
