@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from cloche_sandbox.guarantee import Enforcement
 from cloche_sandbox.job import ROOT, Change, Job, Limit, SandboxError
 from cloche_sandbox.linux import backend, cgroups, diagnosis
 from cloche_sandbox.profile import BUILT_IN
-from tests.sandbox.roots import NODE, make_layer
+from tests.sandbox.roots import make_layer
 from tests.support import wait_until
 
 DEFAULT = BUILT_IN["default"]
@@ -200,9 +201,9 @@ def test_a_variable_cannot_add_an_option(bench):
 
 
 def running(mark):
-    tree = psutil.Process().children(recursive=True)
+    """The shells, and not the bubblewraps, that have this argument."""
     found = psutil.process_iter(["cmdline", "name"])
-    return [p for p in found if p in tree and mark in p.info["cmdline"] and p.info["name"] == "sh"]
+    return [p for p in found if mark in (p.info["cmdline"] or ()) and p.info["name"] == "sh"]
 
 
 @both_backends
@@ -232,11 +233,12 @@ def test_a_killed_launcher_is_an_error_and_takes_its_sandbox_along(new_bench):
 
 
 @both_backends
-def test_no_sandbox_outlives_a_killed_daemon(sandbox_root, tmp_path, profile):
+def test_no_sandbox_outlives_a_killed_daemon(new_bench, sandbox_root, tmp_path, profile):
+    argv = (f"{ROOT}/bin/sh", "-c", "kill -STOP $$", mark := os.urandom(8).hex())
     code = f"""if True:
         import asyncio, pathlib
         from cloche_sandbox import host, job, profile
-        boot = job.Boot({sandbox_root!r}, (job.ROOT + '/{NODE}', '-e', 'setTimeout(Date, 60000)'))
+        boot = job.Boot({sandbox_root!r}, {argv!r})
         async def main():
             sandboxes = host.Host(pathlib.Path({str(tmp_path)!r}))
             await sandboxes.start(profile.BUILT_IN[{profile!r}], boot)
@@ -244,13 +246,13 @@ def test_no_sandbox_outlives_a_killed_daemon(sandbox_root, tmp_path, profile):
         asyncio.run(main())"""
     with subprocess.Popen([sys.executable, "-c", code]) as daemon:
         try:
-            tree = psutil.Process(daemon.pid).children
-            programs = wait_until(
-                lambda: [p for p in tree(recursive=True) if p.name() in ("node", "MainThread")]
-            )
+            (shell,) = wait_until(lambda: running(mark))
         finally:
             daemon.kill()
-    wait_until(lambda: not any(program.is_running() for program in programs))
+    wait_until(lambda: not shell.is_running())
+    # What it left behind goes at the next start.
+    new_bench().shell(":", profile=profile)
+    assert not list(Path(tempfile.gettempdir()).glob(f"cloche-landlock-{daemon.pid}-*"))
 
 
 @pytest.mark.parametrize(
