@@ -3,10 +3,12 @@
 import asyncio
 import functools
 import os
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 
-from cloche.admission import pins
+from cloche.admission import confinement, pins
 from cloche.admission.checkouts import Checkouts, Snapshot
+from cloche.admission.identities import Identities
 from cloche.admission.includes import Includes
 from cloche.admission.profiles import freeze_profile
 from cloche.admission.selection import select
@@ -46,11 +48,23 @@ class Admission:
     rigs: Rigs
     probes: Probes
     default_profile: str
+    identities: Identities
+    bubblewrap: str | None
     has_fleet: bool = False
 
     async def world(self, caller: str, request: AcceptWorldRequest) -> WorldAccepted:
         """The event that accepts this world. Its epoch holds until the caller next awaits."""
-        snapshot = await asyncio.to_thread(self._snapshot, caller, request)
+
+        def accept() -> Snapshot:
+            snapshot = self._snapshot(caller, request)
+            trees = snapshot.source.digest, snapshot.installed.digest
+            self.store.keep(trees, safe_s=LIMITS.accepted_grace_s)
+            self.store.sync()
+            return snapshot
+
+        async with self.store.gate.entered():
+            with self._confined(caller):
+                snapshot = await asyncio.to_thread(accept)
         if request.HasField("expected_epoch"):
             last = self.ledger.accepted(caller, snapshot.workspace)
             pins.check_epoch(request.expected_epoch, last.epoch if last else 0)
@@ -67,11 +81,17 @@ class Admission:
             raise Refusal(Reason.TOO_MANY_FILES, message)
         self._check_fleet(request.fleet)
         try:
-            found = await asyncio.to_thread(self._gather, caller, request)
-            guarantees = await self.rigs.guarantees(found.rig)
-            probe = functools.partial(self.probes.run, found.rig, found.view)
-            selection = await select(request, found.snapshot, found.rig.root, probe)
-            self.store.verify(found.view, _paths(selection.groups))
+            async with self.store.gate.entered():
+                with self._confined(caller):
+                    found = await asyncio.to_thread(self._gather, caller, request)
+                guarantees = await self.rigs.guarantees(found.rig)
+                probe = functools.partial(self.probes.run, found.rig, found.view)
+                snapshot = found.snapshot
+                if self.identities.limiting(caller):
+                    # Selection looks at the disk to word its refusals, through any link.
+                    snapshot = replace(snapshot, workspace="<checkout>")
+                selection = await select(request, snapshot, found.rig.root, probe)
+                self.store.verify(found.view, _paths(selection.groups))
         except (Damaged, Missing) as error:
             raise _damaged(error) from None
         accepted = self._accepted(caller, found.snapshot, found.world_digest)
@@ -127,8 +147,12 @@ class Admission:
     def remember(self, caller: str, request: AcceptWorldRequest | DispatchRequest) -> None:
         """Called once the request has committed, since a refusal leaves nothing."""
         if request.remember:
-            workspace, place = self.checkouts.locate(request.workspace)
+            with self._confined(caller):
+                workspace, place = self.checkouts.locate(request.workspace)
             self.includes.keep(caller, workspace, _included(request, workspace, place))
+
+    def _confined(self, caller: str) -> AbstractContextManager[None]:
+        return confinement.confined(self.identities.limiting(caller), self.bubblewrap)
 
     def _check_fleet(self, wanted: bool) -> None:
         if wanted and not self.has_fleet:
@@ -137,6 +161,10 @@ class Admission:
 
     def _gather(self, caller: str, request: DispatchRequest) -> _Found:
         pinned = request.pins
+        name = request.profile or self.default_profile
+        if identity := self.identities.limiting(caller):
+            identity.check_profile(name)
+            self.toolchains.check_allowed(request.toolchain_digest, identity)
         toolchain = self.toolchains.admitted(request.toolchain_digest)
         pins.check_digest(
             pinned.toolchain_digest,
@@ -144,7 +172,6 @@ class Admission:
             Reason.TOOLCHAIN_MISMATCH,
             "the toolchain",
         )
-        name = request.profile or self.default_profile
         profile = freeze_profile(self.store, self.home.profiles, name)
         pins.check_digest(pinned.profile_digest, profile, Reason.PROFILE_MISMATCH, "the profile")
         rig = self.rigs.verified(toolchain, profile)
@@ -157,6 +184,7 @@ class Admission:
         for path, digest in pinned.file_digests.items():
             pins.check_file(path, digest, snapshot)
         view = self.store.view(snapshot.source, snapshot.installed)
+        self.store.keep(blobs=(request.toolchain_digest, profile))
         self.store.sync()
         return _Found(toolchain, profile, rig, snapshot, world, view)
 
@@ -164,7 +192,9 @@ class Admission:
         workspace, place = self._locate(request.workspace)
         include = _included(request, workspace, place)
         if not request.remember:
-            include = sorted({*include, *self.includes.kept(caller, workspace)})
+            kept = self.includes.kept(caller, workspace)
+            kept = [path for path in kept if confinement.allows(f"{workspace}/{path}")]
+            include = sorted({*include, *kept})
         return self.checkouts.snapshot(
             request.workspace, rev=request.rev, include=include, global_ignore=request.global_ignore
         )
@@ -182,7 +212,14 @@ class Admission:
         if not last:
             message = f"No world was accepted for {workspace}. Call AcceptWorld first."
             raise Refusal(Reason.WORLD_NOT_ACCEPTED, message)
-        source, installed = map(self.store.tree, (last.world.manifest, last.dependencies.manifest))
+        confinement.checked(workspace)  # The identity's roots may have changed since.
+        try:
+            source, installed = (
+                self.store.tree(m.manifest) for m in (last.world, last.dependencies)
+            )
+        except Missing:
+            message = f"The world of {workspace} was evicted. Call AcceptWorld again."
+            raise Refusal(Reason.WORLD_NOT_ACCEPTED, message) from None
         return Snapshot(workspace, place, last.world, last.dependencies, source, installed)
 
     def _locate(self, directory: str) -> tuple[str, str]:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from cloche.admission import confinement
 from cloche.admission.worlds import layout
 from cloche.admission.worlds.commit import Commits
 from cloche.admission.worlds.dependencies import LOCKFILES, installed_for
@@ -73,7 +74,7 @@ class Checkouts:
         self._cache = cache
         self._budget = Budget(watches)
         self._lock = threading.Lock()
-        self._held: dict[str, _Checkout] = {}
+        self._held: dict[tuple[str, object], _Checkout] = {}
 
     def close(self) -> None:
         with self._lock:
@@ -168,11 +169,10 @@ class Checkouts:
             checkout.saver.start()
 
     def _take(self, workspace: str) -> _Checkout:
+        key = workspace, confinement.roots()
         with self._lock:
-            checkout = self._held.pop(workspace, None) or _Checkout(
-                Commits(self._store, self._cache)
-            )
-            self._held[workspace] = checkout
+            checkout = self._held.pop(key, None) or _Checkout(Commits(self._store, self._cache))
+            self._held[key] = checkout
             checkout.users += 1
             return checkout
 

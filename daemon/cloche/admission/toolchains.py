@@ -5,6 +5,7 @@ import functools
 import os
 import re
 
+from cloche.admission.identities import Identity
 from cloche.admission.libraries import UnusableProgram, closure
 from cloche.admission.profiles import digests, freeze_profile, stored_files
 from cloche.core.errors import Reason, Refusal
@@ -37,8 +38,35 @@ class Toolchains:
         self._script_digests = {place: sha256(text) for place, text in self._scripts.items()}
         home.toolchains.mkdir(exist_ok=True)
 
-    async def accept(self, path: str, profile: str) -> tuple[str, str]:
+    async def accept(self, path: str, profile: str, identity: Identity | None) -> tuple[str, str]:
         """The toolchain's digest and Node's version."""
+        if identity:
+            identity.check_profile(profile)
+            identity.check_toolchain(path)
+        async with self._store.gate.entered():
+            return await self._accept(path, profile)
+
+    def check_allowed(self, digest: str, identity: Identity) -> None:
+        """Another's toolchain looks like an evicted one, so a digest tells nothing."""
+        try:
+            identity.check_toolchain(digest, *self._origins(digest))
+        except Refusal:
+            raise _unknown(digest) from None
+
+    def forget_evicted(self) -> None:
+        """Such a toolchain is unknown, which tells a client to have it accepted again."""
+        for marker in self._home.toolchains.iterdir():
+            if not self._store.blobs.has(marker.name):
+                marker.unlink()
+
+    def _origins(self, digest: str) -> list[str]:
+        """The paths that it was accepted from."""
+        marker = self._home.toolchains / digest
+        if not DIGEST.fullmatch(digest) or not marker.exists():
+            return []
+        return [line.partition(" ")[2] for line in marker.read_text().split("\n")[:-1]]
+
+    async def _accept(self, path: str, profile: str) -> tuple[str, str]:
         files = await asyncio.to_thread(self._copy, path)
         key = sha256(repr(files).encode())
         if known := self._cache.get("node-version", key):
@@ -47,17 +75,18 @@ class Toolchains:
             version = await self._ask_version(path, files, profile)
             self._cache.put("node-version", {key: version.encode()})
         digest = self._store.put_bytes(_record(files, version))
+        blobs = digest, *(each for _, each in files)
+        self._store.keep(blobs=blobs, safe_s=LIMITS.accepted_grace_s)
         self._store.sync()
         # A blob with a record's bytes could come from any world. Only this makes it a toolchain.
-        marker = self._home.toolchains / digest
-        if not marker.exists():
-            marker.write_text(f"{version} {path}\n")
+        if (origin := path.replace("\n", "?")) not in self._origins(digest):
+            with (self._home.toolchains / digest).open("a") as marker:
+                marker.write(f"{version} {origin}\n")
         return digest, version
 
     def admitted(self, digest: str) -> pb.Toolchain:
         if not DIGEST.fullmatch(digest) or not (self._home.toolchains / digest).exists():
-            message = f"No toolchain {shorten(digest, 64)!r} is known. Call AcceptToolchain first."
-            raise Refusal(Reason.TOOLCHAIN_UNKNOWN, message)
+            raise _unknown(digest)
         allowed = allowed_toolchains(self._home)
         if allowed is not None and digest not in allowed:
             message = (
@@ -114,6 +143,11 @@ def _record(files: _Files, version: str) -> bytes:
         files=stored_files(files), node_version=version, flags=runners.NODE_FLAGS, platform=PLATFORM
     )
     return encode_record("toolchain", toolchain)
+
+
+def _unknown(digest: str) -> Refusal:
+    message = f"No toolchain {shorten(digest, 64)!r} is known. Call AcceptToolchain first."
+    return Refusal(Reason.TOOLCHAIN_UNKNOWN, message)
 
 
 def _unsupported(path: str, problem: str) -> Refusal:

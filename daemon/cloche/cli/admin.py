@@ -52,6 +52,7 @@ def run_status(arguments: argparse.Namespace) -> int:
         "version": daemon.version,
         "pid": f"{daemon.pid}{' (started by a client)' if daemon.auto_started else ''}",
         "address": daemon.address,
+        "tcp": daemon.tcp_address or "off",
         "caller": daemon.caller,
         "load": counted(daemon.active_operations, "operation"),
         "slots": str(daemon.slots),

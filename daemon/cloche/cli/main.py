@@ -30,6 +30,9 @@ COMMANDS = {
     "doctor": ("admin:doctor", "Check that this host can sandbox tests"),
     "profile": ("profile", "List, show and check sandbox profiles"),
     "toolchain": ("toolchain", "Restrict which builds of Node may run"),
+    "certs": ("certs", "Issue the certificates of mutual TLS"),
+    "gc": ("upkeep:gc", "Bring the store within its budget, and expire archives"),
+    "backup": ("upkeep:backup", "Copy the ledger, keys, archives and settings"),
     "mcp": ("admin:mcp", "Serve this checkout's tests to an agent, over MCP"),
     "completion": ("completion", "Print a shell completion script"),
 }

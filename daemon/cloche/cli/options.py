@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from typing import TYPE_CHECKING
 
 from cloche.core.errors import Reason, Refusal
@@ -44,6 +45,14 @@ def count(argument: str) -> int:
     if not argument.isdecimal() or not 0 < int(argument) < 2**32:
         raise argparse.ArgumentTypeError(f"{argument!r} is not a whole number above zero")
     return int(argument)
+
+
+def age_s(argument: str) -> int:
+    units_s = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+    age = re.fullmatch(r"([0-9]{1,10})([smhd])", argument.lower())
+    if not age or (seconds := int(age[1]) * units_s[age[2]]) >= 2**32:
+        raise argparse.ArgumentTypeError(f"{argument!r} is not a time like 0s, 15m, 12h or 30d")
+    return seconds
 
 
 def working_directory() -> str:

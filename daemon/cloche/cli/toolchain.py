@@ -60,7 +60,9 @@ def _save(home: Home, digests: set[str]) -> None:
 
 
 def _print_list(home: Home, allowed: list[str] | None) -> None:
-    accepted = {path.name: path.read_text().strip() for path in home.toolchains.glob("*")}
+    accepted = {
+        path.name: path.read_text().partition("\n")[0] for path in home.toolchains.glob("*")
+    }
     for digest in sorted({*accepted, *(allowed or ())}):
         state = "allowed" if allowed is None or digest in allowed else "refused"
         print(digest, state, one_line(accepted.get(digest, "not accepted yet")))

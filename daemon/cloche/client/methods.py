@@ -93,5 +93,6 @@ class Methods:
     cancel_operation = _rpc(pb.CancelOperationRequest, pb.CancelOperationResponse)
     list_operations = _rpc(pb.ListOperationsRequest, pb.ListOperationsResponse)
     archive_read = _rpc(archive_pb2.ArchiveReadRequest, archive_pb2.ArchiveReadResponse)
+    collect_garbage = _rpc(pb.CollectGarbageRequest, pb.CollectGarbageResponse)
     watch_operation = Stream(_watch_operation)
     watch_ledger = Stream(_watch_ledger)

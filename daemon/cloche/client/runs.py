@@ -99,7 +99,9 @@ async def submit(session: Session, message: pb.DispatchRequest) -> pb.DispatchRe
         return await session.call(message, pb.DispatchResponse)
     except Refusal as refusal:
         # The refusal may have evicted a stored copy, which accepting again repairs.
-        accepted, session.toolchains = session.toolchains, {}
+        # The paths stay, since another thread's call may be refused for the same cause.
+        accepted = {path: (None, 0.0, known[2]) for path, known in [*session.toolchains.items()]}
+        session.toolchains.update(accepted)
         paths = [path for path, known in accepted.items() if known[2] == message.toolchain_digest]
         if refusal.reason is not Reason.TOOLCHAIN_UNKNOWN or not paths:
             raise

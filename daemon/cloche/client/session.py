@@ -34,6 +34,14 @@ CHANNEL_OPTIONS = (
     # A refusal's message travels in the trailers, twice.
     ("grpc.max_metadata_size", 1 << 20),
 )
+# A proxy drops a silent connection, and a host that dies closes none.
+TCP_OPTIONS = (
+    *CHANNEL_OPTIONS,
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+)
 
 
 class Settings(TypedDict, total=False):
@@ -165,7 +173,8 @@ class Session(ABC):
                 continue
             if launch:
                 launch.finish(daemon.pid)
-            if self._start and daemon.auto_started and _is_older(daemon.version) and not replaced:
+            stale = daemon.outdated or _is_older(daemon.version)
+            if self._start and daemon.auto_started and stale and not replaced:
                 from cloche.client.launch import stop_daemon
 
                 await self.offload(stop_daemon, self.home, daemon.pid)
@@ -181,7 +190,7 @@ class Session(ABC):
         except OSError:
             raise NotServing(f"No daemon is serving {self.home.root}.") from None
         if self._credentials:
-            channel = self.library.secure_channel(target, self._credentials, CHANNEL_OPTIONS)
+            channel = self.library.secure_channel(target, self._credentials, TCP_OPTIONS)
         else:
             channel = self.library.insecure_channel(target, CHANNEL_OPTIONS)
         try:
@@ -193,7 +202,9 @@ class Session(ABC):
             if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
                 raise Unavailable(f"The daemon at {target} does not answer.") from None
             if may_retry(error):
-                raise NotServing(f"No daemon answers at {target}: {error.details()}") from None
+                advice = " If it is running, check the certificates." if self.remote else ""
+                message = f"No daemon answers at {target}: {error.details()}{advice}"
+                raise NotServing(message) from None
             raise explain(error) from None
 
 

@@ -19,6 +19,9 @@ class Home:
         self.ledger = self.root / "ledger.sqlite"
         self.keys = self.root / "keys"
         self.archive = self.root / "archive"
+        self.tls = self.root / "tls"
+        self.authority = self.tls / "ca"
+        self.server_certs = self.tls / "server"
         self.store = self.root / "store"
         self.includes = self.root / "includes.json"
         # One file for each accepted toolchain, named by its digest.

@@ -52,5 +52,14 @@ class Limits(NamedTuple):
     reuse_changed_paths: int = 50_000
     reuse_run_bytes: int = 4 * MIB
 
+    # Upkeep
+    log_bytes: int = 8 * MIB
+    # What AcceptToolchain or AcceptWorld stored is safe from eviction for this long.
+    accepted_grace_s: float = 60
+    upkeep_check_s: float = 5
+    upkeep_pause_s: float = 60
+    upkeep_age_s: int = 24 * 3600
+    cache_age_s: int = 30 * 24 * 3600
+
 
 LIMITS = Limits()

@@ -7,18 +7,18 @@ import sys
 import time
 from contextlib import AsyncExitStack, suppress
 
-import grpc
 import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from cloche.core.errors import Refusal
 from cloche.core.home import Home
-from cloche.core.limits import LIMITS
 from cloche.runtime.runtime import Runtime
 from cloche.server import state
 from cloche.server.assembly import assemble
 from cloche.server.config import ConfigError, load_config
+from cloche.server.listening import listen, new_server
+from cloche.server.logs import configure_logs
 from cloche.server.rpc import SERVICE, Handlers
 
 EXIT_TAKEN = 75
@@ -30,7 +30,6 @@ log = structlog.get_logger()
 
 
 def serve(home: Home, *, auto_started: bool = False) -> int:
-    _configure_logs()
     try:
         with state.hold(home) as address:
             asyncio.run(_serve(home, address, auto_started))
@@ -49,17 +48,21 @@ async def _serve(home: Home, address: str, auto_started: bool) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with AsyncExitStack() as stack:
-        service = assemble(stack, home, config, address, auto_started=auto_started)
-        service.runtime.recover()
-
-        server = grpc.aio.server(
-            options=[
-                ("grpc.so_reuseport", 0),
-                ("grpc.max_receive_message_length", LIMITS.message_bytes),
-                ("grpc.max_send_message_length", LIMITS.message_bytes),
-            ]
-        )
+        server = new_server(config)
+        tcp_address = listen(server, config.listen, home) if config.listen else ""
+        service = assemble(stack, home, config, address, tcp_address, auto_started=auto_started)
         handlers = Handlers(service)
+        observers = []
+        if config.metrics_port:
+            from cloche.server import metrics
+
+            metrics.serve_metrics(stack, config.metrics_port, service)
+            handlers.count_call = metrics.count_call
+            observers.append(metrics.count_event)
+        configure_logs(home.log if auto_started else None, *observers)
+        service.runtime.recover()
+        stack.callback(asyncio.create_task(service.janitor.watch()).cancel)
+
         handlers.register(server)
         status = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(status, server)
@@ -69,7 +72,7 @@ async def _serve(home: Home, address: str, auto_started: bool) -> None:
         server.add_insecure_port(address)
         await server.start()
         state.publish(home, address)
-        log.info("serving", address=address)
+        log.info("serving", address=address, tcp_address=tcp_address)
         # Everything made so far lives for good, so collections need not walk it during a run.
         gc.freeze()
 
@@ -88,26 +91,3 @@ async def _serve(home: Home, address: str, auto_started: bool) -> None:
 def _is_idle(runtime: Runtime, handlers: Handlers, idle_s: int) -> bool:
     quiet_s = time.monotonic() - handlers.last_call_s
     return not runtime.active and not handlers.open_calls and quiet_s > idle_s
-
-
-class _Log:
-    """Standard error as a structlog logger. A full disk or a closed pipe must not fail a run."""
-
-    def _write(self, line: str) -> None:
-        with suppress(OSError):
-            print(line, file=sys.stderr, flush=True)
-
-    info = warning = error = exception = _write
-
-
-def _configure_logs() -> None:
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso"),
-            structlog.processors.format_exc_info,
-            structlog.processors.JSONRenderer(),
-        ],
-        logger_factory=_Log,
-        cache_logger_on_first_use=True,
-    )

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,16 +16,13 @@ from google.rpc import error_details_pb2, status_pb2
 from cloche.core.errors import Reason, Refusal
 from cloche.core.text import clean, shorten
 from cloche.runtime.runtime import is_disk_full
+from cloche.server.access import Context, authenticate, authorize, is_local
 from cloche.server.service import Service
 from cloche.v1 import service_pb2
 
 SERVICE = service_pb2.DESCRIPTOR.services_by_name["ClocheService"]
-# Whoever can open the socket in the state directory.
-LOCAL_CALLER = "local"
 # A status travels twice in the trailers, escaped, and clients drop trailers above 8 KiB.
 _STATUS_BYTES = 1500
-
-_Context = grpc.aio.ServicerContext[Any, Any]
 
 log = structlog.get_logger()
 
@@ -35,6 +32,7 @@ class Handlers:
         self._service = service
         self.open_calls = 0
         self.last_call_s = time.monotonic()
+        self.count_call: Callable[[str, str, float], None] = lambda *_: None
 
     def register(self, server: grpc.aio.Server) -> None:
         handlers = {method.name: self._handler(method) for method in SERVICE.methods}
@@ -44,15 +42,15 @@ class Handlers:
     def _handler(self, method: MethodDescriptor) -> "grpc.RpcMethodHandler[Any, Any]":
         serve = getattr(self._service, re.sub(r"\B([A-Z])", r"_\1", method.name).lower())
 
-        async def unary(request: Message, context: _Context) -> Message:
-            with self._call(method, context) as caller:
-                answer: Message = await serve(caller, request)
+        async def unary(request: Message, context: Context) -> Message:
+            with self._call(method, context):
+                answer: Message = await serve(self._caller(method, context), request)
                 return answer
             return reply()
 
-        async def stream(request: Message, context: _Context) -> AsyncIterator[Message]:
-            with self._call(method, context) as caller:
-                async for answer in serve(caller, request):
+        async def stream(request: Message, context: Context) -> AsyncIterator[Message]:
+            with self._call(method, context):
+                async for answer in serve(self._caller(method, context), request):
                     yield answer
 
         parse = message_factory.GetMessageClass(method.input_type).FromString
@@ -61,28 +59,43 @@ class Handlers:
             return grpc.unary_stream_rpc_method_handler(stream, parse, reply.SerializeToString)
         return grpc.unary_unary_rpc_method_handler(unary, parse, reply.SerializeToString)
 
+    def _caller(self, method: MethodDescriptor, context: Context) -> str:
+        identities = self._service.admission.identities
+        caller = authenticate(context, identities)
+        structlog.contextvars.bind_contextvars(caller=caller)
+        authorize(caller, method.name, identities)
+        return caller
+
     @contextmanager
-    def _call(self, method: MethodDescriptor, context: _Context) -> Iterator[str]:
+    def _call(self, method: MethodDescriptor, context: Context) -> Iterator[None]:
         self.open_calls += 1
+        started_s, outcome = time.monotonic(), "CANCELLED"
         try:
-            yield LOCAL_CALLER
+            yield
+            outcome = "OK"
         except Refusal as refusal:
-            log.info("refused", call=method.name, reason=refusal.reason.value)
+            outcome = refusal.reason.value
+            log.info("refused", call=method.name, reason=outcome, peer=context.peer())
             _set_status(context, refusal.reason.code, refusal.reason, str(refusal))
         except Exception as error:
             if is_disk_full(error):
+                outcome = Reason.DISK_FULL.value
                 message = "The disk of the state directory is full. Make room, or run `cloche gc`."
-                _set_status(context, Reason.DISK_FULL.code, Reason.DISK_FULL, message)
+                _set_status(context, Reason.DISK_FULL.code, outcome, message)
             else:
+                outcome = "INTERNAL"
                 log.exception("failed", call=method.name)
-                message = f"Cloche failed: {error!r}. The daemon's log has more."
-                _set_status(context, "INTERNAL", "INTERNAL", message)
+                # An error's text can name any path of the host.
+                cause = repr(error) if is_local(context) else type(error).__name__
+                message = f"Cloche failed: {cause}. The daemon's log has more."
+                _set_status(context, outcome, outcome, message)
         finally:
             self.open_calls -= 1
             self.last_call_s = time.monotonic()
+            self.count_call(method.name, outcome, self.last_call_s - started_s)
 
 
-def _set_status(context: _Context, code_name: str, reason: str, message: str) -> None:
+def _set_status(context: Context, code_name: str, reason: str, message: str) -> None:
     code = grpc.StatusCode[code_name]
     message = clean(message)
     message = shorten(message, len(message.encode()[:_STATUS_BYTES].decode(errors="ignore")))

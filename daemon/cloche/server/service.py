@@ -2,10 +2,12 @@
 
 import asyncio
 import os
+import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from cloche.admission.admission import Admission
+from cloche.admission.identities import LOCAL_CALLER
 from cloche.archive.archive import Archive
 from cloche.core.errors import Reason, Refusal
 from cloche.core.limits import LIMITS
@@ -13,6 +15,8 @@ from cloche.core.version import VERSION
 from cloche.ledger.keys import Keys
 from cloche.ledger.ledger import Ledger
 from cloche.runtime.runtime import Runtime
+from cloche.server.code import code_stamp
+from cloche.server.janitor import Janitor
 from cloche.v1 import service_pb2 as pb
 from cloche.v1.archive_pb2 import ArchiveReadRequest, ArchiveReadResponse
 
@@ -25,30 +29,38 @@ class Service:
     admission: Admission
     ledger: Ledger
     keys: Keys
+    janitor: Janitor
     address: str
+    tcp_address: str
     slots: int
-    auto_started: bool
+    # Of the code that it started with. None unless a client started it.
+    code: object
 
     async def describe_daemon(
         self, caller: str, _request: pb.DescribeDaemonRequest
     ) -> pb.DescribeDaemonResponse:
+        local, active = caller == LOCAL_CALLER, self.runtime.active.values()
+        auto_started = self.code is not None
         return pb.DescribeDaemonResponse(
             version=VERSION,
-            pid=os.getpid(),
-            address=self.address,
+            pid=os.getpid() if local else 0,
+            address=self.address if local else self.tcp_address,
+            tcp_address=self.tcp_address,
             caller=caller,
             capabilities=self.runtime.capabilities,
             public_key=self.keys.public_pem,
             slots=self.slots,
-            active_operations=len(self.runtime.active),
-            auto_started=self.auto_started,
+            active_operations=sum(local or each.dispatch.caller == caller for each in active),
+            auto_started=auto_started,
+            outdated=local and auto_started and not active and self.code != code_stamp(),
         )
 
     async def accept_toolchain(
-        self, _caller: str, request: pb.AcceptToolchainRequest
+        self, caller: str, request: pb.AcceptToolchainRequest
     ) -> pb.AcceptToolchainResponse:
         profile = request.profile or self.admission.default_profile
-        digest, version = await self.admission.toolchains.accept(request.path, profile)
+        identity = self.admission.identities.limiting(caller)
+        digest, version = await self.admission.toolchains.accept(request.path, profile, identity)
         return pb.AcceptToolchainResponse(digest=digest, node_version=version)
 
     async def accept_world(
@@ -162,6 +174,20 @@ class Service:
 
     async def archive_read(self, caller: str, request: ArchiveReadRequest) -> ArchiveReadResponse:
         return await asyncio.to_thread(self._archive().read, caller, request)
+
+    async def collect_garbage(
+        self, _caller: str, request: pb.CollectGarbageRequest
+    ) -> pb.CollectGarbageResponse:
+        answer = pb.CollectGarbageResponse()
+        if request.HasField("archive_age_s") and (archive := self.runtime.archive):
+            before_unix_ms = round((time.time() - request.archive_age_s) * 1000)
+            expired = await asyncio.to_thread(archive.expire, before_unix_ms)
+            answer.archives_expired, answer.archives_freed_bytes = expired
+        budget_bytes = (
+            request.store_budget_bytes if request.HasField("store_budget_bytes") else None
+        )
+        answer.store_bytes, answer.store_freed_bytes = await self.janitor.collect(budget_bytes)
+        return answer
 
     def _archive(self) -> Archive:
         if not self.runtime.archive:

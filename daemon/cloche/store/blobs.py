@@ -10,7 +10,7 @@ import struct
 import sys
 import threading
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from pathlib import Path
 
 from cloche.core.limits import MIB
@@ -46,6 +46,10 @@ def fsync(path: str) -> None:
         os.close(descriptor)
 
 
+def disk_bytes(status: os.stat_result) -> int:
+    return getattr(status, "st_blocks", 0) * 512 or status.st_size
+
+
 def _name(digest: str, executable: bool) -> str:
     return f"{_FOLDERS[executable]}/{digest}"
 
@@ -65,6 +69,7 @@ class Blobs:
         self._sync_lock = threading.Lock()
         # Proofs for files that are never synced must not outlive this process.
         self._unsynced: dict[str, bytes] = {}
+        self.added_bytes = 0
         for folder in _FOLDERS:
             (directory / folder).mkdir(exist_ok=True)
 
@@ -77,6 +82,42 @@ class Blobs:
             return True
         row = self._index.get("packed", digest)
         return bool(row and self._present(_PACKED.unpack(row)[0].hex(), False))
+
+    def pack_of(self, digest: str) -> str | None:
+        """The pack that has the only copy of this content."""
+        row = self._index.get("packed", digest)
+        return _PACKED.unpack(row)[0].hex() if row and not self.find(digest) else None
+
+    def files(self) -> Iterator[tuple[str, os.stat_result]]:
+        """The digest of each file, also of those that a crash left out of the index."""
+        for folder in _FOLDERS:
+            for digest in os.listdir(f"{self._directory}/{folder}"):
+                with contextlib.suppress(FileNotFoundError):
+                    yield digest, os.lstat(f"{self._directory}/{folder}/{digest}")
+
+    def remove(self, digests: Set[str]) -> None:
+        if not digests:
+            return
+        index = self._index
+        index.evictions += 1
+        names = [_name(digest, executable) for digest in digests for executable in (False, True)]
+        index.remove("blobs", names)
+        index.remove("packed", (k for k, row in index.rows("packed") if row[:32].hex() in digests))
+        index.remove("proofs", (k for k, row in index.rows("proofs") if row[-32:].hex() in digests))
+        for name in names:
+            Path(self._directory, name).unlink(missing_ok=True)
+
+    def unlink_copy(self, copy: str) -> None:
+        """Losing a link moves a blob's ctime, which must not make the next run hash it again."""
+        with self._lock:
+            before = os.lstat(copy)
+            proof = self._index.get("proofs", str(before.st_ino))
+            os.unlink(copy)
+            if proof and proof == _proof(before, digest := proof[-32:].hex()):
+                with contextlib.suppress(FileNotFoundError):
+                    after = os.lstat(self._path(digest, bool(before.st_mode & stat.S_IXUSR)))
+                    if (after.st_ino, after.st_mtime_ns) == (before.st_ino, before.st_mtime_ns):
+                        self._prove(after, digest)
 
     def put_pack(self, contents: Mapping[str, bytes]) -> None:
         """Store contents, by digest, as one blob. Each gets its own file when it is first used."""
@@ -265,6 +306,7 @@ class Blobs:
 
     def _admit(self, digest: str, executable: bool, status: os.stat_result) -> None:
         self._index.put("blobs", _name(digest, executable), b"")
+        self.added_bytes += disk_bytes(status)
         self._prove(status, digest)
 
     def _is_proven(self, status: os.stat_result, digest: str) -> bool:

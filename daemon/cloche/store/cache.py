@@ -2,13 +2,16 @@
 
 import sqlite3
 import threading
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from cloche.store.database import is_corrupt, open_database, remove_database
 
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS items (space TEXT, key BLOB, value BLOB, PRIMARY KEY (space, key));
+CREATE TABLE IF NOT EXISTS facts (
+    space TEXT, key BLOB, written_s INTEGER, value BLOB, PRIMARY KEY (space, key)
+);
 """
 
 
@@ -31,7 +34,7 @@ class Cache:
             self._database.close()
 
     def get(self, space: str, key: str) -> bytes | None:
-        query = "SELECT value FROM items WHERE space = ? AND key = ?"
+        query = "SELECT value FROM facts WHERE space = ? AND key = ?"
         with self._lock:
             try:
                 row = self._database.execute(query, (space, _bytes(key))).fetchone()
@@ -43,13 +46,19 @@ class Cache:
         return row[0] if row else None
 
     def put(self, space: str, items: Mapping[str, bytes], *, durable: bool = False) -> None:
-        rows = [(space, _bytes(key), value) for key, value in items.items()]
-        self._write("INSERT OR REPLACE INTO items VALUES (?, ?, ?)", rows, durable)
+        now_s = int(time.time())
+        rows = [(space, _bytes(key), now_s, value) for key, value in items.items()]
+        self._write("INSERT OR REPLACE INTO facts VALUES (?, ?, ?, ?)", rows, durable)
 
     def delete(self, space: str, keys: Iterable[str]) -> None:
         """Durable on return."""
         rows = [(space, _bytes(key)) for key in keys]
-        self._write("DELETE FROM items WHERE space = ? AND key = ?", rows, durable=True)
+        self._write("DELETE FROM facts WHERE space = ? AND key = ?", rows, durable=True)
+
+    def expire(self, age_s: int, space: str | None = None) -> None:
+        """Drops what was last written longer ago, in one space or in all."""
+        statement = "DELETE FROM facts WHERE written_s < ? AND space = coalesce(?, space)"
+        self._write(statement, [(time.time() - age_s - 1, space)], durable=False)
 
     def _write(self, statement: str, rows: Iterable[tuple[object, ...]], durable: bool) -> None:
         with self._lock:

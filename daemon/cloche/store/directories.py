@@ -6,6 +6,7 @@ import shutil
 import sys
 import threading
 import uuid
+import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +30,7 @@ class Directory:
 class Directories:
     """Thread-safe. A directory never changes: a bad one is retired, and its name is not used again.
 
-    Sandboxes may still be running on a retired directory, so it is removed at the next start.
+    Sandboxes may still be running on a retired directory, so it stays while anything holds it.
     """
 
     def __init__(
@@ -41,6 +42,9 @@ class Directories:
         self._owner = owner
         self._lock = threading.Lock()
         self._build_locks: dict[str, threading.Lock] = {}
+        self._retired: list[Directory] = []
+        self._holders = weakref.WeakValueDictionary[tuple[int, str], object]()
+        self.added_entries = 0
         parent.mkdir(exist_ok=True)
         found = {path.name: path for path in parent.iterdir()}
         records = [json.loads(row) for row in index.values("directories")]
@@ -56,6 +60,29 @@ class Directories:
     def recent(self) -> list[Directory]:
         with self._lock:
             return list(reversed(self._known.values()))
+
+    def hold(self, holder: object, path: str) -> None:
+        with self._lock:
+            self._holders[id(holder), path] = holder
+
+    def in_use(self) -> list[Directory]:
+        with self._lock:
+            held = {path for _, path in self._holders}
+            return [each for each in (*self._known.values(), *self._retired) if each.path in held]
+
+    def take_unused_retired(self) -> list[Directory]:
+        """With the gate closed, so that no holder is on its way."""
+        in_use = self.in_use()
+        with self._lock:
+            unused = [each for each in self._retired if each not in in_use]
+            self._retired = [each for each in self._retired if each in in_use]
+        return unused
+
+    def delete(self, directory: Directory) -> None:
+        for parent, _, names in os.walk(directory.path):
+            for name in names:
+                self._blobs.unlink_copy(f"{parent}/{name}")
+        shutil.rmtree(directory.path, ignore_errors=True)
 
     def sound(self, key: str, contents: Callable[[], Contents], always: bool) -> Directory | None:
         """The directory for `key`, checked in full at first use, after an eviction, or `always`."""
@@ -84,7 +111,7 @@ class Directories:
     def retire(self, directory: Directory) -> None:
         with self._lock:
             if self._known.get(directory.key) is directory:
-                del self._known[directory.key]
+                self._retired.append(self._known.pop(directory.key))
                 self._index.evict("directories", directory.key)
 
     def build(
@@ -107,6 +134,7 @@ class Directories:
                 raise
             with self._lock:
                 self._known[key] = directory
+                self.added_entries += directory.entries
             self._build_locks.pop(key, None)
             return directory
 

@@ -3,15 +3,17 @@
 import errno
 import sqlite3
 import threading
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from cloche.store.database import is_corrupt, open_database, remove_database
 
 # blobs: name -> nothing. nodes: digest -> encoded directory. directories: identity -> its record.
 # packed: digest -> the blob that has this content inside it, and where.
 # proofs: inode -> the stamp that it had while it was known to hold a digest, and that digest.
-Table = Literal["blobs", "packed", "nodes", "directories", "proofs"]
+# uses: the name of a tree, blob or directory -> when it was last wanted.
+Table = Literal["blobs", "packed", "nodes", "directories", "proofs", "uses"]
 Rows = dict[Table, dict[str, bytes]]
 
 _SCHEMA = "PRAGMA synchronous = FULL;" + "".join(
@@ -49,6 +51,20 @@ class Index:
         with self._lock:
             return [row[0] for row in self._select(f"SELECT value FROM {table}")]
 
+    def rows(self, table: Table) -> Iterator[tuple[str, bytes]]:
+        """The committed ones, a page at a time, so that others get the lock in between."""
+        query, last = f"SELECT key, value FROM {table} WHERE key > ? ORDER BY key LIMIT 2000", ""
+        while True:
+            with self._lock:
+                page = self._select(query, last)
+            if not page:
+                return
+            yield from page
+            last = page[-1][0]
+
+    def sizes(self, table: Table) -> dict[str, int]:
+        return {key: len(value) for key, value in self.rows(table)}
+
     def put(self, table: Table, key: str, value: bytes) -> None:
         with self._lock:
             self._pending[table][key] = value
@@ -60,10 +76,17 @@ class Index:
     def evict(self, table: Table, key: str) -> None:
         with self._lock:
             self.evictions += 1
-            self._pending[table].pop(key, None)
+            self.remove(table, [key])
+
+    def remove(self, table: Table, keys: Iterable[str]) -> None:
+        """Durable on return. Unlike `evict`, it casts no doubt on what was seen earlier."""
+        rows = [(key,) for key in keys]
+        with self._lock:
+            for (key,) in rows:
+                self._pending[table].pop(key, None)
             try:
                 with self._database:
-                    self._database.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
+                    self._database.executemany(f"DELETE FROM {table} WHERE key = ?", rows)
             except sqlite3.DatabaseError as error:
                 raise self._failure(error) from error
 
@@ -90,7 +113,7 @@ class Index:
                 now = self._pending[table]
                 self._pending[table] = {key: row for key, row in now.items() if key not in rows}
 
-    def _select(self, query: str, *arguments: str) -> list[tuple[bytes]]:
+    def _select(self, query: str, *arguments: str) -> list[Any]:
         try:
             return self._database.execute(query, arguments).fetchall()
         except sqlite3.DatabaseError as error:

@@ -6,7 +6,7 @@ import re
 import struct
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -61,6 +61,7 @@ class Nodes:
         self._lock = threading.Lock()
         self._recent: OrderedDict[str, Children] = OrderedDict()
         self._recent_entries = 0
+        self.added_bytes = 0
 
     def put(self, children: Children, rows: Iterable[bytes] | None = None) -> str:
         """Store a directory. A caller that kept the `encode_row` of each child may pass them."""
@@ -70,6 +71,7 @@ class Nodes:
         digest = hashlib.sha256(data).hexdigest()
         if self._index.get("nodes", digest) != data:
             self._index.put("nodes", digest, data)
+            self.added_bytes += len(data)
         self._keep(digest, {name: children[name] for name in sorted(children)})
         return digest
 
@@ -83,6 +85,12 @@ class Nodes:
             self._index.evict("nodes", digest)
             raise Missing(digest) if data is None else Damaged(digest)
         return self._keep(digest, _decode(data))
+
+    def remove(self, digests: Collection[str]) -> None:
+        self._index.evictions += bool(digests)
+        self._index.remove("nodes", digests)
+        with self._lock:
+            self._recent_entries -= sum(len(self._recent.pop(each, ())) for each in digests)
 
     def _keep(self, digest: str, children: Children) -> Children:
         with self._lock:

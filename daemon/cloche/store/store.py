@@ -1,5 +1,6 @@
 """The content-addressed store: bytes go in under their digest, and come out verified."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -11,21 +12,38 @@ from pathlib import Path, PurePosixPath
 from cloche.core.version import VERSION
 from cloche.store.blobs import Blobs, read_chunks
 from cloche.store.cache import Cache
+from cloche.store.collector import ENTRY_BYTES, Collector
 from cloche.store.directories import Directories
 from cloche.store.errors import Damaged, Missing
+from cloche.store.gate import Gate
 from cloche.store.index import Index
 from cloche.store.nodes import EMPTY, Entry, Mode, Nodes
 from cloche.store.stamps import stamp, trusted_stamp
 from cloche.store.trees import Tree
+from cloche.store.uses import Uses
 from cloche.store.views import View, Views
+from cloche.v1.dispatch_pb2 import FrozenDispatch
 
-__all__ = ["Damaged", "Missing", "Store"]
+__all__ = ["Damaged", "Missing", "Store", "frozen_names"]
 
 _HOST_FILES = "host-files"
 
 
+def _names(trees: Iterable[str], blobs: Iterable[str]) -> list[str]:
+    return [*(f"tree-{each}" for each in trees), *(f"blob-{each}" for each in blobs)]
+
+
+def frozen_names(dispatch: FrozenDispatch) -> list[str]:
+    """What `collect` must be told to keep for a dispatch, beside its root."""
+    trees = dispatch.world.manifest, dispatch.dependencies.manifest
+    return _names(trees, (dispatch.toolchain_digest, dispatch.profile_digest))
+
+
 class Store:
-    """Thread-safe. One process uses a directory at a time."""
+    """Thread-safe. One process uses a directory at a time.
+
+    Whatever is put is garbage until `keep` or `view` names it, so do both within `gate.entered()`.
+    """
 
     def __init__(self, directory: Path, cache: Cache, owner: tuple[int, int] | None) -> None:
         shutil.rmtree(directory / "temporary", ignore_errors=True)
@@ -36,6 +54,11 @@ class Store:
         self.nodes = Nodes(self._index)
         self._directories = Directories(directory / "directories", self._index, self.blobs, owner)
         self._views = Views(self._index, self.blobs, self._directories, self.tree)
+        self.gate = Gate()
+        self._uses = Uses(self._index)
+        self._collected = directory / "collected"
+        if not self._collected.exists():
+            self._collected.touch()
 
     def close(self) -> None:
         self._index.close()
@@ -44,6 +67,48 @@ class Store:
     def evictions(self) -> int:
         """While this stands still, whatever was put is still there, as far as the store knows."""
         return self._index.evictions
+
+    @property
+    def added_bytes(self) -> int:
+        """Since this process began, whatever has been removed."""
+        directories = self._directories.added_entries * ENTRY_BYTES
+        return self.blobs.added_bytes + self.nodes.added_bytes + directories
+
+    @property
+    def collected_s(self) -> float:
+        return self._collected.stat().st_mtime
+
+    def size_bytes(self) -> int:
+        return self._collector().size_bytes
+
+    def keep(self, trees: Iterable[str] = (), blobs: Iterable[str] = (), safe_s: float = 0) -> None:
+        """These were used just now. For `safe_s` they stay, whatever the budget."""
+        for name in _names(trees, blobs):
+            self._uses.note(name, safe_s)
+
+    def hold(self, holder: object, directory: str) -> None:
+        """A root stays for as long as `holder` lives, as a view's layers do."""
+        self._directories.hold(holder, directory)
+
+    def collect(self, budget_bytes: int, needed: Iterable[str]) -> tuple[int, int]:
+        """The sizes before and after. One call at a time. Reads `needed` with the gate closed."""
+        with self.gate.closed():
+            needed = list(needed)
+            self._views.forget()
+            # On a full disk this fails, which is when a collection is wanted most.
+            with contextlib.suppress(OSError):
+                self.sync()
+            collector = self._collector()
+            sizes = collector.size_bytes, collector.collect(budget_bytes, needed)
+            unused = self._directories.take_unused_retired()
+        for directory in unused:
+            self._directories.delete(directory)
+        self.sync()
+        self._collected.touch()
+        return sizes
+
+    def _collector(self) -> Collector:
+        return Collector(self._index, self.blobs, self.nodes, self._directories, self._uses)
 
     def tree(self, digest: str) -> Tree:
         self.nodes.get(digest)
@@ -79,15 +144,22 @@ class Store:
         # Another version may prepare a root in another way.
         key = f"root-{hashlib.sha256(json.dumps([VERSION, listing]).encode()).hexdigest()}"
         contents = [(path, Entry(Mode.EXECUTABLE, digest, 0)) for path, digest in listing]
-        root = self._directories.sound(key, lambda: contents, always=True)
-        if root is None:
-            parents = {str(each) for path in files for each in PurePosixPath(path).parents[:-1]}
-            folders = [(path, Entry(Mode.DIRECTORY, EMPTY, 0)) for path in sorted(parents)]
-            root = self._directories.build(key, folders + contents, prepare)
+        with self.gate.passed():
+            self._uses.note(key)
+            root = self._directories.sound(key, lambda: contents, always=True)
+            if root is None:
+                parents = {str(each) for path in files for each in PurePosixPath(path).parents[:-1]}
+                folders = [(path, Entry(Mode.DIRECTORY, EMPTY, 0)) for path in sorted(parents)]
+                root = self._directories.build(key, folders + contents, prepare)
         return Path(root.path)
 
     def view(self, world: Tree, dependencies: Tree) -> View:
-        return self._views.view(world, dependencies)
+        with self.gate.passed():
+            view = self._views.view(world, dependencies)
+            for layer, _ in view.bases:
+                self._uses.note(layer.key)
+            self.keep((world.digest, dependencies.digest))
+            return view
 
     def verify(self, view: View, paths: Iterable[str]) -> None:
         """Check the bytes that a run on `view` would read at these resolved paths."""

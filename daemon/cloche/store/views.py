@@ -49,6 +49,10 @@ class Views:
     def view(self, world: Tree, dependencies: Tree) -> View:
         return self._cached(world, dependencies, self._index.evictions)
 
+    def forget(self) -> None:
+        """After this, only views that are in use hold directories."""
+        self._cached.cache_clear()
+
     def verify(self, view: View, paths: Iterable[str]) -> None:
         changed = {change.path: change.source for change in view.changes}
         sound = self._sound_copies(view.layers)
@@ -90,7 +94,10 @@ class Views:
             # What was below a directory that is gone needs no change of its own.
             if entry or _is_directory(tree, path.rpartition("/")[0])
         )
-        return View(tree, tuple(layer.path for layer, _ in bases), changes, tuple(bases))
+        view = View(tree, tuple(layer.path for layer, _ in bases), changes, tuple(bases))
+        for layer in view.layers:
+            self._directories.hold(view, layer)
+        return view
 
     def _change(self, tree: Tree, path: str, entry: Entry | None) -> Change:
         if entry is None:

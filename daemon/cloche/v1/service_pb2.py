@@ -28,7 +28,7 @@ from cloche.v1 import ledger_pb2 as cloche_dot_v1_dot_ledger__pb2
 from cloche.v1 import result_pb2 as cloche_dot_v1_dot_result__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63loche/v1/service.proto\x12\tcloche.v1\x1a\x17\x63loche/v1/archive.proto\x1a\x18\x63loche/v1/dispatch.proto\x1a\x16\x63loche/v1/ledger.proto\x1a\x16\x63loche/v1/result.proto\"\x17\n\x15\x44\x65scribeDaemonRequest\"\xda\x01\n\x16\x44\x65scribeDaemonResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0b\n\x03pid\x18\x02 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x0e\n\x06\x63\x61ller\x18\x04 \x01(\t\x12-\n\x0c\x63\x61pabilities\x18\x05 \x01(\x0b\x32\x17.cloche.v1.Capabilities\x12\x12\n\npublic_key\x18\x06 \x01(\t\x12\r\n\x05slots\x18\x07 \x01(\r\x12\x19\n\x11\x61\x63tive_operations\x18\x08 \x01(\r\x12\x14\n\x0c\x61uto_started\x18\t \x01(\x08\"7\n\x16\x41\x63\x63\x65ptToolchainRequest\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0f\n\x07profile\x18\x02 \x01(\t\"?\n\x17\x41\x63\x63\x65ptToolchainResponse\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x14\n\x0cnode_version\x18\x02 \x01(\t\"\x9e\x01\n\x12\x41\x63\x63\x65ptWorldRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\x0b\n\x03rev\x18\x02 \x01(\t\x12\x0f\n\x07include\x18\x03 \x03(\t\x12\x10\n\x08remember\x18\x04 \x01(\x08\x12\x15\n\rglobal_ignore\x18\x05 \x01(\t\x12\x1b\n\x0e\x65xpected_epoch\x18\x06 \x01(\rH\x00\x88\x01\x01\x42\x11\n\x0f_expected_epoch\"\x8a\x01\n\x13\x41\x63\x63\x65ptWorldResponse\x12\x14\n\x0cworld_digest\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\r\x12\x1f\n\x05world\x18\x03 \x01(\x0b\x32\x10.cloche.v1.World\x12-\n\x0c\x64\x65pendencies\x18\x04 \x01(\x0b\x32\x17.cloche.v1.Dependencies\"\xd8\x01\n\x04Pins\x12\x12\n\x05\x65poch\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x14\n\x0cworld_digest\x18\x02 \x01(\t\x12\x18\n\x10toolchain_digest\x18\x03 \x01(\t\x12\x16\n\x0eprofile_digest\x18\x04 \x01(\t\x12\x36\n\x0c\x66ile_digests\x18\x05 \x03(\x0b\x32 .cloche.v1.Pins.FileDigestsEntry\x1a\x32\n\x10\x46ileDigestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06_epoch\"\x91\x03\n\x0f\x44ispatchRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x11\n\tworkspace\x18\x02 \x01(\t\x12\r\n\x05\x66iles\x18\x03 \x03(\t\x12\x18\n\x10toolchain_digest\x18\x04 \x01(\t\x12\x1d\n\x04pins\x18\x05 \x01(\x0b\x32\x0f.cloche.v1.Pins\x12\x0c\n\x04wait\x18\x06 \x01(\x08\x12\x10\n\x08patterns\x18\x07 \x03(\t\x12\x0b\n\x03rev\x18\x08 \x01(\t\x12\x0f\n\x07include\x18\t \x03(\t\x12\x10\n\x08remember\x18\n \x01(\x08\x12\x15\n\rglobal_ignore\x18\x0b \x01(\t\x12\x1a\n\x12use_accepted_world\x18\x0c \x01(\x08\x12\x0f\n\x07profile\x18\r \x01(\t\x12!\n\x06runner\x18\x0e \x01(\x0e\x32\x11.cloche.v1.Runner\x12\r\n\x05\x66resh\x18\x0f \x01(\x08\x12\x17\n\x0f\x66ile_timeout_ms\x18\x10 \x01(\r\x12\x13\n\x0b\x64\x65\x61\x64line_ms\x18\x11 \x01(\r\x12\x0c\n\x04jobs\x18\x12 \x01(\r\x12\r\n\x05\x66leet\x18\x13 \x01(\x08\"K\n\x10\x44ispatchResponse\x12\x14\n\x0coperation_id\x18\x01 \x01(\t\x12!\n\x06result\x18\x02 \x01(\x0b\x32\x11.cloche.v1.Result\"<\n\x0c\x41\x64mitRequest\x12,\n\x08\x64ispatch\x18\x01 \x01(\x0b\x32\x1a.cloche.v1.DispatchRequest\"<\n\rAdmitResponse\x12+\n\x08\x64ispatch\x18\x01 \x01(\x0b\x32\x19.cloche.v1.FrozenDispatch\"\xaa\x01\n\tOperation\x12\x14\n\x0coperation_id\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x11\n\tworkspace\x18\x03 \x01(\t\x12\x18\n\x10prepared_unix_ms\x18\x04 \x01(\x04\x12#\n\x07verdict\x18\x05 \x01(\x0e\x32\x12.cloche.v1.Verdict\x12!\n\x06\x63ounts\x18\x06 \x01(\x0b\x32\x11.cloche.v1.Counts\"<\n\x13GetOperationRequest\x12\x14\n\x0coperation_id\x18\x01 \x01(\t\x12\x0f\n\x07hydrate\x18\x02 \x01(\x08\"\xa0\x01\n\x14GetOperationResponse\x12\'\n\toperation\x18\x01 \x01(\x0b\x32\x14.cloche.v1.Operation\x12+\n\x08\x64ispatch\x18\x02 \x01(\x0b\x32\x19.cloche.v1.FrozenDispatch\x12!\n\x06result\x18\x03 \x01(\x0b\x32\x11.cloche.v1.Result\x12\x0f\n\x07receipt\x18\x04 \x01(\t\"-\n\x15WatchOperationRequest\x12\x14\n\x0coperation_id\x18\x01 \x01(\t\"\xae\x01\n\x16WatchOperationResponse\x12(\n\x08\x66inished\x18\x01 \x03(\x0b\x32\x16.cloche.v1.FileSummary\x12\x0f\n\x07running\x18\x02 \x03(\t\x12!\n\x06\x63ounts\x18\x03 \x01(\x0b\x32\x11.cloche.v1.Counts\x12\x13\n\x0bwaiting_for\x18\x04 \x01(\t\x12!\n\x06result\x18\x05 \x01(\x0b\x32\x11.cloche.v1.Result\".\n\x16\x43\x61ncelOperationRequest\x12\x14\n\x0coperation_id\x18\x01 \x01(\t\",\n\x17\x43\x61ncelOperationResponse\x12\x11\n\tcancelled\x18\x01 \x01(\x08\">\n\x15ListOperationsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"[\n\x16ListOperationsResponse\x12(\n\noperations\x18\x01 \x03(\x0b\x32\x14.cloche.v1.Operation\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"=\n\x12WatchLedgerRequest\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\x04\x12\x17\n\x0funtil_caught_up\x18\x02 \x01(\x08\"6\n\x13WatchLedgerResponse\x12\x1f\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x10.cloche.v1.Event2\x88\x07\n\rClocheService\x12U\n\x0e\x44\x65scribeDaemon\x12 .cloche.v1.DescribeDaemonRequest\x1a!.cloche.v1.DescribeDaemonResponse\x12X\n\x0f\x41\x63\x63\x65ptToolchain\x12!.cloche.v1.AcceptToolchainRequest\x1a\".cloche.v1.AcceptToolchainResponse\x12L\n\x0b\x41\x63\x63\x65ptWorld\x12\x1d.cloche.v1.AcceptWorldRequest\x1a\x1e.cloche.v1.AcceptWorldResponse\x12:\n\x05\x41\x64mit\x12\x17.cloche.v1.AdmitRequest\x1a\x18.cloche.v1.AdmitResponse\x12\x43\n\x08\x44ispatch\x12\x1a.cloche.v1.DispatchRequest\x1a\x1b.cloche.v1.DispatchResponse\x12O\n\x0cGetOperation\x12\x1e.cloche.v1.GetOperationRequest\x1a\x1f.cloche.v1.GetOperationResponse\x12W\n\x0eWatchOperation\x12 .cloche.v1.WatchOperationRequest\x1a!.cloche.v1.WatchOperationResponse0\x01\x12X\n\x0f\x43\x61ncelOperation\x12!.cloche.v1.CancelOperationRequest\x1a\".cloche.v1.CancelOperationResponse\x12U\n\x0eListOperations\x12 .cloche.v1.ListOperationsRequest\x1a!.cloche.v1.ListOperationsResponse\x12N\n\x0bWatchLedger\x12\x1d.cloche.v1.WatchLedgerRequest\x1a\x1e.cloche.v1.WatchLedgerResponse0\x01\x12L\n\x0b\x41rchiveRead\x12\x1d.cloche.v1.ArchiveReadRequest\x1a\x1e.cloche.v1.ArchiveReadResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63loche/v1/service.proto\x12\tcloche.v1\x1a\x17\x63loche/v1/archive.proto\x1a\x18\x63loche/v1/dispatch.proto\x1a\x16\x63loche/v1/ledger.proto\x1a\x16\x63loche/v1/result.proto\"\x17\n\x15\x44\x65scribeDaemonRequest\"\x81\x02\n\x16\x44\x65scribeDaemonResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0b\n\x03pid\x18\x02 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x0e\n\x06\x63\x61ller\x18\x04 \x01(\t\x12-\n\x0c\x63\x61pabilities\x18\x05 \x01(\x0b\x32\x17.cloche.v1.Capabilities\x12\x12\n\npublic_key\x18\x06 \x01(\t\x12\r\n\x05slots\x18\x07 \x01(\r\x12\x19\n\x11\x61\x63tive_operations\x18\x08 \x01(\r\x12\x14\n\x0c\x61uto_started\x18\t \x01(\x08\x12\x13\n\x0btcp_address\x18\n \x01(\t\x12\x10\n\x08outdated\x18\x0b \x01(\x08\"7\n\x16\x41\x63\x63\x65ptToolchainRequest\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0f\n\x07profile\x18\x02 \x01(\t\"?\n\x17\x41\x63\x63\x65ptToolchainResponse\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x14\n\x0cnode_version\x18\x02 \x01(\t\"\x9e\x01\n\x12\x41\x63\x63\x65ptWorldRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\x0b\n\x03rev\x18\x02 \x01(\t\x12\x0f\n\x07include\x18\x03 \x03(\t\x12\x10\n\x08remember\x18\x04 \x01(\x08\x12\x15\n\rglobal_ignore\x18\x05 \x01(\t\x12\x1b\n\x0e\x65xpected_epoch\x18\x06 \x01(\rH\x00\x88\x01\x01\x42\x11\n\x0f_expected_epoch\"\x8a\x01\n\x13\x41\x63\x63\x65ptWorldResponse\x12\x14\n\x0cworld_digest\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\r\x12\x1f\n\x05world\x18\x03 \x01(\x0b\x32\x10.cloche.v1.World\x12-\n\x0c\x64\x65pendencies\x18\x04 \x01(\x0b\x32\x17.cloche.v1.Dependencies\"\xd8\x01\n\x04Pins\x12\x12\n\x05\x65poch\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x14\n\x0cworld_digest\x18\x02 \x01(\t\x12\x18\n\x10toolchain_digest\x18\x03 \x01(\t\x12\x16\n\x0eprofile_digest\x18\x04 \x01(\t\x12\x36\n\x0c\x66ile_digests\x18\x05 \x03(\x0b\x32 .cloche.v1.Pins.FileDigestsEntry\x1a\x32\n\x10\x46ileDigestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06_epoch\"\x91\x03\n\x0f\x44ispatchRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x11\n\tworkspace\x18\x02 \x01(\t\x12\r\n\x05\x66iles\x18\x03 \x03(\t\x12\x18\n\x10toolchain_digest\x18\x04 \x01(\t\x12\x1d\n\x04pins\x18\x05 \x01(\x0b\x32\x0f.cloche.v1.Pins\x12\x0c\n\x04wait\x18\x06 \x01(\x08\x12\x10\n\x08patterns\x18\x07 \x03(\t\x12\x0b\n\x03rev\x18\x08 \x01(\t\x12\x0f\n\x07include\x18\t \x03(\t\x12\x10\n\x08remember\x18\n \x01(\x08\x12\x15\n\rglobal_ignore\x18\x0b \x01(\t\x12\x1a\n\x12use_accepted_world\x18\x0c \x01(\x08\x12\x0f\n\x07profile\x18\r \x01(\t\x12!\n\x06runner\x18\x0e \x01(\x0e\x32\x11.cloche.v1.Runner\x12\r\n\x05\x66resh\x18\x0f \x01(\x08\x12\x17\n\x0f\x66ile_timeout_ms\x18\x10 \x01(\r\x12\x13\n\x0b\x64\x65\x61\x64line_ms\x18\x11 \x01(\r\x12\x0c\n\x04jobs\x18\x12 \x01(\r\x12\r\n\x05\x66leet\x18\x13 \x01(\x08\"K\n\x10\x44ispatchResponse\x12\x14\n\x0coperation_id\x18\x01 \x01(\t\x12!\n\x06result\x18\x02 \x01(\x0b\x32\x11.cloche.v1.Result\"<\n\x0c\x41\x64mitRequest\x12,\n\x08\x64ispatch\x18\x01 \x01(\x0b\x32\x1a.cloche.v1.DispatchRequest\"<\n\rAdmitResponse\x12+\n\x08\x64ispatch\x18\x01 \x01(\x0b\x32\x19.cloche.v1.FrozenDispatch\"\xaa\x01\n\tOperation\x12\x14\n\x0coperation_id\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x11\n\tworkspace\x18\x03 \x01(\t\x12\x18\n\x10prepared_unix_ms\x18\x04 \x01(\x04\x12#\n\x07verdict\x18\x05 \x01(\x0e\x32\x12.cloche.v1.Verdict\x12!\n\x06\x63ounts\x18\x06 \x01(\x0b\x32\x11.cloche.v1.Counts\"<\n\x13GetOperationRequest\x12\x14\n\x0coperation_id\x18\x01 \x01(\t\x12\x0f\n\x07hydrate\x18\x02 \x01(\x08\"\xa0\x01\n\x14GetOperationResponse\x12\'\n\toperation\x18\x01 \x01(\x0b\x32\x14.cloche.v1.Operation\x12+\n\x08\x64ispatch\x18\x02 \x01(\x0b\x32\x19.cloche.v1.FrozenDispatch\x12!\n\x06result\x18\x03 \x01(\x0b\x32\x11.cloche.v1.Result\x12\x0f\n\x07receipt\x18\x04 \x01(\t\"-\n\x15WatchOperationRequest\x12\x14\n\x0coperation_id\x18\x01 \x01(\t\"\xae\x01\n\x16WatchOperationResponse\x12(\n\x08\x66inished\x18\x01 \x03(\x0b\x32\x16.cloche.v1.FileSummary\x12\x0f\n\x07running\x18\x02 \x03(\t\x12!\n\x06\x63ounts\x18\x03 \x01(\x0b\x32\x11.cloche.v1.Counts\x12\x13\n\x0bwaiting_for\x18\x04 \x01(\t\x12!\n\x06result\x18\x05 \x01(\x0b\x32\x11.cloche.v1.Result\".\n\x16\x43\x61ncelOperationRequest\x12\x14\n\x0coperation_id\x18\x01 \x01(\t\",\n\x17\x43\x61ncelOperationResponse\x12\x11\n\tcancelled\x18\x01 \x01(\x08\">\n\x15ListOperationsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"[\n\x16ListOperationsResponse\x12(\n\noperations\x18\x01 \x03(\x0b\x32\x14.cloche.v1.Operation\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"=\n\x12WatchLedgerRequest\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\x04\x12\x17\n\x0funtil_caught_up\x18\x02 \x01(\x08\"6\n\x13WatchLedgerResponse\x12\x1f\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x10.cloche.v1.Event\"}\n\x15\x43ollectGarbageRequest\x12\x1f\n\x12store_budget_bytes\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x1a\n\rarchive_age_s\x18\x02 \x01(\rH\x01\x88\x01\x01\x42\x15\n\x13_store_budget_bytesB\x10\n\x0e_archive_age_s\"\x80\x01\n\x16\x43ollectGarbageResponse\x12\x13\n\x0bstore_bytes\x18\x01 \x01(\x04\x12\x19\n\x11store_freed_bytes\x18\x02 \x01(\x04\x12\x18\n\x10\x61rchives_expired\x18\x03 \x01(\r\x12\x1c\n\x14\x61rchives_freed_bytes\x18\x04 \x01(\x04\x32\xdf\x07\n\rClocheService\x12U\n\x0e\x44\x65scribeDaemon\x12 .cloche.v1.DescribeDaemonRequest\x1a!.cloche.v1.DescribeDaemonResponse\x12X\n\x0f\x41\x63\x63\x65ptToolchain\x12!.cloche.v1.AcceptToolchainRequest\x1a\".cloche.v1.AcceptToolchainResponse\x12L\n\x0b\x41\x63\x63\x65ptWorld\x12\x1d.cloche.v1.AcceptWorldRequest\x1a\x1e.cloche.v1.AcceptWorldResponse\x12:\n\x05\x41\x64mit\x12\x17.cloche.v1.AdmitRequest\x1a\x18.cloche.v1.AdmitResponse\x12\x43\n\x08\x44ispatch\x12\x1a.cloche.v1.DispatchRequest\x1a\x1b.cloche.v1.DispatchResponse\x12O\n\x0cGetOperation\x12\x1e.cloche.v1.GetOperationRequest\x1a\x1f.cloche.v1.GetOperationResponse\x12W\n\x0eWatchOperation\x12 .cloche.v1.WatchOperationRequest\x1a!.cloche.v1.WatchOperationResponse0\x01\x12X\n\x0f\x43\x61ncelOperation\x12!.cloche.v1.CancelOperationRequest\x1a\".cloche.v1.CancelOperationResponse\x12U\n\x0eListOperations\x12 .cloche.v1.ListOperationsRequest\x1a!.cloche.v1.ListOperationsResponse\x12N\n\x0bWatchLedger\x12\x1d.cloche.v1.WatchLedgerRequest\x1a\x1e.cloche.v1.WatchLedgerResponse0\x01\x12L\n\x0b\x41rchiveRead\x12\x1d.cloche.v1.ArchiveReadRequest\x1a\x1e.cloche.v1.ArchiveReadResponse\x12U\n\x0e\x43ollectGarbage\x12 .cloche.v1.CollectGarbageRequest\x1a!.cloche.v1.CollectGarbageResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,49 +40,53 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DESCRIBEDAEMONREQUEST']._serialized_start=137
   _globals['_DESCRIBEDAEMONREQUEST']._serialized_end=160
   _globals['_DESCRIBEDAEMONRESPONSE']._serialized_start=163
-  _globals['_DESCRIBEDAEMONRESPONSE']._serialized_end=381
-  _globals['_ACCEPTTOOLCHAINREQUEST']._serialized_start=383
-  _globals['_ACCEPTTOOLCHAINREQUEST']._serialized_end=438
-  _globals['_ACCEPTTOOLCHAINRESPONSE']._serialized_start=440
-  _globals['_ACCEPTTOOLCHAINRESPONSE']._serialized_end=503
-  _globals['_ACCEPTWORLDREQUEST']._serialized_start=506
-  _globals['_ACCEPTWORLDREQUEST']._serialized_end=664
-  _globals['_ACCEPTWORLDRESPONSE']._serialized_start=667
-  _globals['_ACCEPTWORLDRESPONSE']._serialized_end=805
-  _globals['_PINS']._serialized_start=808
-  _globals['_PINS']._serialized_end=1024
-  _globals['_PINS_FILEDIGESTSENTRY']._serialized_start=964
-  _globals['_PINS_FILEDIGESTSENTRY']._serialized_end=1014
-  _globals['_DISPATCHREQUEST']._serialized_start=1027
-  _globals['_DISPATCHREQUEST']._serialized_end=1428
-  _globals['_DISPATCHRESPONSE']._serialized_start=1430
-  _globals['_DISPATCHRESPONSE']._serialized_end=1505
-  _globals['_ADMITREQUEST']._serialized_start=1507
-  _globals['_ADMITREQUEST']._serialized_end=1567
-  _globals['_ADMITRESPONSE']._serialized_start=1569
-  _globals['_ADMITRESPONSE']._serialized_end=1629
-  _globals['_OPERATION']._serialized_start=1632
-  _globals['_OPERATION']._serialized_end=1802
-  _globals['_GETOPERATIONREQUEST']._serialized_start=1804
-  _globals['_GETOPERATIONREQUEST']._serialized_end=1864
-  _globals['_GETOPERATIONRESPONSE']._serialized_start=1867
-  _globals['_GETOPERATIONRESPONSE']._serialized_end=2027
-  _globals['_WATCHOPERATIONREQUEST']._serialized_start=2029
-  _globals['_WATCHOPERATIONREQUEST']._serialized_end=2074
-  _globals['_WATCHOPERATIONRESPONSE']._serialized_start=2077
-  _globals['_WATCHOPERATIONRESPONSE']._serialized_end=2251
-  _globals['_CANCELOPERATIONREQUEST']._serialized_start=2253
-  _globals['_CANCELOPERATIONREQUEST']._serialized_end=2299
-  _globals['_CANCELOPERATIONRESPONSE']._serialized_start=2301
-  _globals['_CANCELOPERATIONRESPONSE']._serialized_end=2345
-  _globals['_LISTOPERATIONSREQUEST']._serialized_start=2347
-  _globals['_LISTOPERATIONSREQUEST']._serialized_end=2409
-  _globals['_LISTOPERATIONSRESPONSE']._serialized_start=2411
-  _globals['_LISTOPERATIONSRESPONSE']._serialized_end=2502
-  _globals['_WATCHLEDGERREQUEST']._serialized_start=2504
-  _globals['_WATCHLEDGERREQUEST']._serialized_end=2565
-  _globals['_WATCHLEDGERRESPONSE']._serialized_start=2567
-  _globals['_WATCHLEDGERRESPONSE']._serialized_end=2621
-  _globals['_CLOCHESERVICE']._serialized_start=2624
-  _globals['_CLOCHESERVICE']._serialized_end=3528
+  _globals['_DESCRIBEDAEMONRESPONSE']._serialized_end=420
+  _globals['_ACCEPTTOOLCHAINREQUEST']._serialized_start=422
+  _globals['_ACCEPTTOOLCHAINREQUEST']._serialized_end=477
+  _globals['_ACCEPTTOOLCHAINRESPONSE']._serialized_start=479
+  _globals['_ACCEPTTOOLCHAINRESPONSE']._serialized_end=542
+  _globals['_ACCEPTWORLDREQUEST']._serialized_start=545
+  _globals['_ACCEPTWORLDREQUEST']._serialized_end=703
+  _globals['_ACCEPTWORLDRESPONSE']._serialized_start=706
+  _globals['_ACCEPTWORLDRESPONSE']._serialized_end=844
+  _globals['_PINS']._serialized_start=847
+  _globals['_PINS']._serialized_end=1063
+  _globals['_PINS_FILEDIGESTSENTRY']._serialized_start=1003
+  _globals['_PINS_FILEDIGESTSENTRY']._serialized_end=1053
+  _globals['_DISPATCHREQUEST']._serialized_start=1066
+  _globals['_DISPATCHREQUEST']._serialized_end=1467
+  _globals['_DISPATCHRESPONSE']._serialized_start=1469
+  _globals['_DISPATCHRESPONSE']._serialized_end=1544
+  _globals['_ADMITREQUEST']._serialized_start=1546
+  _globals['_ADMITREQUEST']._serialized_end=1606
+  _globals['_ADMITRESPONSE']._serialized_start=1608
+  _globals['_ADMITRESPONSE']._serialized_end=1668
+  _globals['_OPERATION']._serialized_start=1671
+  _globals['_OPERATION']._serialized_end=1841
+  _globals['_GETOPERATIONREQUEST']._serialized_start=1843
+  _globals['_GETOPERATIONREQUEST']._serialized_end=1903
+  _globals['_GETOPERATIONRESPONSE']._serialized_start=1906
+  _globals['_GETOPERATIONRESPONSE']._serialized_end=2066
+  _globals['_WATCHOPERATIONREQUEST']._serialized_start=2068
+  _globals['_WATCHOPERATIONREQUEST']._serialized_end=2113
+  _globals['_WATCHOPERATIONRESPONSE']._serialized_start=2116
+  _globals['_WATCHOPERATIONRESPONSE']._serialized_end=2290
+  _globals['_CANCELOPERATIONREQUEST']._serialized_start=2292
+  _globals['_CANCELOPERATIONREQUEST']._serialized_end=2338
+  _globals['_CANCELOPERATIONRESPONSE']._serialized_start=2340
+  _globals['_CANCELOPERATIONRESPONSE']._serialized_end=2384
+  _globals['_LISTOPERATIONSREQUEST']._serialized_start=2386
+  _globals['_LISTOPERATIONSREQUEST']._serialized_end=2448
+  _globals['_LISTOPERATIONSRESPONSE']._serialized_start=2450
+  _globals['_LISTOPERATIONSRESPONSE']._serialized_end=2541
+  _globals['_WATCHLEDGERREQUEST']._serialized_start=2543
+  _globals['_WATCHLEDGERREQUEST']._serialized_end=2604
+  _globals['_WATCHLEDGERRESPONSE']._serialized_start=2606
+  _globals['_WATCHLEDGERRESPONSE']._serialized_end=2660
+  _globals['_COLLECTGARBAGEREQUEST']._serialized_start=2662
+  _globals['_COLLECTGARBAGEREQUEST']._serialized_end=2787
+  _globals['_COLLECTGARBAGERESPONSE']._serialized_start=2790
+  _globals['_COLLECTGARBAGERESPONSE']._serialized_end=2918
+  _globals['_CLOCHESERVICE']._serialized_start=2921
+  _globals['_CLOCHESERVICE']._serialized_end=3912
 # @@protoc_insertion_point(module_scope)

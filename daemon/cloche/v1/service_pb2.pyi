@@ -15,7 +15,7 @@ class DescribeDaemonRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeDaemonResponse(_message.Message):
-    __slots__ = ("version", "pid", "address", "caller", "capabilities", "public_key", "slots", "active_operations", "auto_started")
+    __slots__ = ("version", "pid", "address", "caller", "capabilities", "public_key", "slots", "active_operations", "auto_started", "tcp_address", "outdated")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
@@ -25,6 +25,8 @@ class DescribeDaemonResponse(_message.Message):
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     ACTIVE_OPERATIONS_FIELD_NUMBER: _ClassVar[int]
     AUTO_STARTED_FIELD_NUMBER: _ClassVar[int]
+    TCP_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    OUTDATED_FIELD_NUMBER: _ClassVar[int]
     version: str
     pid: int
     address: str
@@ -34,7 +36,9 @@ class DescribeDaemonResponse(_message.Message):
     slots: int
     active_operations: int
     auto_started: bool
-    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., address: _Optional[str] = ..., caller: _Optional[str] = ..., capabilities: _Optional[_Union[_dispatch_pb2.Capabilities, _Mapping]] = ..., public_key: _Optional[str] = ..., slots: _Optional[int] = ..., active_operations: _Optional[int] = ..., auto_started: _Optional[bool] = ...) -> None: ...
+    tcp_address: str
+    outdated: bool
+    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., address: _Optional[str] = ..., caller: _Optional[str] = ..., capabilities: _Optional[_Union[_dispatch_pb2.Capabilities, _Mapping]] = ..., public_key: _Optional[str] = ..., slots: _Optional[int] = ..., active_operations: _Optional[int] = ..., auto_started: _Optional[bool] = ..., tcp_address: _Optional[str] = ..., outdated: _Optional[bool] = ...) -> None: ...
 
 class AcceptToolchainRequest(_message.Message):
     __slots__ = ("path", "profile")
@@ -260,3 +264,23 @@ class WatchLedgerResponse(_message.Message):
     EVENT_FIELD_NUMBER: _ClassVar[int]
     event: _ledger_pb2.Event
     def __init__(self, event: _Optional[_Union[_ledger_pb2.Event, _Mapping]] = ...) -> None: ...
+
+class CollectGarbageRequest(_message.Message):
+    __slots__ = ("store_budget_bytes", "archive_age_s")
+    STORE_BUDGET_BYTES_FIELD_NUMBER: _ClassVar[int]
+    ARCHIVE_AGE_S_FIELD_NUMBER: _ClassVar[int]
+    store_budget_bytes: int
+    archive_age_s: int
+    def __init__(self, store_budget_bytes: _Optional[int] = ..., archive_age_s: _Optional[int] = ...) -> None: ...
+
+class CollectGarbageResponse(_message.Message):
+    __slots__ = ("store_bytes", "store_freed_bytes", "archives_expired", "archives_freed_bytes")
+    STORE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    STORE_FREED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    ARCHIVES_EXPIRED_FIELD_NUMBER: _ClassVar[int]
+    ARCHIVES_FREED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    store_bytes: int
+    store_freed_bytes: int
+    archives_expired: int
+    archives_freed_bytes: int
+    def __init__(self, store_bytes: _Optional[int] = ..., store_freed_bytes: _Optional[int] = ..., archives_expired: _Optional[int] = ..., archives_freed_bytes: _Optional[int] = ...) -> None: ...

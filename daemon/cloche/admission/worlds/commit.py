@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from cloche.admission.confinement import roots
 from cloche.admission.worlds.git import GITLINK_MODE, Git, GitFailed
 from cloche.admission.worlds.includes import is_git_name
 from cloche.admission.worlds.layout import git_directory_of, is_git_directory
@@ -200,4 +201,5 @@ class _Copy:
 def _blob_key(directory: _Directory, mode: Mode, git_id: str) -> str:
     assert directory.objects
     # By repository: knowing an id gives no right to another repository's content.
-    return f"{directory.objects.common}\0{git_id}\0{mode is Mode.LINK:d}{directory.has_lfs:d}"
+    repository = "\0".join((directory.objects.common, *(roots() or ())))
+    return f"{repository}\0{git_id}\0{mode is Mode.LINK:d}{directory.has_lfs:d}"

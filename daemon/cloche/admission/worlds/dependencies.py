@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from cloche.admission.confinement import allows
 from cloche.admission.worlds.repository import Tracked
 from cloche.core.errors import Reason, Refusal
 from cloche.core.text import clean
@@ -32,7 +33,7 @@ def link_target_in_world(root: str, path: str, target: str) -> str:
     absolute = PurePath(os.path.normpath(os.path.join(root, directory, target)))
     # The installer may have reached the checkout through a link.
     for start in (*reversed(absolute.parents), absolute):
-        if (real := PurePath(os.path.realpath(start))).is_relative_to(root):
+        if allows(str(start)) and (real := PurePath(os.path.realpath(start))).is_relative_to(root):
             inside = real / absolute.relative_to(start)
             return os.path.relpath(inside, os.path.join(root, directory)).replace(os.sep, "/")
     return target

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO
 
+from cloche.admission.confinement import git_command
 from cloche.core.errors import Reason, Refusal
 from cloche.core.text import clean, shorten
 
@@ -128,9 +129,10 @@ class Git:
         # A relative entry would find a program in the checkout.
         inherited["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
         place = f"--work-tree={self.work_tree}" if self.work_tree else "--bare"
+        git = git_command(self.work_tree or self.directory, inherited["PATH"])
         try:
             process = subprocess.Popen(
-                ["git", *_OPTIONS, f"--git-dir={self.directory}", place, *arguments],
+                [*git, *_OPTIONS, f"--git-dir={self.directory}", place, *arguments],
                 cwd=self.work_tree or self.directory,
                 env={**inherited, **_VARIABLES, **env},
                 stdin=subprocess.PIPE,

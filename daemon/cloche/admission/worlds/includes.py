@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from cloche.admission import confinement
 from cloche.core.errors import Reason, Refusal
 from cloche.core.text import clean
 from cloche.store.nodes import Entry, Mode
@@ -43,7 +44,7 @@ def _literal_paths(root: str, path: str) -> Iterable[str]:
     literal = real = PurePath(root)
     for name in PurePath(path).parts:
         literal = real / name
-        real = PurePath(os.path.realpath(literal))
+        real = PurePath(confinement.real(str(literal)))
         if not real.is_relative_to(root):
             raise refuse("it is reached through a link that leaves the checkout")
         if any(map(is_git_name, (name, *real.relative_to(root).parts))):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
+from cloche.admission.confinement import checked, reading
 from cloche.admission.worlds.git import Conversation, Git, object_hasher
 from cloche.admission.worlds.layout import common_directory
 from cloche.admission.worlds.repository import read_settings
@@ -119,9 +120,9 @@ class Objects:
 
     def _copy_lfs(self, blobs: Blobs, path: str, entry: Entry) -> Entry:
         digest = entry.digest
-        local = f"{self._lfs_storage}/objects/{digest[:2]}/{digest[2:4]}/{digest}"
+        local = checked(f"{self._lfs_storage}/objects/{digest[:2]}/{digest[2:4]}/{digest}")
         if os.path.isfile(local) and os.path.getsize(local) == entry.size_bytes:
-            with open(local, "rb") as file:
+            with reading(local) as file:
                 chunks = read_chunks(file.fileno())
                 if blobs.put_chunks(chunks, entry.mode is Mode.EXECUTABLE) == digest:
                     return entry

@@ -6,6 +6,7 @@ import stat
 import time
 from collections.abc import Iterator
 
+from cloche.admission.confinement import check_open
 from cloche.admission.worlds.dependencies import link_target_in_world
 from cloche.admission.worlds.folders import File, Role
 from cloche.admission.worlds.git import object_hasher, object_id
@@ -57,6 +58,7 @@ def _read_regular(blobs: Blobs | Packer, root: str, path: str, file: File, form:
     now_ns = time.time_ns()
     descriptor = os.open(f"{root}/{path}", _FLAGS)
     try:
+        check_open(descriptor)
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
             raise _Changed

@@ -1,14 +1,13 @@
 """What Git knows of a checkout: HEAD, the index and ignore rules, asked again only on a change."""
 
 import os
-import shutil
-import tempfile
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+from cloche.admission import confinement
 from cloche.admission.worlds.git import (
     EXECUTABLE_MODE,
     FILE_MODE,
@@ -63,7 +62,7 @@ class _Stamps:
 
 def _status(path: str) -> os.stat_result | None:
     try:
-        return os.stat(path)
+        return os.stat(path) if confinement.allows(path) else None
     except (FileNotFoundError, NotADirectoryError):
         return None
 
@@ -111,7 +110,7 @@ class Repository:
         """Whether the rules match each path. One Git process answers until `scan` ends."""
         if self._oracle is None:
             # Git's default place for global rules, so the repo's `core.excludesFile` still wins.
-            home = scan.enter_context(tempfile.TemporaryDirectory(prefix="cloche-"))
+            home = scan.enter_context(confinement.temporary_directory())
             Path(home, "git").mkdir()
             Path(home, "git/ignore").write_bytes(global_ignore.encode(errors="surrogateescape"))
             arguments = "check-ignore", "--no-index", "--stdin", "-z", "--verbose", "--non-matching"
@@ -173,9 +172,11 @@ class Repository:
         own = Path(self.git.directory)
         if not (shared := list(own.glob("sharedindex.*"))):
             return self.git.run(*arguments)
-        with tempfile.TemporaryDirectory(prefix="cloche-") as copy:
-            for path in filter(Path.is_file, (own / "HEAD", own / "index", *shared)):
-                shutil.copy(path, copy)
+        with confinement.temporary_directory() as copy:
+            for path in (own / "HEAD", own / "index", *shared):
+                if os.path.isfile(confinement.checked(str(path))):
+                    with confinement.reading(str(path)) as file:
+                        Path(copy, path.name).write_bytes(file.read())
             Path(copy, "commondir").write_bytes(os.fsencode(self._common))
             return Git(copy, self._work_tree).run(*arguments)
 

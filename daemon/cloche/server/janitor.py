@@ -1,0 +1,107 @@
+"""Keeps the store within its budget and the cache fresh, on a thread beside the runs."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+import structlog
+
+from cloche.admission.toolchains import Toolchains
+from cloche.core.errors import Refusal
+from cloche.core.limits import LIMITS
+from cloche.execution.rigs import Rig, Rigs
+from cloche.ledger.ledger import Ledger
+from cloche.store.cache import Cache
+from cloche.store.store import Store, frozen_names
+from cloche.v1.dispatch_pb2 import Toolchain
+
+# An automatic collection leaves room, so that the next is not due at once.
+_REFILL_SHARE = 0.8
+
+log = structlog.get_logger()
+
+
+class HeldRigs(Rigs):
+    """A rig's root stays in the store while a run or a warm sandbox has the rig."""
+
+    def verified(self, toolchain: Toolchain, profile_digest: str) -> Rig:
+        rig = super().verified(toolchain, profile_digest)
+        self._store.hold(rig, rig.root)
+        return rig
+
+
+class Janitor:
+    def __init__(
+        self,
+        store: Store,
+        cache: Cache,
+        ledger: Ledger,
+        rigs: HeldRigs,
+        toolchains: Toolchains,
+        budget_bytes: int,
+    ) -> None:
+        self._store = store
+        self._cache = cache
+        self._ledger = ledger
+        self._rigs = rigs
+        self._toolchains = toolchains
+        self._budget_bytes = budget_bytes
+        self._working = threading.Lock()
+        # The last measured size, less all that had been added by then.
+        self._base_bytes = 0
+
+    @property
+    def store_bytes(self) -> int:
+        return self._base_bytes + self._store.added_bytes
+
+    def close(self) -> None:
+        self._working.acquire()
+
+    async def watch(self) -> None:
+        measured = False
+        while True:
+            await asyncio.sleep(LIMITS.upkeep_check_s)
+            try:
+                if not measured:
+                    await asyncio.to_thread(self._measure)
+                    measured = True
+                over = self.store_bytes > self._budget_bytes
+                if not over and time.time() - self._store.collected_s < LIMITS.upkeep_age_s:
+                    continue
+                await self.collect(int(self._budget_bytes * (_REFILL_SHARE if over else 1)))
+            except Exception:
+                log.exception("not collected")
+            await asyncio.sleep(LIMITS.upkeep_pause_s)
+
+    async def collect(self, budget_bytes: int | None) -> tuple[int, int]:
+        """The bytes that stay, and those that went."""
+        budget_bytes = self._budget_bytes if budget_bytes is None else budget_bytes
+        return await asyncio.to_thread(self._collect, budget_bytes)
+
+    def _measure(self) -> None:
+        with self._working:
+            added_bytes = self._store.added_bytes
+            self._base_bytes = self._store.size_bytes() - added_bytes
+
+    def _collect(self, budget_bytes: int) -> tuple[int, int]:
+        with self._working:
+            added_bytes = self._store.added_bytes
+            rigs: dict[tuple[str, str], Rig] = {}
+            before, after = self._store.collect(budget_bytes, self._needed(rigs))
+            self._base_bytes = after - added_bytes
+            self._toolchains.forget_evicted()
+            self._cache.expire(LIMITS.reuse_age_s, "reuse")
+            self._cache.expire(LIMITS.cache_age_s)
+        log.info("collected", store_bytes=after, freed_bytes=before - after)
+        return after, max(0, before - after)
+
+    def _needed(self, rigs: dict[tuple[str, str], Rig]) -> Iterator[str]:
+        """Read once the gate is closed. Keeping a rig in `rigs` holds its root."""
+        for stored in self._ledger.unsettled():
+            dispatch = stored.prepared.dispatch
+            yield from frozen_names(dispatch)
+            if (key := (dispatch.toolchain_digest, dispatch.profile_digest)) not in rigs:
+                with suppress(Refusal):  # The operation finds the damage for itself.
+                    rigs[key] = self._rigs.frozen(dispatch)
