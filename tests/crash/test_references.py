@@ -8,13 +8,14 @@ from contextlib import closing
 import grpc
 import pytest
 
+import cloche
 from cloche.archive.archive import open_archive
 from cloche.core.limits import LIMITS
 from cloche.core.result_json import json_size
 from cloche.v1 import result_pb2 as pb
 from tests.crash.crashing import ENDLESS, Crashing
 from tests.ledger.build import open_ledger
-from tests.support import FAILING, reason
+from tests.support import FAILING, NODES, reason
 
 NOISY = f"console.log('x'.repeat(200_000), 'needle');\n{FAILING}"
 
@@ -65,6 +66,30 @@ def test_no_switch_of_the_archive_leaves_a_reference_dangling(tmp_path, repo):
         assert daemon.cli("verify").returncode == 0
     finally:
         daemon.stop()
+
+
+def test_no_list_of_calls_takes_archive_read_from_a_caller(new_daemon, repo, tmp_path):
+    project, certs = repo({"a.test.js": NOISY}), tmp_path / "certs"
+    config = f"""
+    listen = "127.0.0.1:0"
+    [identities.narrow]
+    roots = ["{project}"]
+    toolchains = ["{NODES[24]}"]
+    calls = ["Dispatch"]
+    """
+    daemon = new_daemon(config, start=False)
+    for arguments in (["ca"], ["server", "127.0.0.1"], ["client", "narrow", certs]):
+        assert daemon.cli("certs", *arguments).returncode == 0
+    (anothers,) = check_run(daemon.start(), project, archive=True).archives
+    toolchain = daemon.call("AcceptToolchain", path=NODES[24]).digest
+    with cloche.connect(address=daemon.call("DescribeDaemon").tcp_address, certs=certs) as client:
+        result = client.test(project, toolchain_digest=toolchain)
+        found = client.archive_read(uri=result.archives[0].uri, search={"text": "needle"})
+        assert "needle" in str(found)
+        with pytest.raises(cloche.Refusal, match="may not use the call GetOperation"):
+            client.get_operation(operation_id=result.operation_id)
+        with pytest.raises(cloche.Refusal, match="None of your results"):
+            client.archive_read(uri=anothers.uri)
 
 
 def test_thousands_of_failures_stay_within_the_bound_and_hydrate(serving, repo):
