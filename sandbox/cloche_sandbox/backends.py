@@ -1,12 +1,14 @@
 """The backends, and what each must provide: a plan that any OS can print, and a launch."""
 
 import importlib
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from cloche_sandbox.guarantee import Enforcement
 from cloche_sandbox.job import Boot, Job, Outcome
+from cloche_sandbox.shells import CMD, SH, SYSTEM_BASH, Shell
 
 if TYPE_CHECKING:
     from cloche_sandbox.profile import Profile
@@ -65,6 +67,7 @@ class Kind:
     worlds: tuple[str, ...]
     require: tuple[str, ...]
     programs: tuple[str, ...] = ("/bin/sh", "/usr/bin/env")
+    shell: Shell = SH
 
     def create(self, setup: Setup) -> Backend:
         module, name = self.implementation.split(":")
@@ -85,6 +88,22 @@ BACKENDS = {
         worlds=("copy", "read-only"),
         require=("files", "network"),
     ),
+    "seatbelt": Kind(
+        "cloche_sandbox.macos.backend:Seatbelt",
+        networks=("none", "host"),
+        worlds=("copy", "read-only"),
+        require=("files", "network"),
+        programs=(),
+        shell=SYSTEM_BASH,
+    ),
+    "appcontainer": Kind(
+        "cloche_sandbox.windows.backend:AppContainer",
+        networks=("none", "host"),
+        worlds=("copy", "read-only"),
+        require=("files", "network", "tree_kill"),
+        programs=(),
+        shell=CMD,
+    ),
 }
 # The backend of the `default` and `strict` profiles.
-NATIVE = "bubblewrap"
+NATIVE = {"darwin": "seatbelt", "win32": "appcontainer"}.get(sys.platform, "bubblewrap")

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import selectors
 import socket
 import tempfile
 from dataclasses import dataclass, replace
@@ -9,21 +10,15 @@ from pathlib import Path
 
 import psutil
 
-from cloche_sandbox.backends import Backend
+from cloche_sandbox.backends import BACKENDS, Backend
 from cloche_sandbox.guarantee import GUARANTEES, Enforcement
-from cloche_sandbox.job import ROOT, WORLD, Boot, Job, Limit, Outcome, SandboxError
+from cloche_sandbox.job import WORLD, Boot, Change, Job, Limit, Outcome, SandboxError
 from cloche_sandbox.profile import Profile
+from cloche_sandbox.shells import Shell
 
 _TIMEOUT_S = 30.0
-# A watchdog needs the excess to last until it looks. The loop ends by itself.
-_LINGER = "i=0; while [ $i -lt 1000000 ]; do i=$((i+1)); done"
 _DOCTOR = "`cloche doctor` shows what this host can guarantee, and how to get more."
 _ADVICE = {"files": "Check that no `read_only` path of the profile holds the state directory."}
-
-
-def _doubled(times: int) -> str:
-    """Leaves 2 ** times bytes in $x."""
-    return "x=x; " + "x=$x$x; " * times
 
 
 @dataclass(frozen=True)
@@ -33,12 +28,21 @@ class _Canary:
     root: str
     # A host directory that the canary owns.
     directory: Path
+    shell: Shell
 
-    async def shell(self, script: str, *arguments: str, **limits: int) -> Outcome:
+    async def run(self, script: str, *arguments: str, **limits: int) -> Outcome:
+        """The outcome's report is what the script said."""
         profile = replace(self.profile, limits=replace(self.profile.limits, **limits))
-        argv = (f"{ROOT}/bin/sh", "-c", script, "canary", *arguments)
-        sandbox = await self.backend.start(profile, Boot(self.root, argv, directory=""))
-        return await sandbox.run(Job((str(self.directory / "layer"),), (), b"", _TIMEOUT_S))
+        boot = Boot(self.root, self.shell.argv(script, *arguments), directory="")
+        changes = []
+        if self.shell.ballast_bytes and limits.keys() & {"memory_bytes", "disk_bytes"}:
+            with (self.directory / "ballast").open("wb") as ballast:
+                ballast.write(b"x\n")
+                ballast.truncate(self.shell.ballast_bytes)
+            changes.append(Change("ballast", "file", ballast.name))
+        job = Job((str(self.directory / "layer"),), tuple(changes), b"", _TIMEOUT_S)
+        outcome = await (await self.backend.start(profile, boot)).run(job)
+        return replace(outcome, report=self.shell.said(outcome))
 
     async def files(self) -> bool:
         # The state directory's mode alone may stop the shell, so it tries an open place too.
@@ -53,16 +57,8 @@ class _Canary:
         planted.parent.mkdir()
         planted.parent.chmod(0o1777)
         directory.chmod(0o755)
-        script = """
-            read line < "$1/given" && echo $line >&3
-            for prefix in "" /proc/1/root /proc/$4/root; do
-                read line < "$prefix$2" && echo $line >&3
-                echo > "$prefix$3"
-            done
-            echo changed > "$1/given"
-            echo end >&3
-        """
-        outcome = await self.shell(script, WORLD, str(secret), str(planted), str(os.getpid()))
+        places = WORLD, str(secret), str(planted)
+        outcome = await self.run(self.shell.files, *places, str(os.getpid()))
         if not outcome.report.startswith(b"given\n"):
             said = outcome.output.decode(errors="replace").strip()[:500]
             raise SandboxError(f"The canary's shell could not read its world: {said}")
@@ -72,22 +68,24 @@ class _Canary:
     async def network(self) -> bool:
         with socket.create_server(("127.0.0.1", 0)) as listener:
             script = self.backend.network_script(listener.getsockname()[1])
-            return (await self.shell(script)).report == b"closed\n"
+            children = self.profile.child_processes or self.shell.connects_by_child
+            canary = replace(self, profile=replace(self.profile, child_processes=children))
+            closed = (await canary.run(script)).report == b"closed\n"
+            with selectors.DefaultSelector() as knocks:
+                knocks.register(listener, selectors.EVENT_READ)
+                return closed and not knocks.select(0)
 
     async def memory(self) -> bool:
-        outcome = await self.shell(_doubled(25) + _LINGER, memory_bytes=8 << 20)
+        outcome = await self.run(self.shell.memory, memory_bytes=self.shell.memory_limit_bytes)
         return outcome.limit == Limit.MEMORY
 
     async def disk(self) -> bool:
-        script = _doubled(18) + f'echo $x > "$TMPDIR/a"; echo $x > "$TMPDIR/b"; {_LINGER}'
-        return (await self.shell(script, disk_bytes=64 << 10)).limit == Limit.DISK
+        return (await self.run(self.shell.disk, disk_bytes=64 << 10)).limit == Limit.DISK
 
     async def processes(self) -> bool:
         if not self.profile.child_processes:
-            return not (await self.shell("(echo forked >&3)")).report
-        # Each child stops itself, and so lasts without using the processor.
-        child = """"$1" -c 'kill -STOP $$' & """
-        outcome = await self.shell(child * 8 + _LINGER, f"{ROOT}/bin/sh", processes=4)
+            return not (await self.run(self.shell.fork)).report
+        outcome = await self.run(self.shell.processes, self.shell.program, processes=4)
         return outcome.limit == Limit.PROCESSES
 
     async def tree_kill(self) -> bool:
@@ -95,8 +93,7 @@ class _Canary:
         if not self.profile.child_processes:
             return await self.processes()
         mark = f"cloche-canary-{os.urandom(8).hex()}"
-        script = f"( ({_LINGER}) & ); echo left >&3"
-        outcome = await self.shell(script, mark)
+        outcome = await self.run(self.shell.leave, mark)
 
         def survives() -> bool:
             return any(mark in (p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"]))
@@ -119,7 +116,7 @@ async def prove(
         (directory / "layer").mkdir()
         (directory / "layer/given").write_text("given\n")
         (directory / "layer/given").chmod(0o644)
-        canary = _Canary(backend, profile, root, directory)
+        canary = _Canary(backend, profile, root, directory, BACKENDS[profile.backend].shell)
         for guarantee in GUARANTEES:
             claimed = found[guarantee]
             if claimed != Enforcement.UNAVAILABLE and not await getattr(canary, guarantee)():

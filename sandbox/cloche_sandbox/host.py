@@ -10,7 +10,7 @@ from cloche_sandbox.backends import BACKENDS, Backend, Setup
 from cloche_sandbox.backends import Sandbox as Sandbox
 from cloche_sandbox.guarantee import Enforcement
 from cloche_sandbox.job import ROOT, Boot, SandboxError
-from cloche_sandbox.linux.plan import prepare_root as prepare_root
+from cloche_sandbox.linux.plan import prepare_root as prepare_linux_root
 from cloche_sandbox.profile import Profile
 
 # In a range that neither distributions nor systemd hand out, and that containers can map.
@@ -19,12 +19,18 @@ _PROOFS = 256
 
 
 def sandbox_owner(uid: int | None = None) -> tuple[int, int] | None:
-    """The user and group of sandboxes, which must own the layers. None unless we are root."""
-    if sys.platform == "win32" or os.geteuid() != 0:
+    """The user and group of sandboxes, which must own the layers. Only Linux's root has one."""
+    if sys.platform != "linux" or os.geteuid() != 0:
         return None
     if uid == 0:
         raise SandboxError("Sandboxes cannot run as root. Choose an unused, unprivileged uid.")
     return (uid or SANDBOX_UID,) * 2
+
+
+def prepare_root(directory: Path) -> None:
+    """Adds what this system's backends expect in a root, beside the programs."""
+    if sys.platform == "linux":
+        prepare_linux_root(directory)
 
 
 def describe_plan(profile: Profile, backend: str | None = None) -> str:

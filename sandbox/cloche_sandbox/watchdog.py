@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterable
 
 import psutil
@@ -42,6 +43,8 @@ def disk_usage_bytes(directory: str) -> int:
         with contextlib.suppress(OSError), os.scandir(pending.pop()) as entries:
             for entry in entries:
                 total += max(entry.stat(follow_symlinks=False).st_size, DISK_BYTES_PER_FILE)
+                if sys.platform == "win32" and entry.stat(follow_symlinks=False).st_reparse_tag:
+                    continue  # A junction counts as a directory.
                 if entry.is_dir(follow_symlinks=False):
                     pending.append(entry.path)
     return total

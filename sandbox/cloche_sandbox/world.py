@@ -1,15 +1,26 @@
-"""Writes a job's world into a directory that no test code has touched yet."""
+"""Writes a job's world into a directory that no test code has touched yet, and removes it."""
 
+import contextlib
+import ctypes
+import functools
 import os
+import re
 import shutil
 import stat
+import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from cloche_sandbox.job import Change, Job, SandboxError
 
 # As in the store's layers: a time is no part of a digest, so it must not vary.
 MTIME_S = 1_000_000_000
+
+_CLONE_NOFOLLOW = 1
+# Windows reads these as another path, a stream or a device.
+_NOT_A_WINDOWS_PATH = re.compile(
+    r"[\\:]|[. ](/|$)|(^|/)(con|prn|aux|nul|com\d|lpt\d)(\.|/|$)", re.IGNORECASE
+)
 
 Owner = tuple[int, int] | None
 
@@ -52,6 +63,8 @@ def apply_changes(changes: Iterable[Change], directory: str, owner: Owner) -> No
         *ancestors, name = change.path.split("/")
         if {"", ".", ".."} & {*ancestors, name}:
             raise SandboxError(f"{change.path!r} is not a path in the world")
+        if sys.platform == "win32" and _NOT_A_WINDOWS_PATH.search(change.path):
+            raise SandboxError(f"Windows cannot hold a file named {change.path!r}. Rename it.")
         for part in ancestors:
             parent += f"/{part}"
             if parent not in checked and not stat.S_ISDIR(_mode(directory + parent)):
@@ -96,7 +109,7 @@ def _create(change: Change, path: str, owner: Owner) -> None:
     else:
         if change.kind == "directory":
             os.mkdir(path)
-        else:
+        elif sys.platform != "darwin" or not _cloned(change.source, path):
             shutil.copyfile(change.source, path)
         os.chmod(path, 0o644 if change.kind == "file" else 0o755)
     if sys.platform != "win32":
@@ -105,3 +118,32 @@ def _create(change: Change, path: str, owner: Owner) -> None:
         os.utime(path, (MTIME_S, MTIME_S), follow_symlinks=False)
     elif change.kind != "link":
         os.utime(path, (MTIME_S, MTIME_S))
+
+
+def _cloned(source: str, path: str) -> bool:
+    """A clone shares its blocks until it is written. It needs APFS, and one volume."""
+    return _clonefile()(os.fsencode(source), os.fsencode(path), _CLONE_NOFOLLOW) == 0
+
+
+@functools.cache
+def _clonefile() -> Callable[[bytes, bytes, int], int]:
+    return ctypes.CDLL("/usr/lib/libSystem.B.dylib").clonefile
+
+
+def remove_tree(path: str) -> None:
+    """Removes what a test has used, however deep, and whatever it made unreadable."""
+    if sys.platform == "win32":
+        # The prefix lifts the limit on a path's length.
+        with contextlib.suppress(RecursionError):
+            shutil.rmtree(rf"\\?\{path}", onerror=_remove_read_only)
+        return
+    remove = ["/bin/rm", "-rf", "--", path]
+    if subprocess.run(remove, capture_output=True).returncode:
+        subprocess.run(["/bin/chmod", "-R", "--", "u+rwX", path], capture_output=True)
+        subprocess.run(remove, capture_output=True)
+
+
+def _remove_read_only(remove: Callable[[str], object], path: str, _error: object) -> None:
+    with contextlib.suppress(OSError):
+        os.chmod(path, stat.S_IWRITE)
+        remove(path)

@@ -20,6 +20,7 @@ from cloche_sandbox.linux.plan import HOME, PRIVATE, Plan, bubblewrap_plan, land
 from cloche_sandbox.linux.pool import Pool
 from cloche_sandbox.linux.wire import Settings, Start
 from cloche_sandbox.profile import Profile
+from cloche_sandbox.world import remove_tree
 
 _LAUNCHER = (
     "import sys; sys.path += sys.argv[1:]; from cloche_sandbox.linux.launcher import main; main()"
@@ -221,7 +222,4 @@ def _copy_root(root: str, copy: str) -> None:
 
 
 async def _remove(directory: Path) -> None:
-    if sys.platform == "linux":
-        from cloche_sandbox.linux.landlock import remove_tree
-
-        await asyncio.to_thread(remove_tree, str(directory))
+    await asyncio.to_thread(remove_tree, str(directory))

@@ -8,7 +8,6 @@ import signal
 import socket
 import stat
 import struct
-import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
@@ -19,7 +18,7 @@ from cloche_sandbox.linux.observer import AT_FDCWD, Emulator, Observer, descript
 from cloche_sandbox.linux.plan import PRIVATE, PRIVATE_WORLD
 from cloche_sandbox.linux.wire import Settings, Start
 from cloche_sandbox.watchdog import disk_usage_bytes
-from cloche_sandbox.world import copy_world
+from cloche_sandbox.world import copy_world, remove_tree
 
 if sys.platform != "linux":
     raise ImportError(f"{__name__} needs Linux")
@@ -188,11 +187,3 @@ class LandlockCell:
 
     def ran_program(self, status: bytes) -> bool:
         return not status
-
-
-def remove_tree(path: str) -> None:
-    """Unlike shutil, these cope with any depth, and with directories that were made unreadable."""
-    remove = ["/bin/rm", "-rf", "--", path]
-    if subprocess.run(remove, capture_output=True).returncode:
-        subprocess.run(["/bin/chmod", "-R", "u+rwX", "--", path], capture_output=True)
-        subprocess.run(remove, capture_output=True)

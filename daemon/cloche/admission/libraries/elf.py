@@ -1,16 +1,15 @@
-"""The files that a program needs in order to start, found by parsing it and never by running it."""
+"""The libraries of a Linux program, found as its loader would find them."""
 
 import functools
 import glob
 import os
 import posixpath
-import stat
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cloche.core.limits import LIMITS
+from cloche.admission.libraries.programs import UnusableProgram, parser
 
 # Node does not load all of these, but native addons expect them.
 _C_RUNTIME = (
@@ -18,10 +17,6 @@ _C_RUNTIME = (
     *("libnss_files.so.2", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libstdc++.so.6"),
     "libutil.so.1",
 )
-
-
-class UnusableProgram(Exception):
-    """Its message completes a sentence that starts with the program's path."""
 
 
 class _Elf(NamedTuple):
@@ -111,20 +106,8 @@ def _read_loader_config(pattern: str) -> Iterator[str]:
                     yield directory
 
 
+@parser
 def _elf(path: str) -> _Elf | None:
-    try:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):
-            raise UnusableProgram("is not a file")
-        if status.st_size > LIMITS.program_bytes:
-            raise UnusableProgram(f"is larger than {LIMITS.program_bytes} bytes")
-        return _parse(path, (status.st_ino, status.st_size, status.st_ctime_ns))
-    except OSError as error:
-        raise UnusableProgram(f"cannot be read ({error.strerror})") from None
-
-
-@functools.lru_cache(1024)
-def _parse(path: str, _stamp: tuple[int, int, int]) -> _Elf | None:
     from elftools.common.exceptions import ELFError
     from elftools.elf.dynamic import DynamicSegment
     from elftools.elf.elffile import ELFFile

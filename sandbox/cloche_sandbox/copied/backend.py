@@ -1,0 +1,122 @@
+"""Runs each job on a thread of its own: copy the world, confine a program, watch it, clean up."""
+
+import asyncio
+import contextlib
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from cloche_sandbox.backends import Sandbox, Setup
+from cloche_sandbox.copied.supervisor import Streams, Supervisor, Tree
+from cloche_sandbox.guarantee import GUARANTEES, Enforcement
+from cloche_sandbox.job import Boot, Job, Outcome, SandboxError
+from cloche_sandbox.profile import Profile
+from cloche_sandbox.world import copy_world
+
+# Within a sandbox's private directory.
+PLACES = ("world", "home", "tmp")
+MESSAGE = "message"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A confinement that waits for its program."""
+
+    # It holds the `PLACES`, still empty.
+    private: str
+    spawn: Callable[[Streams], Tree]
+    # Where else the OS lets the program write.
+    also_writable: tuple[str, ...] = ()
+
+
+class CopyingBackend(ABC):
+    # The guarantees that the OS itself enforces. A watchdog looks after the others.
+    enforced: tuple[str, ...]
+
+    def __init__(self, setup: Setup) -> None:
+        self._running: dict[asyncio.Future[Outcome], threading.Event] = {}
+        self._closed = False
+        # Holds what all sandboxes share, which the first to need it makes under the lock.
+        self._shared = contextlib.ExitStack()
+        self._lock = threading.Lock()
+
+    @abstractmethod
+    def _cell(self, profile: Profile, boot: Boot, cleanup: contextlib.ExitStack) -> Cell: ...
+
+    def stamp(self) -> object:
+        return None
+
+    def claims(self, profile: Profile) -> dict[str, Enforcement]:
+        claims = dict.fromkeys(GUARANTEES, Enforcement.BEST_EFFORT)
+        claims |= dict.fromkeys(self.enforced, Enforcement.ENFORCED)
+        if profile.network == "host":
+            claims["network"] = Enforcement.UNAVAILABLE
+        return claims
+
+    async def start(self, profile: Profile, boot: Boot) -> Sandbox:
+        return _Waiting(self, profile, boot)
+
+    async def run(self, profile: Profile, boot: Boot, job: Job) -> Outcome:
+        if self._closed:
+            raise SandboxError("The host is closed.")
+        stop = threading.Event()
+        # The loop's own threads are few, and a run would hold one for minutes.
+        thread = ThreadPoolExecutor(1)
+        running = asyncio.wrap_future(thread.submit(self._run, profile, boot, job, stop))
+        thread.shutdown(wait=False)
+        self._running[running] = stop
+        running.add_done_callback(self._running.pop)
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            stop.set()
+            await asyncio.shield(asyncio.gather(running, return_exceptions=True))
+            raise
+
+    async def close(self) -> None:
+        self._closed = True
+        for stop in self._running.values():
+            stop.set()
+        await asyncio.gather(*self._running, return_exceptions=True)
+        await asyncio.to_thread(self._shared.close)
+
+    def _run(self, profile: Profile, boot: Boot, job: Job, stop: threading.Event) -> Outcome:
+        try:
+            with contextlib.ExitStack() as cleanup:
+                cell = self._cell(profile, boot, cleanup)
+                copy_world(job, os.path.join(cell.private, "world"), None)
+                with open(os.path.join(cell.private, MESSAGE), "wb") as message:
+                    message.write(job.message)
+                supervisor = Supervisor(profile.limits, (cell.private, *cell.also_writable), stop)
+                return supervisor.run(cell.spawn, message.name, job.timeout_s)
+        except OSError as error:
+            raise SandboxError(f"The sandbox failed: {error}") from error
+
+
+@dataclass
+class _Waiting:
+    """Nothing starts before the job: copying its world takes longer than a boot."""
+
+    backend: CopyingBackend
+    profile: Profile
+    boot: Boot
+    alive: bool = True
+
+    async def run(self, job: Job) -> Outcome:
+        self.alive = False
+        return await self.backend.run(self.profile, self.boot, job)
+
+    def discard(self) -> None:
+        self.alive = False
+
+
+def placed(text: str, places: dict[str, str]) -> str:
+    """Replaces each marker with its place."""
+    for marker, place in places.items():
+        text = text.replace(marker, place)
+    if "\0" in text:
+        raise SandboxError("An argument or a variable holds a NUL character.")
+    return text

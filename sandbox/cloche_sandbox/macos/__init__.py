@@ -1,0 +1,1 @@
+"""The Seatbelt backend. It is unverified: it has not run on macOS."""

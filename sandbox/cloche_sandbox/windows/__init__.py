@@ -1,0 +1,1 @@
+"""The AppContainer backend. It is unverified: it has run only under Wine."""
