@@ -16,6 +16,7 @@ INSTALLS = {
     "npm": ("package-lock.json", "npm install --offline --no-audit --no-fund"),
     "pnpm": ("pnpm-lock.yaml", "pnpm install --offline --store-dir=../pnpm-store"),
     "yarn": ("yarn.lock", "yarn install --offline --disable-self-update-check"),
+    "yarn-4": ("yarn.lock", f"node {TOOLS}/yarn/node_modules/@yarnpkg/cli-dist/bin/yarn.js"),
 }
 
 
@@ -42,6 +43,7 @@ def test_an_installed_workspace_runs_without_its_checkout(repo, accept, tmp_path
         {
             "package.json": package("root", private=True, workspaces=["packages/*"]),
             "pnpm-workspace.yaml": "packages: ['packages/*']\n",
+            ".yarnrc.yml": "nodeLinker: node-modules\nenableNetwork: false\nenableTelemetry: false",
             ".gitignore": "node_modules/\n",
             "packages/lib/package.json": package("lib"),
             "packages/lib/index.js": "module.exports = 'lib'",
@@ -69,6 +71,15 @@ def test_an_installed_workspace_runs_without_its_checkout(repo, accept, tmp_path
     )
     for argv, printed in ((["node", "-p", script], b"libtool6\n"), (["tool"], b"cli\n")):
         assert subprocess.check_output(argv, cwd=world / "packages/app", env=env) == printed
+
+
+def test_a_native_addon_loads_in_the_sandbox(daemon, repo, nodes):
+    load = "require('assert').ok(require('./node_modules/addon.node').subscribe)"
+    checkout = repo({"a.test.js": f"require('node:test')('loads', () => {load});"})
+    addon = next(TOOLS.glob("runners/node_modules/@parcel/watcher-linux-*-glibc/watcher.node"))
+    write(checkout, {"node_modules/addon.node": addon.read_bytes()})
+    for node in nodes.values():
+        assert daemon.run(checkout, node=node).counts.passed == 1
 
 
 @pytest.mark.parametrize("ignore", ["", "node_modules\n"])
