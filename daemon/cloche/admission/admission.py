@@ -89,7 +89,7 @@ class Admission:
                 snapshot = found.snapshot
                 if self.identities.limiting(caller):
                     # Selection looks at the disk to word its refusals, through any link.
-                    snapshot = replace(snapshot, workspace="<checkout>")
+                    snapshot = replace(snapshot, workspace=confinement.NO_CHECKOUT)
                 selection = await select(request, snapshot, found.rig.root, probe)
                 self.store.verify(found.view, _paths(selection.groups))
         except (Damaged, Missing) as error:

@@ -18,6 +18,8 @@ from cloche.admission.identities import Identity
 from cloche.core.errors import Reason, Refusal
 from cloche.core.limits import LIMITS
 
+# Stands for the workspace in code that looks at the disk only to word a message.
+NO_CHECKOUT = "<checkout>"
 _LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache")
 
 

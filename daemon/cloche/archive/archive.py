@@ -39,7 +39,7 @@ def open_archive(directory: Path, ledger: Ledger, *, enabled: bool) -> "Archive 
         raise Refusal(
             Reason.INVALID_REQUEST,
             "The archive cannot be turned off, because stored results refer to it. Turn it on "
-            "again, or first expire what it holds with `cloche gc --expire-archives`.",
+            "again, or first expire what it holds with `cloche gc --expire-archives 0s`.",
         )
     return None
 
@@ -163,5 +163,5 @@ def _failures(contents: Contents) -> Iterator[pb.Failure]:
 
 
 def _damaged(reference: pb.ArchiveReference, fault: str) -> Refusal:
-    advice = "Restore it from a backup, or give it up with `cloche gc --expire-archives`."
+    advice = "Restore it from a backup, or give it up with `cloche gc --expire-archives AGE`."
     return Refusal(Reason.ARCHIVE_DAMAGED, f"{reference.uri} {fault}. {advice}")

@@ -19,6 +19,7 @@ from cloche.execution.slots import Slots
 from cloche.ledger.keys import Keys
 from cloche.ledger.ledger import Ledger
 from cloche.runtime.runtime import Runtime
+from cloche.server.blinding import BlindingExecutor
 from cloche.server.code import code_stamp
 from cloche.server.config import Config
 from cloche.server.janitor import HeldRigs, Janitor
@@ -67,7 +68,8 @@ def assemble(
         bubblewrap=config.bubblewrap,
     )
     local = LocalExecutor(store, rigs, pool, Slots(config.slots))
-    executor = ReusingExecutor(HintingExecutor(local, rigs), store, cache, ledger.is_settled)
+    hinting = BlindingExecutor(HintingExecutor(local, rigs))
+    executor = ReusingExecutor(hinting, store, cache, ledger.is_settled)
     runtime = Runtime(ledger, archive, admission, executor)
     code = code_stamp() if auto_started else None
     return Service(

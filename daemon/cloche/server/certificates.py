@@ -32,7 +32,17 @@ def issue_authority(directory: Path, lifetime: timedelta) -> datetime:
             f"{directory} has an authority already, and a new one would lock every client out."
         )
         raise Refusal(Reason.INVALID_REQUEST, f"{message} To start again, move it away.")
-    usage = x509.KeyUsage(*[False] * 5, True, True, False, False)  # Signs certificates and lists.
+    usage = x509.KeyUsage(
+        key_cert_sign=True,
+        crl_sign=True,
+        digital_signature=False,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
     extensions = [x509.BasicConstraints(ca=True, path_length=0), usage]
     return _issue(None, directory, "Cloche authority", lifetime, extensions)
 

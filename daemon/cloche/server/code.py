@@ -3,14 +3,13 @@
 import os
 from collections.abc import Iterator
 
-import cloche
 import cloche_sandbox
 
 
 def code_stamp() -> frozenset[tuple[str, int]]:
     """Empty while an upgrade moves files about, which is a change too."""
     try:
-        packages = (*cloche.__path__, *cloche_sandbox.__path__)
+        packages = (os.path.dirname(os.path.dirname(__file__)), *cloche_sandbox.__path__)
         return frozenset(file for package in packages for file in _files(package))
     except OSError:
         return frozenset()

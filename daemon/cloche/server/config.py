@@ -82,7 +82,7 @@ def _config(values: dict[str, Any], home: Path) -> Config:
             raise ValueError(f'`listen` must be like "127.0.0.1:7443", not {config.listen!r}.')
     if (config.metrics_port or 0) > _HIGHEST_PORT:
         raise ValueError(f"`metrics_port` must be at most {_HIGHEST_PORT}.")
-    identities = (_identity(*each, config.profile, home) for each in declared.items())
+    identities = (_identity(name, table, config.profile, home) for name, table in declared.items())
     return dataclasses.replace(config, identities=Identities(tuple(identities)))
 
 
@@ -103,7 +103,9 @@ def _identity(name: str, table: Any, default_profile: str, home: Path) -> Identi
     for path in (*lists["roots"], *nodes):
         if not os.path.isabs(path):
             raise ValueError(f"`{where}`: {path!r} must be an absolute path.")
-    lists["roots"] = tuple(map(os.path.realpath, lists["roots"]))
+    roots = {Path(root).resolve() for root in lists["roots"]}
+    # The identity could turn a root that is inside another into a link.
+    lists["roots"] = tuple(sorted(str(root) for root in roots if roots.isdisjoint(root.parents)))
     for root in lists["roots"]:
         if home.is_relative_to(root) or Path(root).is_relative_to(home):
             raise ValueError(f"`{where}`: the root {root} overlaps the state directory. Move one.")
@@ -121,5 +123,5 @@ def _check_known(word: str, known: Collection[str], what: str) -> None:
 
 
 def _check_type(key: str, value: Any, expected: type) -> None:
-    if type(value) is not expected or (expected is int and value < 1):
+    if type(value) is not expected or (type(value) is int and value < 1):
         raise ValueError(f"`{key}` must be {_KINDS[expected]}, not {value!r}.")

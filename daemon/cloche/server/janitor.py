@@ -1,9 +1,9 @@
 """Keeps the store within its budget and the cache fresh, on a thread beside the runs."""
 
 import asyncio
-import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import structlog
@@ -48,7 +48,8 @@ class Janitor:
         self._rigs = rigs
         self._toolchains = toolchains
         self._budget_bytes = budget_bytes
-        self._working = threading.Lock()
+        # Its own, since a collection waits for admissions, which need the loop's threads.
+        self._thread = ThreadPoolExecutor(1)
         # The last measured size, less all that had been added by then.
         self._base_bytes = 0
 
@@ -57,7 +58,7 @@ class Janitor:
         return self._base_bytes + self._store.added_bytes
 
     def close(self) -> None:
-        self._working.acquire()
+        self._thread.shutdown(cancel_futures=True)
 
     async def watch(self) -> None:
         measured = False
@@ -65,7 +66,7 @@ class Janitor:
             await asyncio.sleep(LIMITS.upkeep_check_s)
             try:
                 if not measured:
-                    await asyncio.to_thread(self._measure)
+                    await asyncio.wrap_future(self._thread.submit(self._measure))
                     measured = True
                 over = self.store_bytes > self._budget_bytes
                 if not over and time.time() - self._store.collected_s < LIMITS.upkeep_age_s:
@@ -78,22 +79,20 @@ class Janitor:
     async def collect(self, budget_bytes: int | None) -> tuple[int, int]:
         """The bytes that stay, and those that went."""
         budget_bytes = self._budget_bytes if budget_bytes is None else budget_bytes
-        return await asyncio.to_thread(self._collect, budget_bytes)
+        return await asyncio.wrap_future(self._thread.submit(self._collect, budget_bytes))
 
     def _measure(self) -> None:
-        with self._working:
-            added_bytes = self._store.added_bytes
-            self._base_bytes = self._store.size_bytes() - added_bytes
+        added_bytes = self._store.added_bytes
+        self._base_bytes = self._store.size_bytes() - added_bytes
 
     def _collect(self, budget_bytes: int) -> tuple[int, int]:
-        with self._working:
-            added_bytes = self._store.added_bytes
-            rigs: dict[tuple[str, str], Rig] = {}
-            before, after = self._store.collect(budget_bytes, self._needed(rigs))
-            self._base_bytes = after - added_bytes
-            self._toolchains.forget_evicted()
-            self._cache.expire(LIMITS.reuse_age_s, "reuse")
-            self._cache.expire(LIMITS.cache_age_s)
+        added_bytes = self._store.added_bytes
+        rigs: dict[tuple[str, str], Rig] = {}
+        before, after = self._store.collect(budget_bytes, self._needed(rigs))
+        self._base_bytes = after - added_bytes
+        self._toolchains.forget_evicted()
+        self._cache.expire(LIMITS.reuse_age_s, "reuse")
+        self._cache.expire(LIMITS.cache_age_s)
         log.info("collected", store_bytes=after, freed_bytes=before - after)
         return after, max(0, before - after)
 

@@ -54,6 +54,10 @@ def _name(digest: str, executable: bool) -> str:
     return f"{_FOLDERS[executable]}/{digest}"
 
 
+def _both_names(digests: Iterable[str]) -> Iterator[str]:
+    return (f"{folder}/{digest}" for digest in digests for folder in _FOLDERS)
+
+
 def _proof(status: os.stat_result, digest: str) -> bytes:
     return stamp(status) + bytes.fromhex(digest)
 
@@ -95,17 +99,19 @@ class Blobs:
                 with contextlib.suppress(FileNotFoundError):
                     yield digest, os.lstat(f"{self._directory}/{folder}/{digest}")
 
-    def remove(self, digests: Set[str]) -> None:
+    def unlink(self, digests: Set[str]) -> None:
+        """A blob with no file is absent, whatever the index says."""
+        self._index.evictions += bool(digests)
+        for name in _both_names(digests):
+            Path(self._directory, name).unlink(missing_ok=True)
+
+    def forget(self, digests: Set[str]) -> None:
         if not digests:
             return
         index = self._index
-        index.evictions += 1
-        names = [_name(digest, executable) for digest in digests for executable in (False, True)]
-        index.remove("blobs", names)
+        index.remove("blobs", _both_names(digests))
         index.remove("packed", (k for k, row in index.rows("packed") if row[:32].hex() in digests))
         index.remove("proofs", (k for k, row in index.rows("proofs") if row[-32:].hex() in digests))
-        for name in names:
-            Path(self._directory, name).unlink(missing_ok=True)
 
     def unlink_copy(self, copy: str) -> None:
         """Losing a link moves a blob's ctime, which must not make the next run hash it again."""

@@ -30,6 +30,7 @@ class Collector:
     def __init__(
         self, index: Index, blobs: Blobs, nodes: Nodes, directories: Directories, uses: Uses
     ) -> None:
+        self._index = index
         self._blobs = blobs
         self._nodes = nodes
         self._directories = directories
@@ -49,25 +50,29 @@ class Collector:
         stored = sum(self._blob_bytes.values()) + sum(self._node_bytes.values())
         return stored + entries * ENTRY_BYTES
 
-    def collect(self, budget_bytes: int, needed: Iterable[str]) -> int:
-        """With the gate closed. Returns the size of what stays."""
+    def mark(self, budget_bytes: int, needed: Iterable[str]) -> int:
+        """With the gate closed, as are the sweeps. Returns the size of what stays."""
         in_use = [directory.key for directory in self._directories.in_use()]
         for name in (*needed, *in_use, *self._uses.promised()):
             self._keep(self._reach(name))
-        used = self._uses.newest_first()
-        for name in used:
+        for name in self._uses.newest_first():
             marks = self._reach(name)
             if marks.size_bytes and self._kept.size_bytes + marks.size_bytes > budget_bytes:
                 break
             self._keep(marks)
+        return self._kept.size_bytes
 
+    def sweep_files(self) -> list[Directory]:
+        """Needs no free space. Returns the directories that are left to delete."""
+        self._blobs.unlink(self._blob_bytes.keys() - self._kept.blobs)
+        return self._directories.take_unused(self._known.keys() - self._kept.names)
+
+    def sweep_index(self) -> None:
         kept = self._kept
-        for key in self._known.keys() - kept.names:
-            self._directories.retire(self._known[key])
-        self._uses.forget(set(used) - kept.names)
         self._nodes.remove(self._node_bytes.keys() - kept.nodes)
-        self._blobs.remove(self._blob_bytes.keys() - kept.blobs)
-        return kept.size_bytes
+        self._blobs.forget(self._blob_bytes.keys() - kept.blobs)
+        self._index.remove("directories", self._known.keys() - kept.names)
+        self._uses.forget(set(self._uses.newest_first()) - kept.names)
 
     def _keep(self, marks: _Marks) -> None:
         self._kept.names |= marks.names

@@ -70,10 +70,11 @@ class Directories:
             held = {path for _, path in self._holders}
             return [each for each in (*self._known.values(), *self._retired) if each.path in held]
 
-    def take_unused_retired(self) -> list[Directory]:
-        """With the gate closed, so that no holder is on its way."""
+    def take_unused(self, keys: Iterable[str]) -> list[Directory]:
+        """For a collection: retires these, and gives up the retired that nothing holds."""
         in_use = self.in_use()
         with self._lock:
+            self._retired += [self._known.pop(key) for key in keys if key in self._known]
             unused = [each for each in self._retired if each not in in_use]
             self._retired = [each for each in self._retired if each in in_use]
         return unused

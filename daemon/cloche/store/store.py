@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
+from cloche.core.limits import MIB
 from cloche.core.version import VERSION
 from cloche.store.blobs import Blobs, read_chunks
 from cloche.store.cache import Cache
@@ -27,6 +28,7 @@ from cloche.v1.dispatch_pb2 import FrozenDispatch
 __all__ = ["Damaged", "Missing", "Store", "frozen_names"]
 
 _HOST_FILES = "host-files"
+_SWEEP_ROOM_BYTES = 256 * MIB
 
 
 def _names(trees: Iterable[str], blobs: Iterable[str]) -> list[str]:
@@ -99,8 +101,12 @@ class Store:
             with contextlib.suppress(OSError):
                 self.sync()
             collector = self._collector()
-            sizes = collector.size_bytes, collector.collect(budget_bytes, needed)
-            unused = self._directories.take_unused_retired()
+            sizes = collector.size_bytes, collector.mark(budget_bytes, needed)
+            unused = collector.sweep_files()
+            # Deleting directories is slow, so it waits for the gate to open unless room is short.
+            while unused and shutil.disk_usage(self._collected).free < _SWEEP_ROOM_BYTES:
+                self._directories.delete(unused.pop())
+            collector.sweep_index()
         for directory in unused:
             self._directories.delete(directory)
         self.sync()

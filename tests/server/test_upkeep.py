@@ -1,0 +1,179 @@
+import json
+import os
+import shutil
+import socket
+import sys
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
+import psutil
+import pytest
+
+import cloche
+import cloche_sandbox
+from cloche.v1.result_pb2 import VERDICT_PASSED
+from tests.client.daemons import started_by_clients
+from tests.support import NODES, PASSING, Daemon, reason, sleeping, wait_until, write
+
+READS_LATE = """
+require('node:test')('reads', async () => {
+  await new Promise((done) => setTimeout(done, 200));
+  require('node:assert').equal(require('package'), require('./data.json'));
+});
+"""
+
+
+def patched(**limits):
+    """The command of a daemon with other limits."""
+    change = f"import runpy, cloche.core.limits as m; m.LIMITS = m.LIMITS._replace(**{limits}); "
+    return [sys.executable, "-I", "-c", f"{change}runpy.run_module('cloche.server')"]
+
+
+def test_gc_during_eight_concurrent_runs_breaks_none(new_daemon, repo):
+    daemon = new_daemon("slots = 4")
+    client = cloche.connect(home=daemon.home.root, start=False)
+
+    def work(project):
+        for number in range(3):
+            value = json.dumps(f"{project} {number}")
+            write(project, {"data.json": value, "node_modules/package/index.json": value})
+            result = client.test(project, node=NODES[24])
+            assert (result.verdict, result.counts.files_reused) == (VERDICT_PASSED, 0), result
+
+    projects = [repo({"a.test.js": READS_LATE, "b": "", "c": "", "d": ""}) for _ in range(8)]
+    freed_bytes = 0
+    with ThreadPoolExecutor(8) as threads:
+        runs = [threads.submit(work, project) for project in projects]
+        while not all(run.done() for run in runs):
+            freed_bytes += client.collect_garbage(store_budget_bytes=0).store_freed_bytes
+    for run in runs:
+        run.result()
+    assert freed_bytes
+    assert len(client.list_operations().operations) == 24
+    assert daemon.cli("verify").returncode == 0
+
+
+def test_what_was_evicted_is_stored_again_with_no_refusal(new_daemon, repo):
+    daemon = new_daemon("warm = false", start=False).start(patched(accepted_grace_s=0))
+    project = repo({"a.test.js": PASSING})
+    client = cloche.connect(home=daemon.home.root, start=False)
+    for rev in ("", "HEAD"):
+        assert client.test(project, node=NODES[24], rev=rev, fresh=True).counts.passed == 1
+        events = daemon.events()
+        assert "now takes 0.0 MiB" in daemon.cli("gc", "--all").stdout
+        assert daemon.events() == events
+        assert not list(daemon.home.store.glob("*/*"))
+    with pytest.raises(cloche.Refusal, match="AcceptWorld"):
+        client.test(project, node=NODES[24], use_accepted_world=True)
+    assert daemon.cli("test", "--rev", "HEAD", "--fresh", cwd=project).returncode == 0
+
+
+def test_the_store_keeps_to_its_budget_by_itself(new_daemon, repo):
+    daemon = new_daemon("store_mib = 4", start=False)
+    daemon.start(patched(accepted_grace_s=0, upkeep_check_s=0.05, upkeep_pause_s=0))
+    project = repo({})
+    for _ in range(8):
+        write(project, {"data": os.urandom(1 << 20)})
+        daemon.call("AcceptWorld", workspace=str(project))
+    blobs = daemon.home.store / "blobs"
+    wait_until(lambda: len(list(blobs.iterdir())) < 4)
+    assert (project / "data").read_bytes() in [path.read_bytes() for path in blobs.iterdir()]
+
+
+def test_gc_makes_room_on_a_full_disk(new_daemon, repo):
+    daemon = new_daemon(start=False)
+    small = daemon.home.store
+    small.mkdir()
+    bubblewrap = daemon.env.get("CLOCHE_BWRAP", "bwrap")
+    private = [bubblewrap, "--dev-bind", "/", "/", "--size", str(8 << 20), "--tmpfs", str(small)]
+    daemon.start([*private, "--die-with-parent", *patched(accepted_grace_s=0)])
+    project = repo({})
+    for _ in range(3):
+        write(project, {"data": os.urandom(1 << 20)})
+        daemon.call("AcceptWorld", workspace=str(project))
+    filler = Path(f"/proc/{daemon.call('DescribeDaemon').pid}/root{small}/filler")
+    with pytest.raises(OSError, match="No space"):
+        filler.write_bytes(bytes(8 << 20))
+    assert daemon.call("CollectGarbage", store_budget_bytes=0).store_freed_bytes > 3 << 20
+    write(project, {"data": os.urandom(1 << 20)})
+    assert daemon.call("AcceptWorld", workspace=str(project)).epoch == 4
+
+
+def test_archives_expire_only_when_told_to(new_daemon, repo):
+    daemon = new_daemon()
+    uri = daemon.run(repo({"a.test.js": PASSING})).archives[0].uri
+    for words in (["--all"], ["--expire-archives", "1h"]):
+        assert daemon.cli("gc", *words).returncode == 0
+        assert daemon.call("ArchiveRead", uri=uri, inspect={}).files
+    assert daemon.cli("gc", "--expire-archives", "30").returncode == 2
+    assert "Expired 1 archive," in daemon.cli("gc", "--expire-archives", "0s").stdout
+    with pytest.raises(grpc.RpcError) as caught:
+        daemon.call("ArchiveRead", uri=uri, inspect={})
+    assert reason(caught.value) == "ARCHIVE_EXPIRED"
+    assert daemon.cli("verify").returncode == 0
+
+
+def test_a_restored_backup_verifies_and_serves_its_results(new_daemon, repo, tmp_path):
+    daemon, project = new_daemon("slots = 3"), repo({"a.test.js": PASSING})
+    write(daemon.home.profiles, {"own.toml": ""})
+    daemon.run(project)
+    daemon.call("CollectGarbage", archive_age_s=0)
+    result = daemon.run(project, profile="own")
+    running = daemon.dispatch(repo({"a.test.js": sleeping(60_000)})).operation_id
+    assert daemon.cli("backup", tmp_path / "serving").returncode == 0
+    assert daemon.cli("backup", tmp_path / "serving").returncode == 2
+    daemon.kill()
+    assert daemon.cli("backup", tmp_path / "stopped").returncode == 0
+    assert Daemon(tmp_path / "stopped").cli("verify").returncode == 0
+
+    restored = Daemon(tmp_path / "serving")
+    assert "2 outcomes, 1 not settled" in restored.cli("verify").stdout
+    restored.start()
+    try:
+        assert restored.call("GetOperation", operation_id=result.operation_id).result == result
+        assert restored.call("ArchiveRead", uri=result.archives[0].uri, inspect={}).files
+        assert list(restored.call("WatchOperation", operation_id=running))[-1].result.error.reason
+        assert restored.call("DescribeDaemon").slots == 3
+        assert restored.run(project, profile="own").verdict == VERDICT_PASSED
+    finally:
+        restored.stop()
+
+
+def test_metrics_are_served_on_loopback_only_when_asked_for(daemon, new_daemon, repo):
+    def listening(each):
+        found = psutil.Process(each.process.pid).net_connections("tcp")
+        return [tuple(one.laddr) for one in found if one.status == "LISTEN"]
+
+    assert listening(daemon) == []
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    measured = new_daemon(f"metrics_port = {port}")
+    assert listening(measured) == [("127.0.0.1", port)]
+    measured.run(repo({"a.test.js": PASSING}))
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    text = direct.open(f"http://127.0.0.1:{port}/metrics").read().decode()
+    assert 'cloche_calls_total{call="Dispatch",outcome="OK"} 1.0' in text
+    assert 'cloche_operations_settled_total{verdict="VERDICT_PASSED"} 1.0' in text
+
+
+def test_the_log_of_a_daemon_that_a_client_started_is_bounded(new_daemon):
+    daemon = new_daemon(start=False).start([*patched(log_bytes=1000), "--auto"])
+    for _ in range(50):
+        with pytest.raises(grpc.RpcError):
+            daemon.call("GetOperation", operation_id="none")
+    for path in (daemon.home.log, Path(f"{daemon.home.log}.1")):
+        assert path.stat().st_size < 1500
+        last = json.loads(path.read_text().splitlines()[-1])
+        assert (last["event"], last["caller"]) == ("refused", "local")
+
+
+def test_a_daemon_is_replaced_when_its_code_changes(new_daemon, tmp_path):
+    for package in (cloche, cloche_sandbox):
+        shutil.copytree(package.__path__[0], tmp_path / package.__name__)
+    with started_by_clients(new_daemon(env={"PYTHONPATH": str(tmp_path)}, start=False)) as daemon:
+        daemon.start([sys.executable, "-m", "cloche.server", "--auto"])
+        assert cloche.connect(home=daemon.home.root).describe_daemon().pid == daemon.process.pid
+        (tmp_path / "cloche/core/text.py").touch()
+        assert cloche.connect(home=daemon.home.root).describe_daemon().pid != daemon.process.pid
