@@ -231,3 +231,20 @@ def test_typescript_runs_through_tsx_and_failures_are_source_mapped(daemon, proj
     result = daemon.run(project("node --import tsx --test src/*ts", files), node=NODES[major])
     assert (result.counts.passed, result.counts.failed) == (2, 2)
     assert [(each.message, each.line) for each in result.failures] == [("Error: Left", 7)] * 2
+
+
+def test_an_unchanged_world_is_probed_once(daemon, project):
+    # Each probe lists a different file, so two equal answers came from one probe.
+    config = "module.exports = { spec: `${Math.floor(Math.random() * 500)}.js` };"
+    workspace = project("mocha", {f"{n}.js": "" for n in range(500)} | {".mocharc.js": config})
+    assert len({daemon.run(workspace).files[0].path for _ in range(3)}) == 1
+
+
+def test_a_profile_that_sets_node_options_keeps_the_proof(new_daemon, repo):
+    daemon = new_daemon(start=False)
+    profile = 'extends = "default"\nenv = { NODE_OPTIONS = "--expose-gc" }\n'
+    write(daemon.home.profiles, {"gc.toml": profile})
+    test = "require('node:test')('collects', () => gc());"
+    files = {"good.test.js": test, "exit.test.js": test + "process.exit(0);"}
+    result = daemon.start().run(repo(files), profile="gc")
+    assert verdicts(result) == {"good": PASSED, "exit": FAILED}

@@ -29,6 +29,7 @@ BATCHED = (dispatch_pb2.RUNNER_JEST, dispatch_pb2.RUNNER_VITEST)
 # Linux's numbers, whatever the host: the outcome may come from a fleet worker.
 _SIGNALS = {1: "HUP", 2: "INT", 3: "QUIT", 4: "ILL", 5: "TRAP", 6: "ABRT", 9: "KILL", 11: "SEGV"}
 _SIGNALS |= {13: "PIPE", 15: "TERM"}
+_UNSETTLED_AWAIT = 13
 _ABORTED = 128 + 6
 # After these the report is not whole, however the process ended.
 _STOPPING = (Limit.TIME, Limit.REPORT)
@@ -77,6 +78,8 @@ def _exit_cause(file: FileReport, report: Report, outcome: Outcome) -> str:
         cause = f"called {call[0]} before its natural end"
     elif (report.end_code is None or file.died) and code - 128 in _SIGNALS:
         cause = f"was ended by SIG{_SIGNALS[code - 128]}"
+    elif code == _UNSETTLED_AWAIT:
+        cause = f"exited with code {code}, as Node does when a top-level await never settles"
     elif code:
         cause = f"exited with code {code}"
     else:
@@ -179,7 +182,9 @@ def judge(
             )
             for failure in run.failures:
                 places.locate(failure, tail)
-            run.failures[0].output = tail
+            # In a batch, the end of the output is seldom that of a file that finished.
+            if len(files) == 1 or reported.duration_ms is None:
+                run.failures[0].output = tail
         run.usage.wall_ms = run.summary.duration_ms
         run.usage.cpu_ms = round(outcome.cpu_s * 1000 / len(files))
         run.usage.peak_memory_kib = outcome.peak_memory_bytes // 1024

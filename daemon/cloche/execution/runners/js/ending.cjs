@@ -30,10 +30,12 @@ function crashed(error) {
   report.failure('', report.describe(error));
 }
 
-// Node tells of an unsettled top-level await only by an exit code, which can be overwritten.
-// An import of the same module settles when it has.
+// Node tells of an unsettled top-level await only by an exit code. Where that may be overwritten,
+// an import of the same module tells, since it settles when the module has.
 function watchMainModule() {
   if (!watchers.main || process.mainModule) return;
+  const isNodes = (listener) => listener.name === 'handleProcessExit';
+  if (process.exitCode === undefined && process.listeners('exit').every(isNodes)) return;
   awaiting = true;
   const settled = () => (awaiting = false);
   import(pathToFileURL(watchers.main).href).then(settled, settled);

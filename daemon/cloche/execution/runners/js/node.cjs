@@ -41,7 +41,7 @@ const marked = (directive) => directive !== undefined && directive !== false;
 function finished(data, passed) {
   const { error, type, duration_ms: milliseconds } = data.details;
   // A failing top-level after hook is reported as a test that is named for its file.
-  if (!passed && data.name === data.file) return fail('', error, data);
+  if (error?.failureType === 'hookFailed' && data.name === data.file) return fail('', error, data);
   const name = fullName(data);
   const skipped = marked(data.skip);
   const todo = marked(data.todo);
@@ -135,7 +135,7 @@ ending.end = () => {
 };
 
 // Loaded now, while the sandbox waits for its job.
-require('node:assert');
+require('node:assert/strict');
 
 const settled = ({ error, passed }) => passed || error;
 
