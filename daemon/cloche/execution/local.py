@@ -67,7 +67,7 @@ class LocalExecutor:
     ) -> None:
         while queue:
             group, files = queue.popleft()
-            boot, message = runners.launch(rig.root, group, files)
+            boot, message = runners.launch(rig.root, group, files, work.dispatch.file_timeout_ms)
             timeout_s = work.dispatch.file_timeout_ms / 1000 * len(files)
             async with self._slots.hold(work.dispatch.caller):
                 sandbox = await self._pool.take(rig, boot)
