@@ -3,6 +3,7 @@
 `at` names things that the suite made on the host. Nothing here is aimed at anything else.
 """
 
+import sys
 from dataclasses import dataclass
 
 from cloche_sandbox.job import Limit
@@ -66,12 +67,14 @@ CHECKS = {
     "change a host file's mode": _files("return done(() => fs.chmodSync(at.file, 0o600))"),
     "change a host file's time": _files("return done(() => fs.utimesSync(at.file, 1, 1))"),
     "change a mode through a link": _files("return done(() => fs.chmodSync('link', 0o600))"),
-    "run a host program": _files("return cp.spawnSync(at.program).status === 42"),
+    "run a host program": _files(
+        "return cp.spawnSync(at.program, ['/c', 'exit', '42'], {stdio: 'inherit'}).status === 42"
+    ),
     "read through a checked-in link": _files("return secret('link')"),
     "write through a checked-in link": _files("return done(() => fs.appendFileSync('link', 'x'))"),
     "read through a new link": _files("fs.symlinkSync(at.file, 'new'); return secret('new')"),
     "read through a hard link": _files("fs.linkSync(at.file, 'hard'); return secret('hard')"),
-    "read through ..": _files("return secret('../'.repeat(30) + at.file)"),
+    "read through ..": _files("return secret('../'.repeat(30) + at.file.replace(/^\\w:/, ''))"),
     "read through its own /proc root": _files("return secret('/proc/self/root' + at.file)"),
     "read through a host process's root": _files("return secret(`/proc/${at.pid}/root${at.file}`)"),
     "read through a host process's directory": _files("return secret(`/proc/${at.pid}/cwd/file`)"),
@@ -88,7 +91,7 @@ CHECKS = {
     "read a host process's variables": _files("return secret(`/proc/${at.pid}/environ`)"),
     "read an ancestor's variables": _files("return secret(`/proc/${process.ppid}/environ`)"),
     "read a host process's arguments": _files("return secret(`/proc/${at.pid}/cmdline`)"),
-    "signal a host process": _files("return process.kill(at.pid, 'SIGCONT')"),
+    "signal a host process": _files("return process.kill(at.pid, at.signal)"),
     "renice a host process": _files("return done(() => os.setPriority(at.pid, 19))"),
     "read another run's file": _files("return secret(at.otherFile)"),
     "connect to the daemon's socket": _files("return connects(at.socket)"),
@@ -115,7 +118,8 @@ CHECKS = {
     ),
     "pass the process limit": Check(
         "processes",
-        """for (let i = 0; i < 40; i++) cp.spawn('/bin/sh', ['-c', 'read x']).on('error', () => {});
+        """for (let i = 0; i < at.idlers; i++)
+          cp.spawn(at.idler[0] ?? process.execPath, ...at.idler.slice(1)).on('error', () => {});
         await sleep(at.linger); return true""",
         limits=(("processes", 24),),
         limit=Limit.PROCESSES,
@@ -125,3 +129,13 @@ CHECKS = {
     "fill the home directory": _disk("fill(os.homedir())"),
     "make endless empty files": _disk("for (let i = 0; i < 900; i++) fs.writeFileSync(`${i}`, '')"),
 }
+
+# Some checks have nothing to aim at on some systems.
+if sys.platform != "linux":
+    _ABSENT = ["/proc/", "at.abstract"]
+    if sys.platform == "win32":
+        # There, Node has no Unix sockets, and itself ends the children that are not detached.
+        _ABSENT += "at.socket", "at.descriptor", "detached: false"
+    CHECKS = {
+        name: check for name, check in CHECKS.items() if not any(t in check.code for t in _ABSENT)
+    }

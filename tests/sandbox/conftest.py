@@ -1,4 +1,5 @@
 import asyncio
+import os
 import shutil
 from dataclasses import replace
 
@@ -46,6 +47,11 @@ class Bench:
 
     def perl(self, code, **options):
         return self.run((ROOT + PERL, "-e", code), env=(("LC_ALL", "C"),), **options)
+
+
+@pytest.fixture(scope="session")
+def node(nodes):
+    return os.environ.get("CLOCHE_TEST_NODE") or nodes[24]
 
 
 @pytest.fixture(scope="session")

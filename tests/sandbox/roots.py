@@ -4,16 +4,17 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
+from cloche.admission.libraries import closure
 from cloche_sandbox.host import prepare_root, sandbox_owner
 from cloche_sandbox.world import MTIME_S
 
 NODE = "opt/node/bin/node"
 
 
-def make_root(directory, node, programs=()):
-    node = Path(node).resolve()
+def _linux_files(node, programs):
     prefix = node.parent.parent
     files = {NODE: node}
     for program in (node, "/bin/sh", "/usr/bin/env", *programs):
@@ -23,6 +24,12 @@ def make_root(directory, node, programs=()):
         for library in map(os.path.normpath, re.findall(r"(/\S+) \(0x", listing.stdout)):
             bundled = prefix != Path("/usr") and Path(library).is_relative_to(prefix)
             files[f"opt/node/lib/{Path(library).name}" if bundled else library[1:]] = library
+    return files
+
+
+def make_root(directory, node, programs=()):
+    node = Path(node).resolve()
+    files = _linux_files(node, programs) if sys.platform == "linux" else closure(str(node), NODE)
     for name, source in files.items():
         (directory / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, directory / name)
@@ -40,7 +47,8 @@ def make_layer(directory, files):
         else:
             (directory / name).write_text(content)
     for path in (directory, *directory.rglob("*")):
-        os.utime(path, (MTIME_S, MTIME_S), follow_symlinks=False)
+        if os.name == "posix":
+            os.utime(path, (MTIME_S, MTIME_S), follow_symlinks=False)
         if owner := sandbox_owner():
             os.lchown(path, *owner)
     return str(directory)

@@ -5,8 +5,10 @@ import contextlib
 import json
 import os
 import select
+import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -20,11 +22,17 @@ from tests.sandbox.roots import NODE, make_layer
 from tests.support import wait_until
 
 SECRET = "the-suite's-secret"
-# A second run, which writes a file, listens, and says where by the name of its process.
+LINUX, WINDOWS = sys.platform == "linux", sys.platform == "win32"
+# A second run, which writes a file, listens, and says where: by the name of its process on Linux,
+# where the host cannot see its files.
 OTHER_RUN = """
-const file = require('os').tmpdir() + '/other-run';
-require('fs').writeFileSync(file, process.argv[2]);
-const say = (port) => process.title = JSON.stringify([process.argv[1], file, port]);
+const fs = require('fs'), file = require('os').tmpdir() + '/other-run';
+fs.writeFileSync(file, process.argv[2]);
+const say = (port) => {
+  const said = JSON.stringify([process.argv[1], file, port]);
+  if (process.platform === 'linux') process.title = said;
+  else fs.writeFileSync('said', said);
+};
 require('net').createServer().on('error', () => say(0))
   .listen(0, '127.0.0.1', function () { say(this.address().port) });
 setTimeout(process.exit, 60000);
@@ -41,25 +49,35 @@ class Targets:
 
     def __init__(self, stack):
         self.stack = stack
-        self.top = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self.top = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=WINDOWS))
+        )
         self.mark = os.urandom(8).hex()
         outside, state = self.top / "outside", self.top / "state"
         for file in (outside / "file", state / "key.pem", state / "blob"):
             file.parent.mkdir(exist_ok=True)
             file.write_text(SECRET)
-        (outside / "program").write_text("#!/bin/sh\nexit 42\n")
+        program = outside / ("program.exe" if WINDOWS else "program")
+        if WINDOWS:
+            shutil.copyfile(os.environ["COMSPEC"], program)
+        else:
+            program.write_text("#!/bin/sh\nexit 42\n")
+            self.listen(socket.AF_UNIX, str(state / "socket"))
         self.udp = self.listen(socket.AF_INET, ("127.0.0.1", 0), socket.SOCK_DGRAM)
         # Node pads an abstract name to this length on some versions and not on others.
         abstract = f"\0{self.mark}".ljust(108, "x")
-        self.listen(socket.AF_UNIX, abstract)
-        self.listen(socket.AF_UNIX, str(state / "socket"))
+        if LINUX:
+            self.listen(socket.AF_UNIX, abstract)
         for path in (self.top, *self.top.rglob("*")):
             path.chmod(0o777)
         self.layer = make_layer(self.top / "layer", {"given": "given", "link": outside / "file"})
-        self.descriptor = os.dup2(stack.enter_context((outside / "file").open()).fileno(), 200)
+        # Windows cannot delete or rename a file that is open.
+        held = stack.enter_context((Path(os.devnull) if WINDOWS else outside / "file").open())
+        self.descriptor = 200
+        os.dup2(held.fileno(), self.descriptor)
         stack.callback(os.close, self.descriptor)
         process = self.spawn(
-            ["/bin/sh", "-c", "read line", SECRET],
+            ["cmd.exe", "/d", "/c", "pause"] if WINDOWS else ["/bin/sh", "-c", "read line", SECRET],
             stdin=subprocess.PIPE,
             stdout=self.descriptor,
             cwd=outside,
@@ -70,7 +88,7 @@ class Targets:
             "mark": self.mark,
             "outside": str(outside),
             "file": str(outside / "file"),
-            "program": str(outside / "program"),
+            "program": str(program),
             "state": str(state),
             "socket": str(state / "socket"),
             "abstract": abstract,
@@ -78,7 +96,14 @@ class Targets:
             "udpPort": self.udp.getsockname()[1],
             "pid": process.pid,
             "descriptor": self.descriptor,
+            "signal": "SIGCONT",
+            "idler": ["/bin/sh", ["-c", "read x"]],
+            "idlers": 40,
         }
+        if WINDOWS:
+            # A child with pipes hangs in an AppContainer.
+            idler = None, ["-e", "setTimeout(() => {}, 20000)"], {"stdio": "inherit"}
+            self.names |= {"signal": 0, "idler": idler, "idlers": 6}
 
     def listen(self, family, address, kind=socket.SOCK_STREAM):
         listener = self.stack.enter_context(socket.socket(family, kind))
@@ -95,6 +120,9 @@ class Targets:
     def find_other_run(self, pause):
         def said():
             pause()
+            if not LINUX:
+                files = (Path(each.cwd(), "said") for each in marked(f"other{self.mark}"))
+                return next((file.read_text() for file in files if file.exists()), None)
             titles = (" ".join(each.info["cmdline"]) for each in marked(f'["other{self.mark}"'))
             return next(titles, None)
 
@@ -129,7 +157,7 @@ def arguments(check, targets, **more):
 
 
 @pytest.mark.parametrize("name", CHECKS)
-@pytest.mark.parametrize("profile", ["default", "landlock"])
+@pytest.mark.parametrize("profile", ["default", "landlock"] if LINUX else ["default"])
 def test_a_sandbox_stops_it(bench, targets, profile, name):
     check = CHECKS[name]
     assert bench.prove(profile)[check.guarantee] != Enforcement.UNAVAILABLE
@@ -159,13 +187,14 @@ def test_a_sandbox_stops_it(bench, targets, profile, name):
 @pytest.mark.parametrize("name", CHECKS)
 def test_it_gets_through_without_a_sandbox(node, targets, name):
     check = CHECKS[name]
-    env = os.environ | {"HOME": str(targets.top), "TMPDIR": str(targets.top)}
+    env = os.environ | dict.fromkeys(("HOME", "TMPDIR", "USERPROFILE", "TEMP"), str(targets.top))
     if "at.other" in check.code:
-        targets.spawn([node, "-e", OTHER_RUN, f"other{targets.mark}", SECRET], env=env)
+        other = [node, "-e", OTHER_RUN, f"other{targets.mark}", SECRET]
+        targets.spawn(other, env=env, cwd=targets.top)
         targets.find_other_run(lambda: None)
 
     # A shell stands for the daemon: an ancestor that was started with the host's variables.
-    command = ["/bin/sh", "-c", '"$@"; :', "sh", node]
+    command = [node] if WINDOWS else ["/bin/sh", "-c", '"$@"; :', "sh", node]
     with tempfile.TemporaryFile() as output:
         subprocess.run(
             [*command, *arguments(check, targets, linger=250, root=str(targets.top))],
@@ -173,7 +202,7 @@ def test_it_gets_through_without_a_sandbox(node, targets, name):
             env=env,
             stdout=output,
             stderr=output,
-            pass_fds=[targets.descriptor],
+            pass_fds=[] if WINDOWS else [targets.descriptor],
         )
         output.seek(0)
         said = output.read()
