@@ -17,7 +17,7 @@ from tests.support import FAILING, NODES, PASSING, make_repo, sleeping, write
 DISPATCHES, SAMPLES = 10_000, 5
 # What the last sample may have above the first. Bounded caches are still filling then.
 SLACK = {
-    "memory, MiB": 16,
+    "memory, MiB": 8,
     "descriptors": 4,
     "threads": 4,
     "processes": 2,

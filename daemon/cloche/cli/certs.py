@@ -19,7 +19,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     client.add_argument("directory", type=Path, metavar="DIR", help="for the client's --certs")
     for action, default in ((authority, "3650d"), (server, "365d"), (client, "90d")):
         action.add_argument(
-            "--expires-in", type=options.age_s, default=default, metavar="AGE", help=default
+            "--expires-in",
+            type=options.age_s,
+            default=default,
+            metavar="AGE",
+            help=f"default: {default}",
         )
     options.add_examples(
         parser,
