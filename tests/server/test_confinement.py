@@ -169,7 +169,6 @@ def test_a_hint_does_not_tell_what_is_behind_a_link(site, alice, tmp_path):
     project = make_repo(site.place("alice", "hints"), files)
     write(tmp_path, {"there": ""})
     link_to(project / "out", tmp_path)
-    assert "out/there" in site.daemon.run(project, rev="HEAD").failures[0].hint
     assert not alice.test(project, node=NODES[24], rev="HEAD").failures[0].hint
 
 

@@ -123,6 +123,7 @@ class Admission:
             whole_suite=selection.whole_suite,
             fresh=request.fresh,
             fleet=request.fleet,
+            left_out=found.snapshot.left_out,
         )
 
     async def verify_again(self, dispatch: pb.FrozenDispatch) -> None:

@@ -40,6 +40,8 @@ class Snapshot:
     dependencies: pb.Dependencies
     source: Tree
     installed: Tree
+    # Ignored paths of the checkout.
+    left_out: tuple[str, ...] = ()
 
 
 @dataclass
@@ -142,7 +144,8 @@ class Checkouts:
                 tracked = top.repository.tracked
                 installed = installed_for(store, source, on_disk, installed, tracked, rev)
         world.manifest, dependencies.manifest = source.digest, installed.digest
-        return Snapshot(workspace, place, world, dependencies, source, installed)
+        left_out = checkout.tree.left_out() if checkout.tree else ()
+        return Snapshot(workspace, place, world, dependencies, source, installed, left_out)
 
     def _refresh(
         self, checkout: _Checkout, workspace: str, git_directory: str, rules: Rules

@@ -21,6 +21,8 @@ class Limits(NamedTuple):
     world_files: int = 1_000_000
     world_bytes: int = 16 * GIB
     link_hops: int = 40
+    # Ignored paths that a dispatch names, for the hints of its failures.
+    left_out_paths: int = 100
 
     # Toolchains and probes
     program_bytes: int = GIB

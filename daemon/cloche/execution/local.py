@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from cloche.core.errors import Fault
 from cloche.core.limits import LIMITS
 from cloche.execution.executor import Progress, Work
+from cloche.execution.hints import hint
 from cloche.execution.pool import WarmPool
 from cloche.execution.rigs import Rig, Rigs
 from cloche.execution.runners import runners
@@ -78,6 +79,8 @@ class LocalExecutor:
                 outcome = await sandbox.run(Job(view.layers, view.changes, message, timeout_s))
             runs, traced = await asyncio.to_thread(self._judge, view, group, files, outcome)
             for run in runs:
+                if run.failures and traced:
+                    run.failures[0].hint = hint(run, traced, work.dispatch, rig.profile)
                 progress.finished(run, traced)
             loop = asyncio.get_running_loop()
             loop.call_later(LIMITS.warm_refill_delay_s, self._pool.refill, rig, boot)

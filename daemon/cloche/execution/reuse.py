@@ -24,7 +24,7 @@ _Trees = tuple[str, str]
 # These say where a run happened and what else ran, and cannot reach a file's sandbox.
 _NOT_INPUTS = (
     *("workspace", "epoch", "world", "world_digest", "dependencies"),
-    *("groups", "whole_suite", "fresh"),
+    *("groups", "whole_suite", "fresh", "left_out"),
 )
 
 

@@ -10,7 +10,6 @@ from cloche.admission.toolchains import Toolchains
 from cloche.archive.archive import open_archive
 from cloche.core.home import Home
 from cloche.core.limits import MIB
-from cloche.execution.hints import HintingExecutor
 from cloche.execution.local import LocalExecutor
 from cloche.execution.pool import WarmPool
 from cloche.execution.probes import Probes
@@ -19,7 +18,6 @@ from cloche.execution.slots import Slots
 from cloche.ledger.keys import Keys
 from cloche.ledger.ledger import Ledger
 from cloche.runtime.runtime import Runtime
-from cloche.server.blinding import BlindingExecutor
 from cloche.server.code import code_stamp
 from cloche.server.config import Config
 from cloche.server.janitor import HeldRigs, Janitor
@@ -68,8 +66,7 @@ def assemble(
         bubblewrap=config.bubblewrap,
     )
     local = LocalExecutor(store, rigs, pool, Slots(config.slots))
-    hinting = BlindingExecutor(HintingExecutor(local, rigs))
-    executor = ReusingExecutor(hinting, store, cache, ledger.is_settled)
+    executor = ReusingExecutor(local, store, cache, ledger.is_settled)
     runtime = Runtime(ledger, archive, admission, executor)
     code = code_stamp() if auto_started else None
     return Service(

@@ -143,7 +143,7 @@ class Capabilities(_message.Message):
     def __init__(self, archive: _Optional[bool] = ...) -> None: ...
 
 class FrozenDispatch(_message.Message):
-    __slots__ = ("version", "caller", "workspace", "epoch", "world", "world_digest", "dependencies", "toolchain_digest", "node_version", "platform", "profile_name", "profile_digest", "backend", "guarantees", "file_timeout_ms", "deadline_ms", "effect_class", "capabilities", "groups", "whole_suite", "fresh", "fleet")
+    __slots__ = ("version", "caller", "workspace", "epoch", "world", "world_digest", "dependencies", "toolchain_digest", "node_version", "platform", "profile_name", "profile_digest", "backend", "guarantees", "file_timeout_ms", "deadline_ms", "effect_class", "capabilities", "groups", "whole_suite", "fresh", "fleet", "left_out")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     CALLER_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_FIELD_NUMBER: _ClassVar[int]
@@ -166,6 +166,7 @@ class FrozenDispatch(_message.Message):
     WHOLE_SUITE_FIELD_NUMBER: _ClassVar[int]
     FRESH_FIELD_NUMBER: _ClassVar[int]
     FLEET_FIELD_NUMBER: _ClassVar[int]
+    LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
     version: int
     caller: str
     workspace: str
@@ -188,4 +189,5 @@ class FrozenDispatch(_message.Message):
     whole_suite: bool
     fresh: bool
     fleet: bool
-    def __init__(self, version: _Optional[int] = ..., caller: _Optional[str] = ..., workspace: _Optional[str] = ..., epoch: _Optional[int] = ..., world: _Optional[_Union[World, _Mapping]] = ..., world_digest: _Optional[str] = ..., dependencies: _Optional[_Union[Dependencies, _Mapping]] = ..., toolchain_digest: _Optional[str] = ..., node_version: _Optional[str] = ..., platform: _Optional[str] = ..., profile_name: _Optional[str] = ..., profile_digest: _Optional[str] = ..., backend: _Optional[str] = ..., guarantees: _Optional[_Iterable[_Union[Guarantee, _Mapping]]] = ..., file_timeout_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., effect_class: _Optional[_Union[EffectClass, str]] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., fresh: _Optional[bool] = ..., fleet: _Optional[bool] = ...) -> None: ...
+    left_out: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, version: _Optional[int] = ..., caller: _Optional[str] = ..., workspace: _Optional[str] = ..., epoch: _Optional[int] = ..., world: _Optional[_Union[World, _Mapping]] = ..., world_digest: _Optional[str] = ..., dependencies: _Optional[_Union[Dependencies, _Mapping]] = ..., toolchain_digest: _Optional[str] = ..., node_version: _Optional[str] = ..., platform: _Optional[str] = ..., profile_name: _Optional[str] = ..., profile_digest: _Optional[str] = ..., backend: _Optional[str] = ..., guarantees: _Optional[_Iterable[_Union[Guarantee, _Mapping]]] = ..., file_timeout_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., effect_class: _Optional[_Union[EffectClass, str]] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., fresh: _Optional[bool] = ..., fleet: _Optional[bool] = ..., left_out: _Optional[_Iterable[str]] = ...) -> None: ...

@@ -20,6 +20,8 @@ from cloche.admission.worlds.repository import Repository
 from cloche.admission.worlds.roles import IGNORE_FILE, Rules
 from cloche.admission.worlds.sizes import check_size
 from cloche.admission.worlds.watcher import Budget, Watcher
+from cloche.core.limits import LIMITS
+from cloche.core.text import clean
 from cloche.store.cache import Cache
 from cloche.store.packs import Packer
 from cloche.store.stamps import stamp, trusted_stamp
@@ -60,6 +62,8 @@ class WorkingTree:
         self._unread: list[tuple[Folder, str, bool]] = []
         self._unsaved: set[Folder] = set()
         self.unsaved_files = 0
+        self._left_out: dict[Folder, set[str]] = {}
+        self._topmost_left_out: tuple[str, ...] | None = None
         # Of the source, and of the dependencies.
         self._files = [0, 0]
         self._bytes = [0, 0]
@@ -67,6 +71,16 @@ class WorkingTree:
     @property
     def files(self) -> int:
         return sum(self._files)
+
+    def left_out(self) -> tuple[str, ...]:
+        """The ignored paths that are nearest the root."""
+        if self._topmost_left_out is None:
+            found = (
+                (f.depth, join(f.path, n)) for f, names in self._left_out.items() for n in names
+            )
+            topmost = heapq.nsmallest(LIMITS.left_out_paths, found)
+            self._topmost_left_out = tuple(clean(path) for _, path in topmost)
+        return self._topmost_left_out
 
     def save(self) -> None:
         stat_cache.save(self._cache, self._root, (f for f in self._unsaved if not f.is_gone))
@@ -137,6 +151,11 @@ class WorkingTree:
             if not is_git_name(name) and (status := _status(f"{directory}/{name}")):
                 found[name] = status
         roles = rules.roles(folder, found, scan)
+        before = self._left_out.pop(folder, set())
+        if left_out := (set() if names is not present else before - names) | (found.keys() - roles):
+            self._left_out[folder] = left_out
+        if left_out != before:
+            self._topmost_left_out = None
         for name in names - roles.keys():
             self._drop(folder, name)
             if name not in found:
@@ -278,6 +297,8 @@ class WorkingTree:
         while gone:
             folder = gone.pop()
             folder.is_gone = True
+            if self._left_out.pop(folder, None):
+                self._topmost_left_out = None
             self._watcher.release(folder.watch, (folder, ""))
             self._polled -= {(folder, ""), (folder, ".git")}
             for child, file in folder.files.items():
