@@ -1,6 +1,7 @@
 """Tries each guarantee that a backend claims, with a shell in real sandboxes."""
 
 import asyncio
+import contextlib
 import os
 import selectors
 import socket
@@ -19,6 +20,15 @@ from cloche_sandbox.shells import Shell
 _TIMEOUT_S = 30.0
 _DOCTOR = "`cloche doctor` shows what this host can guarantee, and how to get more."
 _ADVICE = {"files": "Check that no `read_only` path of the profile holds the state directory."}
+
+
+def is_running(mark: str) -> bool:
+    """Whether any process has this among its arguments."""
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if mark in process.cmdline():
+                return True
+    return False
 
 
 @dataclass(frozen=True)
@@ -95,12 +105,9 @@ class _Canary:
         mark = f"cloche-canary-{os.urandom(8).hex()}"
         outcome = await self.run(self.shell.leave, mark)
 
-        def survives() -> bool:
-            return any(mark in (p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"]))
-
         # A killed process takes a moment to leave the table.
         for _ in range(10):
-            if not await asyncio.to_thread(survives):
+            if not await asyncio.to_thread(is_running, mark):
                 return outcome.report == b"left\n"
             await asyncio.sleep(0.02)
         return False

@@ -62,7 +62,8 @@ class Launch:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
+                # On Windows a hidden console of its own, or each Git that it runs would open one.
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             )
         threading.Thread(target=child.wait, daemon=True).start()  # Leaves no zombie.
         return child
@@ -89,7 +90,11 @@ def stop_daemon(home: Home, pid: int) -> None:
             if not home.address.exists():
                 return  # It was on its way out.
             raise Unavailable(f"Process {pid} is not the daemon here. Stop it where it started.")
-        process.terminate()
+        if sys.platform == "win32":
+            # There a signal would kill it, so it looks for this file.
+            (home.scratch / "stop").touch()
+        else:
+            process.terminate()
         deadline_s = time.monotonic() + EXIT_PATIENCE_S
         while process.is_running() and not _has_ended(process.status(), process.num_threads()):
             if time.monotonic() > deadline_s:

@@ -67,7 +67,9 @@ def _function(name: str) -> tuple[Any, str]:
         raise OSError(f"{name} needs Windows")
     library = next(each for each, names in PROTOTYPES.items() if name in names)
     result, arguments = PROTOTYPES[library][name].split()
-    function = getattr(ctypes.WinDLL(library, use_last_error=True), name)
+    function = getattr(ctypes.WinDLL(library, use_last_error=True), name, None)
+    if function is None:
+        raise OSError(f"this Windows has no {name}")
     function.argtypes = [_TYPES[letter] for letter in arguments]
     function.restype = _TYPES.get(result, ctypes.c_uint32)
     return function, result

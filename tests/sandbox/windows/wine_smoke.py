@@ -13,11 +13,11 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-import psutil
 import pytest
 
 from cloche.admission.libraries import closure
 from cloche.core.home import Home
+from cloche_sandbox.canary import is_running
 from cloche_sandbox.host import Host
 from cloche_sandbox.job import ROOT, WORLD, Boot, Change, Job, Limit, SandboxError
 from cloche_sandbox.profile import BUILT_IN
@@ -50,7 +50,8 @@ def root(tmp_path_factory):
     for place, source in closure(os.environ["CLOCHE_TEST_NODE"], NODE, is_node=True).items():
         (directory / place).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, directory / place)
-    shutil.copytree("daemon/cloche/execution/runners/js", directory / "opt/cloche")
+    scripts = "daemon/cloche/execution/runners/js"
+    shutil.copytree(scripts, directory / "opt/cloche", copy_function=shutil.copyfile)
     return str(directory)
 
 
@@ -77,10 +78,6 @@ def node(root, code, **options):
     return run(Boot(root, (f"{ROOT}/{NODE}", "-e", code), directory=""), **options)
 
 
-def marked(mark):
-    return [p for p in psutil.process_iter(["cmdline"]) if mark in (p.info["cmdline"] or ())]
-
-
 def eventually(condition):
     deadline = time.monotonic() + 60
     while not condition():
@@ -100,10 +97,23 @@ def test_the_canary_refuses_a_container_that_confines_nothing(job_only, tmp_path
 
 def test_the_canary_tells_what_a_job_holds_from_what_it_does_not(job_only, tmp_path):
     found = on_host(lambda host: host.prove(replace(DEFAULT, require=()), str(tmp_path)))
-    print(found)
     assert (found["files"], found["network"]) == ("unavailable", "unavailable")
     assert (found["disk"], found["processes"]) == ("best_effort", "best_effort")
     assert found["tree_kill"] == "enforced"
+
+
+def test_the_canary_notices_a_job_that_kills_nothing(job_only, monkeypatch, tmp_path):
+    ends = []
+    end = tree.JobTree.end
+    monkeypatch.setattr(tree.JobTree, "end", lambda job: ends.append(job) or 0)
+    monkeypatch.setattr("cloche_sandbox.copied.supervisor._DRAIN_S", 0.1)
+    monkeypatch.setattr("cloche_sandbox.canary.GUARANTEES", ["tree_kill"])
+    try:
+        with pytest.raises(SandboxError, match="'tree_kill', but the canary broke it"):
+            on_host(lambda host: host.prove(DEFAULT, str(tmp_path)))
+    finally:
+        for job in ends:
+            end(job)
 
 
 def test_node_gets_its_message_and_gives_its_report(job_only, root):
@@ -148,14 +158,14 @@ def test_a_killed_daemon_takes_its_tree_along_and_the_next_cleans_up(job_only, r
     mark = os.urandom(8).hex()
     with subprocess.Popen([sys.executable, __file__, root, f"{leave(mark)}; {LINGER}"]) as daemon:
         try:
-            eventually(lambda: marked(mark))
+            eventually(lambda: is_running(mark))
             node(root, "")
-            assert marked(mark), "a second backend disturbed a living one"
+            assert is_running(mark), "a second backend disturbed a living one"
             assert len(list(JOURNALS.iterdir())) == 1
         finally:
             daemon.kill()
     killed = time.monotonic()
-    eventually(lambda: not marked(mark))
+    eventually(lambda: not is_running(mark))
     assert time.monotonic() - killed < 30, "it ended by itself"
     node(root, "")
     assert not list(JOURNALS.iterdir())
