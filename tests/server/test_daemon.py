@@ -1,13 +1,16 @@
+import os
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from cloche.server.config import ConfigError, load_config
 from cloche.v1.result_pb2 import VERDICT_PASSED
-from tests.support import PASSING, Daemon, sleeping, wait_until
+from tests.support import PASSING, Daemon, sleeping, wait_until, write
 
 SERVE = [sys.executable, "-I", "-m", "cloche.server"]
 
@@ -74,3 +77,18 @@ def test_a_bad_setting_names_the_file_and_the_fix(tmp_path, text, message):
 def test_a_config_saved_on_windows_is_read(tmp_path):
     (tmp_path / "config.toml").write_bytes(b"\xef\xbb\xbf\r\nslots = 3\r\n")
     assert load_config(tmp_path / "config.toml").slots == 3
+
+
+def test_stopping_is_bounded_even_when_git_hangs(new_daemon, repo, tmp_path):
+    project, started = repo({"a.test.js": PASSING}), tmp_path / "started"
+    write(tmp_path, {"bin/git": f"#!/bin/sh\necho $$ > {started}\nexec sleep 100\n"})
+    (tmp_path / "bin/git").chmod(0o755)
+    daemon = new_daemon(env={"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}, start=False)
+    hurried = "from cloche.core import limits; limits.LIMITS = limits.Limits(drain_s=0.2)"
+    daemon.start([sys.executable, "-c", f"{hurried}; import cloche.server.__main__"])
+    with ThreadPoolExecutor(1) as threads:
+        threads.submit(daemon.call, "AcceptWorld", workspace=str(project))
+        git = psutil.Process(int(wait_until(lambda: started.exists() and started.read_text())))
+        daemon.stop()
+    assert git.is_running()
+    git.kill()

@@ -1,6 +1,7 @@
 """The daemon's process: start, serve, drain, exit."""
 
 import asyncio
+import faulthandler
 import gc
 import signal
 import sys
@@ -13,6 +14,7 @@ from grpc_reflection.v1alpha import reflection
 
 from cloche.core.errors import Refusal
 from cloche.core.home import Home
+from cloche.core.limits import LIMITS
 from cloche.runtime.runtime import Runtime
 from cloche.server import state
 from cloche.server.assembly import assemble
@@ -82,6 +84,8 @@ async def _serve(home: Home, address: str, auto_started: bool) -> None:
             if auto_started and _is_idle(service.runtime, handlers, config.idle_s):
                 stop.set()
 
+        # A thread that is stuck, in Git for instance, would hold up the exit.
+        faulthandler.dump_traceback_later(2 * LIMITS.drain_s + 5, exit=True)
         await status.enter_graceful_shutdown()
         await service.runtime.drain()
         await server.stop(_REPLY_GRACE_S)
