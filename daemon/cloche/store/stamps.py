@@ -2,6 +2,7 @@
 
 import os
 import struct
+import sys
 
 SECOND_NS = 1_000_000_000
 # A file's times come from a clock that ticks, so a second change in one tick leaves them alone.
@@ -26,5 +27,8 @@ def stamp(status: os.stat_result) -> bytes:
 
 def trusted_stamp(status: os.stat_result, now_ns: int) -> bytes:
     """The stamp, or nothing when a change after `now_ns` could still leave it as it is."""
+    if sys.platform == "win32":
+        # There `st_ctime` is the time of creation, and an edit can put the other time back.
+        return b""
     tick_ns = FINE_TICK_NS if status.st_ctime_ns % SECOND_NS else COARSE_TICK_NS
     return stamp(status) if status.st_ctime_ns + tick_ns < now_ns else b""
