@@ -29,7 +29,8 @@ PRIVATE_WORLD = f"{PRIVATE}/in/world"
 _ETC = {
     "passwd": f"cloche:x:{INSIDE_UID}:{INSIDE_UID}:cloche:{HOME}:/bin/sh\n",
     "group": f"cloche:x:{INSIDE_UID}:\n",
-    "hosts": "127.0.0.1 localhost cloche\n::1 localhost ip6-localhost\n",
+    # As on Ubuntu, localhost has one address, so a client finds a server that bound the name.
+    "hosts": "127.0.0.1 localhost cloche\n::1 ip6-localhost\n",
     "host.conf": "multi on\n",
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
     "resolv.conf": "",
