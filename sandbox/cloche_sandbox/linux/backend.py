@@ -37,9 +37,10 @@ class _Launchers:
 
     @functools.cached_property
     def _delegation(self) -> cgroups.Delegation | None:
-        if found := cgroups.find_delegation():
+        if sys.platform == "linux" and (found := cgroups.find_delegation()):
             cgroups.remove_leftovers(found)
-        return found
+            return found
+        return None
 
     def claims(self, profile: Profile) -> dict[str, Enforcement]:
         claims = dict.fromkeys(GUARANTEES, Enforcement.ENFORCED)

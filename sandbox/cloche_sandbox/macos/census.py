@@ -11,9 +11,10 @@ from pathlib import Path
 
 import psutil
 
-# Files in the private directory. The policy allows reading the first, and not the second, which
-# holds the number of the program's session.
-_ALLOWED, LEADER = "message", "leader"
+from cloche_sandbox.copied.backend import MESSAGE
+
+# In the private directory, with the number of the program's session. The policy hides it.
+LEADER = "leader"
 _SANDBOX_FILTER_PATH = 1
 _KILL_ROUNDS = 100
 
@@ -46,7 +47,7 @@ def kill_members(private: str) -> None:
 def _has_policy(pid: int, private: str) -> bool:
     if sys.platform == "darwin":
         check = _sandbox_check()
-        return check(pid, f"{private}/{LEADER}") == 1 and check(pid, f"{private}/{_ALLOWED}") == 0
+        return check(pid, f"{private}/{LEADER}") == 1 and check(pid, f"{private}/{MESSAGE}") == 0
     return False
 
 

@@ -17,6 +17,7 @@ import pytest
 
 from cloche.admission.libraries import closure
 from cloche.core.home import Home
+from cloche.server import state
 from cloche_sandbox.canary import is_running
 from cloche_sandbox.host import Host
 from cloche_sandbox.job import ROOT, WORLD, Boot, Change, Job, Limit, SandboxError
@@ -178,10 +179,20 @@ def test_a_name_that_windows_reads_as_a_path_is_refused(job_only, tmp_path):
 
 
 def test_a_state_directory_has_one_holder(tmp_path):
-    from cloche.server import state
-
     with state.hold(Home(tmp_path)), pytest.raises(state.HomeTaken), state.hold(Home(tmp_path)):
         pass
+
+
+def test_a_file_asks_the_daemon_to_stop(tmp_path):
+    async def serve(home):
+        stopped = asyncio.Event()
+        state.on_stop(home, stopped.set)
+        assert not stopped.is_set()
+        (home.scratch / "stop").touch()
+        await asyncio.wait_for(stopped.wait(), 60)
+
+    with state.hold(Home(tmp_path)):
+        asyncio.run(serve(Home(tmp_path)))
 
 
 if __name__ == "__main__":
