@@ -3,7 +3,6 @@
 import asyncio
 import faulthandler
 import gc
-import signal
 import sys
 import time
 from contextlib import AsyncExitStack, suppress
@@ -47,8 +46,7 @@ def serve(home: Home, *, auto_started: bool = False) -> int:
 async def _serve(home: Home, address: str, auto_started: bool) -> None:
     config = load_config(home.config)
     stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    state.on_stop(home, stop.set)
     async with AsyncExitStack() as stack:
         server = new_server(config)
         tcp_address = listen(server, config.listen, home) if config.listen else ""

@@ -42,6 +42,10 @@ class Places:
 
     def _relative(self, text: str) -> str:
         text = _FILE_URL.sub(lambda url: unquote(url[1]), uncoloured(text))
+        if "\\" in self._world:
+            # A Windows path, which has a slash before its drive when it comes from a URL.
+            world = self._world.replace("\\", "/")
+            return text.replace("\\", "/").replace(f"/{world}/", "").replace(f"{world}/", "")
         return text.replace(f"{self._world}/", "") if self._world else text
 
     @cached_property
