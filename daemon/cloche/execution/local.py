@@ -48,12 +48,10 @@ class LocalExecutor:
         source = self._store.tree(dispatch.world.manifest)
         view = self._store.view(source, self._store.tree(dispatch.dependencies.manifest))
 
-        def rank(file: TestFile) -> tuple[bool, float, int]:
-            """Recent failures first, then the longest. A file's size stands in for no history."""
-            if past := work.past.get(file.path):
-                return not past.failed, -past.duration_ms, 0
-            entry = view.tree.entry(file.path)
-            return True, -math.inf, -entry.size_bytes if entry else 0
+        def rank(file: TestFile) -> tuple[bool, float]:
+            """Recent failures first, then files with no history, then the longest."""
+            past = work.past.get(file.path)
+            return (not past.failed, -past.duration_ms) if past else (True, -math.inf)
 
         batches = [
             (group, batch)
