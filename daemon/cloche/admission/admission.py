@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from cloche.admission import confinement, pins
 from cloche.admission.checkouts import Checkouts, Snapshot
 from cloche.admission.identities import Identities
-from cloche.admission.includes import Includes
+from cloche.admission.includes import Includes, included
 from cloche.admission.profiles import freeze_profile
 from cloche.admission.selection import select
 from cloche.admission.toolchains import Toolchains
+from cloche.admission.uploads import UPLOADED, Uploads
 from cloche.core.errors import Reason, Refusal
 from cloche.core.home import Home
 from cloche.core.limits import LIMITS
@@ -43,6 +44,7 @@ class Admission:
     store: Store
     ledger: Ledger
     checkouts: Checkouts
+    uploads: Uploads
     includes: Includes
     toolchains: Toolchains
     rigs: Rigs
@@ -64,7 +66,10 @@ class Admission:
 
         async with self.store.gate.entered():
             with self._confined(caller):
-                snapshot = await asyncio.to_thread(accept)
+                try:
+                    snapshot = await asyncio.to_thread(accept)
+                except (Damaged, Missing) as error:
+                    raise _damaged(error) from None
         if request.HasField("expected_epoch"):
             last = self.ledger.accepted(caller, snapshot.workspace)
             pins.check_epoch(request.expected_epoch, last.epoch if last else 0)
@@ -87,7 +92,7 @@ class Admission:
                 guarantees = await self.rigs.guarantees(found.rig)
                 probe = functools.partial(self.probes.run, found.rig, found.view)
                 snapshot = found.snapshot
-                if self.identities.limiting(caller):
+                if self.identities.limiting(caller) or snapshot.workspace.startswith(UPLOADED):
                     # Selection looks at the disk to word its refusals, through any link.
                     snapshot = replace(snapshot, workspace=confinement.NO_CHECKOUT)
                 selection = await select(request, snapshot, found.rig.root, probe)
@@ -147,18 +152,17 @@ class Admission:
 
     def remember(self, caller: str, request: AcceptWorldRequest | DispatchRequest) -> None:
         """Called once the request has committed, since a refusal leaves nothing."""
-        if request.remember:
+        if request.remember and not request.HasField("upload"):
             with self._confined(caller):
                 workspace, place = self.checkouts.locate(request.workspace)
-            self.includes.keep(caller, workspace, _included(request, workspace, place))
+            self.includes.keep(caller, workspace, included(request, workspace, place))
 
     def _confined(self, caller: str) -> AbstractContextManager[None]:
         return confinement.confined(self.identities.limiting(caller), self.bubblewrap)
 
     def _check_fleet(self, wanted: bool) -> None:
         if wanted and not self.has_fleet:
-            message = "This daemon has no fleet. Start it with `cloche serve --temporal HOST:PORT`."
-            raise Refusal(Reason.FLEET_UNAVAILABLE, message)
+            raise no_fleet()
 
     def _gather(self, caller: str, request: DispatchRequest) -> _Found:
         pinned = request.pins
@@ -190,8 +194,10 @@ class Admission:
         return _Found(toolchain, profile, rig, snapshot, world, view)
 
     def _snapshot(self, caller: str, request: AcceptWorldRequest | DispatchRequest) -> Snapshot:
+        if request.HasField("upload"):
+            return self.uploads.snapshot(caller, request.upload)
         workspace, place = self._locate(request.workspace)
-        include = _included(request, workspace, place)
+        include = included(request, workspace, place)
         if not request.remember:
             kept = self.includes.kept(caller, workspace)
             kept = [path for path in kept if confinement.allows(f"{workspace}/{path}")]
@@ -213,7 +219,8 @@ class Admission:
         if not last:
             message = f"No world was accepted for {workspace}. Call AcceptWorld first."
             raise Refusal(Reason.WORLD_NOT_ACCEPTED, message)
-        confinement.checked(workspace)  # The identity's roots may have changed since.
+        if not workspace.startswith(UPLOADED):
+            confinement.checked(workspace)  # The identity's roots may have changed since.
         try:
             source, installed = (
                 self.store.tree(m.manifest) for m in (last.world, last.dependencies)
@@ -245,12 +252,9 @@ class Admission:
         )
 
 
-def _included(
-    request: AcceptWorldRequest | DispatchRequest, workspace: str, place: str
-) -> list[str]:
-    """The request's `include`, relative to the checkout's root."""
-    paths = (os.path.join(workspace, place, path) for path in request.include)
-    return sorted({os.path.relpath(path, workspace).replace(os.sep, "/") for path in paths})
+def no_fleet() -> Refusal:
+    message = "This daemon has no fleet. Start it with `cloche serve --temporal HOST:PORT`."
+    return Refusal(Reason.FLEET_UNAVAILABLE, message)
 
 
 def _paths(groups: list[pb.Group]) -> list[str]:

@@ -5,6 +5,16 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from cloche.v1.service_pb2 import AcceptWorldRequest, DispatchRequest
+
+
+def included(
+    request: AcceptWorldRequest | DispatchRequest, workspace: str, place: str
+) -> list[str]:
+    """The request's `include`, relative to the checkout's root."""
+    paths = (os.path.join(workspace, place, path) for path in request.include)
+    return sorted({os.path.relpath(path, workspace).replace(os.sep, "/") for path in paths})
+
 
 class Includes:
     def __init__(self, path: Path) -> None:

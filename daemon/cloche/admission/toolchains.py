@@ -95,13 +95,16 @@ class Toolchains:
             )
             raise Refusal(Reason.TOOLCHAIN_NOT_ALLOWED, message)
         toolchain = self._rigs.toolchain(digest)
+        self.check_entrypoint(toolchain)
+        return toolchain
+
+    def check_entrypoint(self, toolchain: pb.Toolchain) -> None:
         scripts = {
             f.path: f.digest for f in toolchain.files if f.path.startswith(SCRIPTS_DIRECTORY)
         }
         if scripts != self._script_digests:
             message = "This toolchain has another Cloche's entrypoint. Accept the toolchain again."
             raise Refusal(Reason.ENTRYPOINT_DAMAGED, message)
-        return toolchain
 
     def _copy(self, path: str) -> _Files:
         try:

@@ -13,13 +13,16 @@ if TYPE_CHECKING:
 
 
 def configure_serve(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--temporal", type=options.temporal, metavar="HOST:PORT", help="enable the fleet"
+    )
     options.add_examples(parser, "CLOCHE_HOME=/var/lib/cloche cloche serve")
 
 
 def run_serve(arguments: argparse.Namespace) -> int:
     from cloche.server.daemon import serve
 
-    return serve(Home())
+    return serve(Home(), temporal=arguments.temporal)
 
 
 def _describe(arguments: argparse.Namespace) -> "DescribeDaemonResponse | None":

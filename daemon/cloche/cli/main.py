@@ -25,6 +25,7 @@ COMMANDS = {
     "key": ("admin:key", "Print the public key that checks receipts"),
     "verify": ("admin:verify", "Check the ledger, or one receipt"),
     "serve": ("admin:serve", "Run the daemon in the foreground"),
+    "worker": ("worker", "Run a fleet's test files on this host"),
     "status": ("admin:status", "Say whether the daemon is running"),
     "stop": ("admin:stop", "Stop the daemon"),
     "doctor": ("admin:doctor", "Check that this host can sandbox tests"),

@@ -28,7 +28,11 @@ def client_for(arguments: argparse.Namespace, *, start: bool = True) -> "Client"
 
     patience_s = 30 if start else 0
     return connect(
-        address=arguments.daemon, certs=arguments.certs, start=start, patience_s=patience_s
+        address=arguments.daemon,
+        certs=arguments.certs,
+        upload=getattr(arguments, "upload", None),
+        start=start,
+        patience_s=patience_s,
     )
 
 
@@ -38,6 +42,14 @@ def text(argument: str) -> str:
         argument.encode()
     except UnicodeError:
         raise argparse.ArgumentTypeError(f"{os.fsencode(argument)!r} is not UTF-8") from None
+    return argument
+
+
+def temporal(argument: str) -> str:
+    from cloche.server.config import temporal_problem
+
+    if problem := temporal_problem(argument):
+        raise argparse.ArgumentTypeError(problem)
     return argument
 
 

@@ -35,7 +35,7 @@ class _Lines:
     def show(self, update: WatchOperationResponse) -> None:
         lines = [file_line(file) for file in update.finished if not file.reused_from]
         if update.waiting_for and update.waiting_for != self._waiting_for:
-            lines.append(one_line(f"waiting for {update.waiting_for}"))
+            lines.append(one_line(f"waiting: {update.waiting_for}"))
             self._waiting_for = update.waiting_for
         if lines:
             print("\n".join(lines), file=sys.stderr, flush=True)
@@ -93,7 +93,7 @@ class _Live:
         lines = [(line, "red") for line in self._failed[-RUNNING_SHOWN:]]
         lines += [(f"running {path}", "dim") for path in update.running[:RUNNING_SHOWN]]
         if update.waiting_for:
-            lines.append((f"waiting for {update.waiting_for}", "yellow"))
+            lines.append((f"waiting: {update.waiting_for}", "yellow"))
         texts = [
             Text(one_line(line), style, no_wrap=True, overflow="ellipsis") for line, style in lines
         ]

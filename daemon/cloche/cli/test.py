@@ -44,6 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--deadline", type=seconds, metavar="SECONDS", help="for the run (default: one hour)")
     add("-j", "--jobs", type=options.count, default=0, metavar="N", help="files at once, at most")
     add("--fleet", action="store_true", help="run the files on the fleet")
+    add("--upload", action=argparse.BooleanOptionalAction, help="send the snapshot to --daemon")
     add("--request-id", type=text, default="", metavar="ID", help="a repeat joins the first run")
 
     add = parser.add_argument_group("output").add_argument

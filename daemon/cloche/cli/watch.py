@@ -49,6 +49,8 @@ def _wait_for_edit(client: Client, message: DispatchRequest, tested: object) -> 
 
 def _state(client: Client, message: DispatchRequest) -> object:
     try:
+        if uploaded := client.upload(message):
+            return uploaded.source, uploaded.dependencies
         accepted = client.accept_world(
             workspace=message.workspace,
             rev=message.rev,

@@ -58,6 +58,11 @@ def _rpc(request: Callable[P, Message], reply: type[Reply]) -> Unary[P, Reply]:
     return Unary(call)
 
 
+async def _call(session: Session, request: Message, reply: type[Message]) -> Any:
+    """Any unary call, by its messages."""
+    return await session.call(request, reply)
+
+
 def _watch_operation(
     session: Session, operation_id: str
 ) -> AsyncGenerator[pb.WatchOperationResponse, None]:
@@ -83,6 +88,8 @@ class Methods:
     submit = Unary(runs.submit)
     cancel = Unary(runs.cancel)
     toolchain = Unary(runs.toolchain)
+    upload = Unary(runs.upload)
+    call = Unary(_call)
 
     describe_daemon = _rpc(pb.DescribeDaemonRequest, pb.DescribeDaemonResponse)
     accept_toolchain = _rpc(pb.AcceptToolchainRequest, pb.AcceptToolchainResponse)

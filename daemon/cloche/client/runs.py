@@ -82,6 +82,11 @@ async def toolchain(
     session: Session, node: Location | None = None, directory: str = ".", profile: str = ""
 ) -> str:
     """Have the daemon accept `node`, or the caller's own, and return its digest."""
+    if not node and await session.uploads() and (allowed := session.daemon.toolchains):
+        # The caller's own Node is on another host.
+        if not os.path.isabs(allowed[0]):
+            return allowed[0]
+        node = allowed[0]
     if session.remote and node and os.path.isabs(node):  # A path on the daemon's host.
         return await _accept(session, os.fspath(node), None, profile)
     path = await session.offload(find_node, node, directory)
@@ -93,8 +98,35 @@ async def toolchain(
     return await _accept(session, path, stamp, profile)
 
 
+async def upload(session: Session, message: pb.DispatchRequest) -> pb.UploadedWorld | None:
+    """Send what the daemon lacks of the request's checkout. None when the daemon reads it."""
+    if not await session.uploads():
+        return None
+    from cloche.client.upload import send_checkout
+
+    return await session.offload(send_checkout, session, message)
+
+
 async def submit(session: Session, message: pb.DispatchRequest) -> pb.DispatchResponse:
     """Dispatch what `request` made."""
+    if message.use_accepted_world or message.HasField("upload") or not await session.uploads():
+        return await _dispatch(session, message)
+
+    async def send() -> pb.DispatchResponse:
+        sent = pb.DispatchRequest(upload=await upload(session, message))
+        sent.MergeFrom(message)
+        return await _dispatch(session, sent)
+
+    try:
+        return await send()
+    except Refusal as refusal:
+        # An eviction or a restart came between the two calls.
+        if refusal.reason not in (Reason.WORLD_NOT_ACCEPTED, Reason.FILE_DAMAGED):
+            raise
+    return await send()
+
+
+async def _dispatch(session: Session, message: pb.DispatchRequest) -> pb.DispatchResponse:
     try:
         return await session.call(message, pb.DispatchResponse)
     except Refusal as refusal:

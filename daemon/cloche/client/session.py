@@ -50,6 +50,7 @@ class Settings(TypedDict, total=False):
     home: str | os.PathLike[str] | None
     address: str | None
     certs: str | os.PathLike[str] | None
+    upload: bool | None
     start: bool
     patience_s: float
 
@@ -61,11 +62,15 @@ class Session(ABC):
         home: str | os.PathLike[str] | None = None,
         address: str | None = None,
         certs: str | os.PathLike[str] | None = None,
+        upload: bool | None = None,
         start: bool = True,
         patience_s: float = 30,
     ) -> None:
         self.home = Home(home)
         self.address = address
+        self.certs = certs
+        self._upload = upload
+        self.daemon = pb.DescribeDaemonResponse()
         self.remote = address is not None and not address.startswith("unix:")
         self._credentials = _credentials(certs) if self.remote else None
         self._start = start and address is None
@@ -93,6 +98,13 @@ class Session(ABC):
 
     @abstractmethod
     async def sleep(self, seconds: float) -> None: ...
+
+    async def uploads(self) -> bool:
+        """Whether checkouts are sent. Only an identity's roots say that a disk is shared."""
+        if self._upload is None and self.address is None:
+            return False
+        await self._connection()
+        return not self.daemon.has_roots if self._upload is None else self._upload
 
     async def call(self, request: Message, reply: type[Reply]) -> Reply:
         """Every call of the API is safe to repeat, `Dispatch` thanks to its `request_id`."""
@@ -180,7 +192,7 @@ class Session(ABC):
                 await self.offload(stop_daemon, self.home, daemon.pid)
                 replaced, deadline_s = True, time.monotonic() + self._patience_s
             else:
-                self._channel = self._channel or channel
+                self._channel, self.daemon = self._channel or channel, daemon
                 return self._channel
         return self._channel
 
@@ -210,7 +222,8 @@ class Session(ABC):
 
 def _method(kind: Any, request: Message, reply: type[Message]) -> Any:
     name = request.DESCRIPTOR.name.removesuffix("Request")
-    path = f"/cloche.v1.ClocheService/{name}"
+    service = next(iter(request.DESCRIPTOR.file.services_by_name), "ClocheService")
+    path = f"/cloche.v1.{service}/{name}"
     return kind(path, type(request).SerializeToString, reply.FromString)
 
 

@@ -54,6 +54,30 @@ class Limits(NamedTuple):
     reuse_changed_paths: int = 50_000
     reuse_run_bytes: int = 4 * MIB
 
+    # Transfers between stores. The first two are for one message.
+    transfer_bytes: int = 4 * MIB
+    transfer_objects: int = 2_000
+    remembered_nodes: int = 500_000
+    upload_depth: int = 200
+    upload_path_characters: int = MIB
+    # For each caller. One more makes the oldest begin its message again.
+    uploads_at_once: int = 32
+    # The store of a caller that uploads.
+    upload_store_bytes: int = 4 * GIB
+
+    # Fleet. The first two keep a workflow within Temporal's limits on history and activities.
+    batches: int = 4_000
+    batches_at_once: int = 480
+    batch_least_ms: int = 100
+    batch_most_ms: int = 5_000
+    batch_attempts: int = 5
+    workers: int = 10_000
+    worker_silence_s: float = 10
+    worker_report_s: float = 2
+    queue_wait_s: float = 10
+    fleet_check_s: float = 1
+    temporal_call_s: float = 5
+
     # Upkeep
     log_bytes: int = 8 * MIB
     # What AcceptToolchain or AcceptWorld stored is safe from eviction for this long.

@@ -59,6 +59,11 @@ class Rigs:
     def profile(self, digest: str) -> Profile:
         return self._profile(digest)[0]
 
+    def programs(self, dispatch: pb.FrozenDispatch) -> list[str]:
+        """The digests of the files of its toolchain and its profile."""
+        files = self.toolchain(dispatch.toolchain_digest).files
+        return [*_by_path(files).values(), *self._profile(dispatch.profile_digest)[1].values()]
+
     def frozen(self, dispatch: pb.FrozenDispatch) -> Rig:
         return self.verified(self.toolchain(dispatch.toolchain_digest), dispatch.profile_digest)
 

@@ -25,7 +25,7 @@ from cloche.v1.result_pb2 import VERDICT_CANCELLED, Result, Verdict
 
 _T = TypeVar("_T")
 # How a caller waits, and the state of its machine, are no part of what it asked to run.
-_NOT_ASKED = ("request_id", "wait", "jobs", "global_ignore")
+_NOT_ASKED = ("request_id", "wait", "jobs", "global_ignore", "upload")
 
 log = structlog.get_logger()
 

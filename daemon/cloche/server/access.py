@@ -13,7 +13,10 @@ from cloche.server.certificates import holder
 CLIENT_CALLS = (
     *("DescribeDaemon", "AcceptToolchain", "AcceptWorld", "Admit", "Dispatch", "GetOperation"),
     *("WatchOperation", "CancelOperation", "ListOperations", "WatchLedger", "ArchiveRead"),
+    "UploadObjects",
 )
+# An identity with `worker = true` may make these instead.
+WORKER_CALLS = ("ListQueues", "GetDispatch", "TakeBatch", "ReportFiles", "ReadObjects")
 # Clients greet with the first. The second decodes results, and so is no permission.
 IRREMOVABLE_CALLS = ("DescribeDaemon", "ArchiveRead")
 

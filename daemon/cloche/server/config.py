@@ -7,6 +7,7 @@ import re
 import tomllib
 import typing
 from collections.abc import Collection
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import psutil
 
 from cloche.admission.identities import Identities, Identity
 from cloche.core.records import DIGEST
-from cloche.server.access import CLIENT_CALLS
+from cloche.server.access import CLIENT_CALLS, WORKER_CALLS
 from cloche.server.certificates import NAME_RULE, is_identity_name
 
 _KINDS = {
@@ -51,6 +52,8 @@ class Config:
     store_mib: int = 10_240
     # HOST:PORT, for mutual TLS.
     listen: str | None = None
+    # HOST:PORT of the fleet's Temporal server.
+    temporal: str | None = None
     keepalive_s: int = 30
     metrics_port: int | None = None
     identities: Identities = dataclasses.field(default_factory=Identities)
@@ -69,6 +72,17 @@ def load_config(path: Path) -> Config:
         raise ConfigError(f"{path}: {error}") from None
 
 
+def is_address(text: str) -> bool:
+    address = re.fullmatch(r"(?!unix)(?:[\w.-]+|\[[\w:.%]+\]):(\d{1,5})", text)
+    return bool(address and int(address[1]) <= _HIGHEST_PORT)
+
+
+def temporal_problem(address: str) -> str:
+    if not find_spec("temporalio"):
+        return "a fleet needs Temporal's SDK. Install Cloche with its [fleet] extra"
+    return "" if is_address(address) else f"{address!r} is not like 127.0.0.1:7233"
+
+
 def _config(values: dict[str, Any], home: Path) -> Config:
     types = typing.get_type_hints(Config) | {"identities": dict}
     for key, value in values.items():
@@ -76,10 +90,10 @@ def _config(values: dict[str, Any], home: Path) -> Config:
         _check_type(key, value, (*typing.get_args(types[key]), types[key])[0])
     declared = values.pop("identities", {})
     config = Config(**values)
-    if config.listen is not None:
-        address = re.fullmatch(r"(?!unix)(?:[\w.-]+|\[[\w:.%]+\]):(\d{1,5})", config.listen)
-        if not address or int(address[1]) > _HIGHEST_PORT:
-            raise ValueError(f'`listen` must be like "127.0.0.1:7443", not {config.listen!r}.')
+    if config.listen is not None and not is_address(config.listen):
+        raise ValueError(f'`listen` must be like "127.0.0.1:7443", not {config.listen!r}.')
+    if config.temporal is not None and (problem := temporal_problem(config.temporal)):
+        raise ValueError(f"`temporal`: {problem}.")
     if (config.metrics_port or 0) > _HIGHEST_PORT:
         raise ValueError(f"`metrics_port` must be at most {_HIGHEST_PORT}.")
     identities = (_identity(name, table, config.profile, home) for name, table in declared.items())
@@ -91,9 +105,14 @@ def _identity(name: str, table: Any, default_profile: str, home: Path) -> Identi
     if not is_identity_name(name):
         raise ValueError(f"`{where}`: a name has {NAME_RULE}.")
     _check_type(where, table, dict)
+    _check_type(f"{where}.worker", is_worker := table.pop("worker", False), bool)
+    if is_worker:
+        if table:
+            raise ValueError(f"`{where}` is a worker, and so takes no `{min(table)}`.")
+        return Identity(name, calls=WORKER_CALLS)
     lists = {"roots": (), "profiles": (default_profile,), "toolchains": (), "calls": CLIENT_CALLS}
     for key, value in table.items():
-        _check_known(key, lists, f"key of `{where}`:")
+        _check_known(key, (*lists, "worker"), f"key of `{where}`:")
         if type(value) is not list or not all(type(each) is str for each in value):
             raise ValueError(f"`{where}.{key}` must be a list of strings, not {value!r}.")
         lists[key] = tuple(value)

@@ -1,6 +1,7 @@
 """The daemon's process: start, serve, drain, exit."""
 
 import asyncio
+import dataclasses
 import faulthandler
 import gc
 import sys
@@ -20,7 +21,7 @@ from cloche.server.assembly import assemble
 from cloche.server.config import ConfigError, load_config
 from cloche.server.listening import listen, new_server
 from cloche.server.logs import configure_logs
-from cloche.server.rpc import SERVICE, Handlers
+from cloche.server.rpc import SERVICE, SERVICES, Handlers
 
 EXIT_TAKEN = 75
 EXIT_FAILED = 3
@@ -30,10 +31,10 @@ _REPLY_GRACE_S = 0.5
 log = structlog.get_logger()
 
 
-def serve(home: Home, *, auto_started: bool = False) -> int:
+def serve(home: Home, *, auto_started: bool = False, temporal: str | None = None) -> int:
     try:
         with state.hold(home) as address:
-            asyncio.run(_serve(home, address, auto_started))
+            asyncio.run(_serve(home, address, auto_started, temporal))
     except state.HomeTaken:
         print(f"cloche: a daemon already serves {home.root}.", file=sys.stderr)
         return EXIT_TAKEN
@@ -43,8 +44,9 @@ def serve(home: Home, *, auto_started: bool = False) -> int:
     return 0
 
 
-async def _serve(home: Home, address: str, auto_started: bool) -> None:
+async def _serve(home: Home, address: str, auto_started: bool, temporal: str | None) -> None:
     config = load_config(home.config)
+    config = dataclasses.replace(config, temporal=temporal or config.temporal)
     stop = asyncio.Event()
     state.on_stop(home, stop.set)
     async with AsyncExitStack() as stack:
@@ -67,7 +69,8 @@ async def _serve(home: Home, address: str, auto_started: bool) -> None:
         status = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(status, server)
         await status.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
-        services = [SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        services = [each.full_name for each in SERVICES]
+        services += health.SERVICE_NAME, reflection.SERVICE_NAME
         reflection.enable_server_reflection(services, server)
         server.add_insecure_port(address)
         await server.start()

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -12,10 +12,9 @@ from cloche.admission.toolchains import Toolchains
 from cloche.core.errors import Refusal
 from cloche.core.limits import LIMITS
 from cloche.execution.rigs import Rig, Rigs
-from cloche.ledger.ledger import Ledger
 from cloche.store.cache import Cache
 from cloche.store.store import Store, frozen_names
-from cloche.v1.dispatch_pb2 import Toolchain
+from cloche.v1.dispatch_pb2 import FrozenDispatch, Toolchain
 
 # An automatic collection leaves room, so that the next is not due at once.
 _REFILL_SHARE = 0.8
@@ -37,14 +36,14 @@ class Janitor:
         self,
         store: Store,
         cache: Cache,
-        ledger: Ledger,
+        in_flight: Callable[[], Iterable[FrozenDispatch]],
         rigs: HeldRigs,
         toolchains: Toolchains,
         budget_bytes: int,
     ) -> None:
         self._store = store
         self._cache = cache
-        self._ledger = ledger
+        self._in_flight = in_flight
         self._rigs = rigs
         self._toolchains = toolchains
         self._budget_bytes = budget_bytes
@@ -98,8 +97,7 @@ class Janitor:
 
     def _needed(self, rigs: dict[tuple[str, str], Rig]) -> Iterator[str]:
         """Read once the gate is closed. Keeping a rig in `rigs` holds its root."""
-        for stored in self._ledger.unsettled():
-            dispatch = stored.prepared.dispatch
+        for dispatch in self._in_flight():
             yield from frozen_names(dispatch)
             if (key := (dispatch.toolchain_digest, dispatch.profile_digest)) not in rigs:
                 with suppress(Refusal):  # The operation finds the damage for itself.

@@ -13,14 +13,20 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 
+from cloche.admission.admission import no_fleet
 from cloche.core.errors import Reason, Refusal
 from cloche.core.text import clean, shorten
 from cloche.runtime.runtime import is_disk_full
-from cloche.server.access import Context, authenticate, authorize, is_local
+from cloche.server.access import WORKER_CALLS, Context, authenticate, authorize, is_local
 from cloche.server.service import Service
-from cloche.v1 import service_pb2
+from cloche.v1 import fleet_pb2, objects_pb2, service_pb2
 
 SERVICE = service_pb2.DESCRIPTOR.services_by_name["ClocheService"]
+SERVICES = (
+    SERVICE,
+    objects_pb2.DESCRIPTOR.services_by_name["ObjectService"],
+    fleet_pb2.DESCRIPTOR.services_by_name["FleetService"],
+)
 # A status travels twice in the trailers, escaped, and clients drop trailers above 8 KiB.
 _STATUS_BYTES = 1500
 
@@ -35,12 +41,15 @@ class Handlers:
         self.count_call: Callable[[str, str, float], None] = lambda *_: None
 
     def register(self, server: grpc.aio.Server) -> None:
-        handlers = {method.name: self._handler(method) for method in SERVICE.methods}
-        generic = grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)
-        server.add_generic_rpc_handlers([generic])
+        for service in SERVICES:
+            handlers = {method.name: self._handler(method) for method in service.methods}
+            generic = grpc.method_handlers_generic_handler(service.full_name, handlers)
+            server.add_generic_rpc_handlers([generic])
 
     def _handler(self, method: MethodDescriptor) -> "grpc.RpcMethodHandler[Any, Any]":
-        serve = getattr(self._service, re.sub(r"\B([A-Z])", r"_\1", method.name).lower())
+        owner = self._service.desk if method.name in WORKER_CALLS else self._service
+        name = re.sub(r"\B([A-Z])", r"_\1", method.name).lower()
+        serve: Any = getattr(owner, name) if owner else _no_fleet
 
         async def unary(request: Message, context: Context) -> Message:
             with self._call(method, context):
@@ -93,6 +102,10 @@ class Handlers:
             self.open_calls -= 1
             self.last_call_s = time.monotonic()
             self.count_call(method.name, outcome, self.last_call_s - started_s)
+
+
+async def _no_fleet(_caller: str, _request: Message) -> Message:
+    raise no_fleet()
 
 
 def _set_status(context: Context, code_name: str, reason: str, message: str) -> None:

@@ -1,4 +1,4 @@
-"""The calls of `cloche.v1.ClocheService`, each for an authenticated caller."""
+"""The calls of clients, each for an authenticated caller."""
 
 import asyncio
 import os
@@ -19,6 +19,7 @@ from cloche.server.code import code_stamp
 from cloche.server.janitor import Janitor
 from cloche.v1 import service_pb2 as pb
 from cloche.v1.archive_pb2 import ArchiveReadRequest, ArchiveReadResponse
+from cloche.v1.objects_pb2 import UploadObjectsRequest, UploadObjectsResponse
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,15 @@ class Service:
     slots: int
     # Of the code that it started with. None unless a client started it.
     code: object
+    # Answers the calls of workers. None without a fleet.
+    desk: object
 
     async def describe_daemon(
         self, caller: str, _request: pb.DescribeDaemonRequest
     ) -> pb.DescribeDaemonResponse:
         local, active = caller == LOCAL_CALLER, self.runtime.active.values()
         auto_started = self.code is not None
+        identity = self.admission.identities.limiting(caller)
         return pb.DescribeDaemonResponse(
             version=VERSION,
             pid=os.getpid() if local else 0,
@@ -53,7 +57,16 @@ class Service:
             active_operations=sum(local or each.dispatch.caller == caller for each in active),
             auto_started=auto_started,
             outdated=local and auto_started and not active and self.code != code_stamp(),
+            has_roots=bool(identity and identity.roots),
+            toolchains=identity.toolchains if identity else (),
         )
+
+    async def upload_objects(
+        self, caller: str, request: UploadObjectsRequest
+    ) -> UploadObjectsResponse:
+        async with self.admission.store.gate.entered():
+            wanted = await asyncio.to_thread(self.admission.uploads.receive, caller, request)
+        return UploadObjectsResponse(wanted=wanted)
 
     async def accept_toolchain(
         self, caller: str, request: pb.AcceptToolchainRequest

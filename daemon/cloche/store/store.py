@@ -48,8 +48,9 @@ class Store:
     """
 
     def __init__(self, directory: Path, cache: Cache, owner: tuple[int, int] | None) -> None:
-        shutil.rmtree(directory / "temporary", ignore_errors=True)
-        (directory / "temporary").mkdir(parents=True)
+        self.temporary = directory / "temporary"
+        shutil.rmtree(self.temporary, ignore_errors=True)
+        self.temporary.mkdir(parents=True)
         self._cache = cache
         self._index = Index(directory / "index.sqlite")
         self.blobs = Blobs(directory, self._index, owner)

@@ -15,7 +15,7 @@ class DescribeDaemonRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeDaemonResponse(_message.Message):
-    __slots__ = ("version", "pid", "address", "caller", "capabilities", "public_key", "slots", "active_operations", "auto_started", "tcp_address", "outdated")
+    __slots__ = ("version", "pid", "address", "caller", "capabilities", "public_key", "slots", "active_operations", "auto_started", "tcp_address", "outdated", "has_roots", "toolchains")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
@@ -27,6 +27,8 @@ class DescribeDaemonResponse(_message.Message):
     AUTO_STARTED_FIELD_NUMBER: _ClassVar[int]
     TCP_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     OUTDATED_FIELD_NUMBER: _ClassVar[int]
+    HAS_ROOTS_FIELD_NUMBER: _ClassVar[int]
+    TOOLCHAINS_FIELD_NUMBER: _ClassVar[int]
     version: str
     pid: int
     address: str
@@ -38,7 +40,9 @@ class DescribeDaemonResponse(_message.Message):
     auto_started: bool
     tcp_address: str
     outdated: bool
-    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., address: _Optional[str] = ..., caller: _Optional[str] = ..., capabilities: _Optional[_Union[_dispatch_pb2.Capabilities, _Mapping]] = ..., public_key: _Optional[str] = ..., slots: _Optional[int] = ..., active_operations: _Optional[int] = ..., auto_started: _Optional[bool] = ..., tcp_address: _Optional[str] = ..., outdated: _Optional[bool] = ...) -> None: ...
+    has_roots: bool
+    toolchains: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., address: _Optional[str] = ..., caller: _Optional[str] = ..., capabilities: _Optional[_Union[_dispatch_pb2.Capabilities, _Mapping]] = ..., public_key: _Optional[str] = ..., slots: _Optional[int] = ..., active_operations: _Optional[int] = ..., auto_started: _Optional[bool] = ..., tcp_address: _Optional[str] = ..., outdated: _Optional[bool] = ..., has_roots: _Optional[bool] = ..., toolchains: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class AcceptToolchainRequest(_message.Message):
     __slots__ = ("path", "profile")
@@ -56,21 +60,41 @@ class AcceptToolchainResponse(_message.Message):
     node_version: str
     def __init__(self, digest: _Optional[str] = ..., node_version: _Optional[str] = ...) -> None: ...
 
+class UploadedWorld(_message.Message):
+    __slots__ = ("workspace", "place", "source", "dependencies", "object_format", "included", "left_out")
+    WORKSPACE_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    DEPENDENCIES_FIELD_NUMBER: _ClassVar[int]
+    OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
+    INCLUDED_FIELD_NUMBER: _ClassVar[int]
+    LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
+    workspace: str
+    place: str
+    source: str
+    dependencies: str
+    object_format: str
+    included: _containers.RepeatedScalarFieldContainer[str]
+    left_out: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, workspace: _Optional[str] = ..., place: _Optional[str] = ..., source: _Optional[str] = ..., dependencies: _Optional[str] = ..., object_format: _Optional[str] = ..., included: _Optional[_Iterable[str]] = ..., left_out: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class AcceptWorldRequest(_message.Message):
-    __slots__ = ("workspace", "rev", "include", "remember", "global_ignore", "expected_epoch")
+    __slots__ = ("workspace", "rev", "include", "remember", "global_ignore", "expected_epoch", "upload")
     WORKSPACE_FIELD_NUMBER: _ClassVar[int]
     REV_FIELD_NUMBER: _ClassVar[int]
     INCLUDE_FIELD_NUMBER: _ClassVar[int]
     REMEMBER_FIELD_NUMBER: _ClassVar[int]
     GLOBAL_IGNORE_FIELD_NUMBER: _ClassVar[int]
     EXPECTED_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    UPLOAD_FIELD_NUMBER: _ClassVar[int]
     workspace: str
     rev: str
     include: _containers.RepeatedScalarFieldContainer[str]
     remember: bool
     global_ignore: str
     expected_epoch: int
-    def __init__(self, workspace: _Optional[str] = ..., rev: _Optional[str] = ..., include: _Optional[_Iterable[str]] = ..., remember: _Optional[bool] = ..., global_ignore: _Optional[str] = ..., expected_epoch: _Optional[int] = ...) -> None: ...
+    upload: UploadedWorld
+    def __init__(self, workspace: _Optional[str] = ..., rev: _Optional[str] = ..., include: _Optional[_Iterable[str]] = ..., remember: _Optional[bool] = ..., global_ignore: _Optional[str] = ..., expected_epoch: _Optional[int] = ..., upload: _Optional[_Union[UploadedWorld, _Mapping]] = ...) -> None: ...
 
 class AcceptWorldResponse(_message.Message):
     __slots__ = ("world_digest", "epoch", "world", "dependencies")
@@ -106,7 +130,7 @@ class Pins(_message.Message):
     def __init__(self, epoch: _Optional[int] = ..., world_digest: _Optional[str] = ..., toolchain_digest: _Optional[str] = ..., profile_digest: _Optional[str] = ..., file_digests: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class DispatchRequest(_message.Message):
-    __slots__ = ("request_id", "workspace", "files", "toolchain_digest", "pins", "wait", "patterns", "rev", "include", "remember", "global_ignore", "use_accepted_world", "profile", "runner", "fresh", "file_timeout_ms", "deadline_ms", "jobs", "fleet")
+    __slots__ = ("request_id", "workspace", "files", "toolchain_digest", "pins", "wait", "patterns", "rev", "include", "remember", "global_ignore", "use_accepted_world", "profile", "runner", "fresh", "file_timeout_ms", "deadline_ms", "jobs", "fleet", "upload")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
@@ -126,6 +150,7 @@ class DispatchRequest(_message.Message):
     DEADLINE_MS_FIELD_NUMBER: _ClassVar[int]
     JOBS_FIELD_NUMBER: _ClassVar[int]
     FLEET_FIELD_NUMBER: _ClassVar[int]
+    UPLOAD_FIELD_NUMBER: _ClassVar[int]
     request_id: str
     workspace: str
     files: _containers.RepeatedScalarFieldContainer[str]
@@ -145,7 +170,8 @@ class DispatchRequest(_message.Message):
     deadline_ms: int
     jobs: int
     fleet: bool
-    def __init__(self, request_id: _Optional[str] = ..., workspace: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ..., toolchain_digest: _Optional[str] = ..., pins: _Optional[_Union[Pins, _Mapping]] = ..., wait: _Optional[bool] = ..., patterns: _Optional[_Iterable[str]] = ..., rev: _Optional[str] = ..., include: _Optional[_Iterable[str]] = ..., remember: _Optional[bool] = ..., global_ignore: _Optional[str] = ..., use_accepted_world: _Optional[bool] = ..., profile: _Optional[str] = ..., runner: _Optional[_Union[_dispatch_pb2.Runner, str]] = ..., fresh: _Optional[bool] = ..., file_timeout_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., jobs: _Optional[int] = ..., fleet: _Optional[bool] = ...) -> None: ...
+    upload: UploadedWorld
+    def __init__(self, request_id: _Optional[str] = ..., workspace: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ..., toolchain_digest: _Optional[str] = ..., pins: _Optional[_Union[Pins, _Mapping]] = ..., wait: _Optional[bool] = ..., patterns: _Optional[_Iterable[str]] = ..., rev: _Optional[str] = ..., include: _Optional[_Iterable[str]] = ..., remember: _Optional[bool] = ..., global_ignore: _Optional[str] = ..., use_accepted_world: _Optional[bool] = ..., profile: _Optional[str] = ..., runner: _Optional[_Union[_dispatch_pb2.Runner, str]] = ..., fresh: _Optional[bool] = ..., file_timeout_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., jobs: _Optional[int] = ..., fleet: _Optional[bool] = ..., upload: _Optional[_Union[UploadedWorld, _Mapping]] = ...) -> None: ...
 
 class DispatchResponse(_message.Message):
     __slots__ = ("operation_id", "result")

@@ -1,0 +1,27 @@
+"""`cloche worker`."""
+
+import argparse
+import platform
+
+from cloche.cli import options
+from cloche.core.home import Home
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--temporal", required=True, type=options.temporal, metavar="HOST:PORT", help="the server")
+    add("-j", "--jobs", type=options.count, default=0, metavar="N", help="default: the cores")
+    add("--name", type=options.text, help="as results give it; default: the host's")
+    options.add_daemon_options(parser)
+    options.add_examples(
+        parser, "cloche worker --temporal temporal:7233 --daemon build:7443 --certs ./certs -j 8"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from cloche.client.asynchronous import connect_async
+    from cloche.worker.worker import work
+
+    daemon = connect_async(address=arguments.daemon, certs=arguments.certs, start=False)
+    work(Home(), daemon, arguments.temporal, arguments.name or platform.node(), arguments.jobs)
+    return 0

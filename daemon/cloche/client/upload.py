@@ -1,0 +1,69 @@
+"""Snapshots a checkout on the caller's own host, and sends the daemon what it lacks of it."""
+
+import sqlite3
+import time
+from contextlib import ExitStack, closing
+
+from cloche.admission.checkouts import Checkouts
+from cloche.admission.includes import Includes, included
+from cloche.client.blocking import Client
+from cloche.client.session import Session
+from cloche.core.home import Home
+from cloche.core.limits import LIMITS
+from cloche.store.cache import Cache
+from cloche.store.store import Store
+from cloche.store.transfer import pieces
+from cloche.v1.objects_pb2 import UploadObjectsRequest, UploadObjectsResponse
+from cloche.v1.service_pb2 import DispatchRequest, UploadedWorld
+
+_TURN_WAIT_S = 3600
+
+
+def send_checkout(session: Session, request: DispatchRequest) -> UploadedWorld:
+    """Blocks, and so has a connection of its own."""
+    home = session.home
+    # Apart from the store of a daemon that may be serving this state directory.
+    own = Home(home.root / "uploads")
+    for directory in (home.root, own.root):
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        client = Client(home=home.root, address=session.address, certs=session.certs, start=False)
+        stack.enter_context(client)
+        # A store has one process at a time, and SQLite's lock works on every system.
+        turn = stack.enter_context(closing(sqlite3.connect(own.lock, timeout=_TURN_WAIT_S)))
+        turn.execute("BEGIN EXCLUSIVE")
+        cache = stack.enter_context(closing(Cache(own.cache)))
+        store = stack.enter_context(closing(Store(own.store, cache, None)))
+        checkouts = stack.enter_context(closing(Checkouts(store, cache, watches=0)))
+
+        workspace, place = checkouts.locate(request.workspace)
+        includes = Includes(own.includes)
+        include = included(request, workspace, place)
+        kept = [] if request.remember else includes.kept("", workspace)
+        snapshot = checkouts.snapshot(
+            request.workspace,
+            rev=request.rev,
+            include=sorted({*include, *kept}),
+            global_ignore=request.global_ignore,
+        )
+        manifests = snapshot.source.digest, snapshot.installed.digest
+        message = UploadObjectsRequest(manifests=manifests)
+        while wanted := client.call(message, UploadObjectsResponse).wanted:
+            message = UploadObjectsRequest(manifests=manifests, pieces=pieces(store, wanted))
+        if request.remember:
+            includes.keep("", workspace, include)
+
+        store.keep(manifests, safe_s=LIMITS.accepted_grace_s)
+        grown = store.added_bytes > LIMITS.upload_store_bytes / 100
+        if grown or time.time() - store.collected_s > LIMITS.upkeep_age_s:
+            store.collect(LIMITS.upload_store_bytes, ())
+        store.sync()
+    return UploadedWorld(
+        workspace=workspace,
+        place=place,
+        source=manifests[0],
+        dependencies=manifests[1],
+        object_format=snapshot.world.object_format,
+        included=snapshot.world.included,
+        left_out=snapshot.left_out,
+    )

@@ -1,0 +1,1 @@
+"""The executor on Temporal. Only a daemon with `--temporal`, and a worker, import it."""

@@ -1,0 +1,51 @@
+"""What runs files on this host. A daemon has one, and so has a fleet worker."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import AsyncExitStack, closing
+from dataclasses import dataclass
+
+from cloche.admission.toolchains import Toolchains
+from cloche.core.home import Home
+from cloche.core.limits import MIB
+from cloche.execution.local import LocalExecutor
+from cloche.execution.pool import WarmPool
+from cloche.execution.probes import Probes
+from cloche.execution.slots import Slots
+from cloche.server.config import Config
+from cloche.server.janitor import HeldRigs, Janitor
+from cloche.store.cache import Cache
+from cloche.store.store import Store
+from cloche.v1.dispatch_pb2 import FrozenDispatch
+from cloche_sandbox.host import Host, sandbox_owner
+
+
+@dataclass(frozen=True)
+class Machine:
+    cache: Cache
+    store: Store
+    rigs: HeldRigs
+    probes: Probes
+    toolchains: Toolchains
+    janitor: Janitor
+    local: LocalExecutor
+
+
+def assemble_machine(
+    stack: AsyncExitStack,
+    home: Home,
+    config: Config,
+    in_flight: Callable[[], Iterable[FrozenDispatch]],
+) -> Machine:
+    cache = stack.enter_context(closing(Cache(home.cache)))
+    store = Store(home.store, cache, sandbox_owner(config.sandbox_uid))
+    host = Host(home.scratch, bubblewrap=config.bubblewrap, uid=config.sandbox_uid)
+    stack.push_async_callback(host.close)
+    pool = stack.enter_context(closing(WarmPool(host, config.slots if config.warm else 0)))
+    rigs = HeldRigs(store, host)
+    probes = Probes(host, config.slots)
+    toolchains = Toolchains(home, store, cache, rigs, probes)
+    janitor = Janitor(store, cache, in_flight, rigs, toolchains, config.store_mib * MIB)
+    stack.push_async_callback(asyncio.to_thread, janitor.close)
+    local = LocalExecutor(store, rigs, pool, Slots(config.slots))
+    return Machine(cache, store, rigs, probes, toolchains, janitor, local)
