@@ -73,6 +73,7 @@ class Limits(NamedTuple):
     batch_attempts: int = 5
     workers: int = 10_000
     worker_silence_s: float = 10
+    worker_rest_s: float = 5
     worker_report_s: float = 2
     queue_wait_s: float = 10
     fleet_check_s: float = 1

@@ -49,6 +49,9 @@ class Batches:
             fault = as_fault(error)
             log.info("refused", operation=batch.operation_id, reason=fault.reason, cause=str(fault))
             final = fault.reason in (Reason.OPERATION_UNKNOWN, Reason.NOT_ALLOWED)
+            if not final:
+                # Holds the slot, or a broken worker would use up the attempts of every batch.
+                await asyncio.sleep(LIMITS.worker_rest_s)
             # Only the reason, since a message may name the caller's files.
             said = f"{fault.reason} on {self._name}, whose log has more"
             raise ApplicationError(said, non_retryable=final) from None

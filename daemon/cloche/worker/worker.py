@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import gc
+import logging
 import time
 import uuid
 from contextlib import AsyncExitStack, ExitStack, suppress
@@ -48,6 +49,8 @@ def work(home: Home, daemon: AsyncClient, temporal: str, name: str, slots: int) 
 
 async def _work(home: Home, config: Config, daemon: AsyncClient, temporal: str, name: str) -> None:
     configure_logs(None)
+    # It would repeat each refusal and cancel, with a traceback.
+    logging.getLogger("temporalio.activity").setLevel(logging.ERROR)
     stop = asyncio.Event()
     state.on_stop(home, stop.set)
     running: dict[str, FrozenDispatch] = {}

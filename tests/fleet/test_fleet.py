@@ -1,0 +1,234 @@
+import base64
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import grpc
+import psutil
+import pytest
+
+import cloche
+from cloche.core.records import sha256
+from cloche.v1 import result_pb2 as pb
+from cloche.v1.fleet_pb2 import ReportFilesRequest, ReportFilesResponse
+from cloche.v1.objects_pb2 import ReadObjectsRequest, ReadObjectsResponse
+from tests.fleet.hosts import DAEMON
+from tests.support import CLOCHE, FAILING, PASSING, reason, sleeping, wait_until, write
+
+SLEEPERS = {f"test/{number}.test.js": sleeping(400) for number in range(8)}
+MIXED = {
+    "test/pass.test.js": "require('dep'); console.log('said on a worker');\n" + PASSING,
+    "test/fail.test.js": FAILING,
+    "test/skip.test.js": "require('node:test').skip('skipped', () => {});\n",
+    "test/empty.test.js": "",
+    "node_modules/dep/index.js": "",
+    "large.bin": os.urandom(9 << 20),
+    ".gitignore": "node_modules\n",
+}
+
+
+def begin(fleet, project, **fields):
+    fields.setdefault("deadline_ms", 120_000)
+    return fleet.daemon.dispatch(project, fleet=True, **fields).operation_id
+
+
+def until(fleet, operation_id, condition):
+    for update in fleet.daemon.call("WatchOperation", operation_id=operation_id):
+        if condition(update):
+            return update
+    raise AssertionError(f"it settled first: {update.result}")
+
+
+def settled(fleet, operation_id):
+    """Its result, of which the ledger has exactly one."""
+    result = until(fleet, operation_id, lambda update: update.HasField("result")).result
+    kinds = [event.settled.result.operation_id for event in fleet.daemon.events()]
+    assert kinds.count(operation_id) == 1
+    return result
+
+
+def run(fleet, project, **fields):
+    return settled(fleet, begin(fleet, project, **fields))
+
+
+def mid_run(fleet, project):
+    operation_id = begin(fleet, project, fresh=True)
+    assert not until(fleet, operation_id, lambda update: update.finished).HasField("result")
+    return operation_id
+
+
+def assert_all_passed(result, files):
+    assert result.verdict == pb.VERDICT_PASSED, result
+    assert result.counts == pb.Counts(passed=files, files=files)
+    assert set(Counter(file.path for file in result.files).values()) == {1}
+
+
+def nodes_of(worker):
+    """Those that run a test, which names them."""
+    found = []
+    for process in psutil.Process(worker.process.pid).children(recursive=True):
+        try:
+            found += [process] if process.name() == "sleeper" else []
+        except psutil.Error:
+            continue
+    return found
+
+
+NAMED_SLEEPER = {"a.test.js": "process.title = 'sleeper';\n" + sleeping(100_000)}
+
+
+def test_a_fleet_gives_what_a_local_run_gives_and_fetches_only_changes(fleet, repo):
+    (worker,) = fleet.add_workers(1, slots=2)
+    project = repo(MIXED)
+    local, result = fleet.daemon.run(project, fresh=True), run(fleet, project)
+    assert (result.verdict, result.counts) == (pb.VERDICT_FAILED, local.counts)
+    assert [(f.file, f.message) for f in result.failures] == [
+        (f.file, f.message) for f in local.failures
+    ]
+    assert {file.worker for file in result.files} == {f"farm/{worker.name}"}
+    page = fleet.daemon.call("ArchiveRead", uri=result.archives[0].uri, read={})
+    assert "said on a worker" in "".join(each.text for each in page.texts)
+
+    history = fleet.ask_temporal("workflow", "show", "--workflow-id", result.operation_id)
+    (started,) = history["events"][0]["workflowExecutionStartedEventAttributes"]["input"][
+        "payloads"
+    ]
+    plan = json.loads(base64.b64decode(started["data"]))
+    assert plan["dispatch_digest"] == result.dispatch_digest
+    assert "test/" not in json.dumps(plan)
+
+    before = len(worker.logged("fetched"))
+    write(project, {"test/fail.test.js": PASSING})
+    result = run(fleet, project)
+    assert (result.verdict, result.counts.files_reused) == (pb.VERDICT_PASSED, 3)
+    (fetched,) = worker.logged("fetched")[before:]
+    # The file, its directory and the root.
+    assert (fetched["objects"], fetched["bytes"] < 1000) == (3, True)
+
+
+def test_a_worker_refuses_its_altered_blob(fleet, repo):
+    (worker,) = fleet.add_workers(1)
+    project = repo({"a.test.js": FAILING})
+    assert run(fleet, project).verdict == pb.VERDICT_FAILED
+    (worker.store / "blobs" / sha256(FAILING.encode())).write_text(PASSING)
+    result = run(fleet, project)
+    assert (result.verdict, result.counts.failed) == (pb.VERDICT_FAILED, 1)
+    assert [each["reason"] for each in worker.logged("refused")] == ["FILE_DAMAGED"]
+
+
+def test_a_killed_worker_and_a_cut_link_cost_only_time(fleet, repo):
+    killed, cut, survivor = fleet.add_workers(3)
+    files = {f"{number}.test.js": "process.title = 'sleeper';" + sleeping(3000) for number in "abc"}
+    operation_id = begin(fleet, repo(files))
+    wait_until(lambda: nodes_of(killed) and nodes_of(cut))
+    killed.process.kill()
+    cut.network.ip("link set cable down")
+    result = settled(fleet, operation_id)
+    cut.process.kill()
+    assert_all_passed(result, 3)
+    assert {file.worker for file in result.files} == {f"farm/{survivor.name}"}
+
+
+def test_a_killed_daemon_runs_the_operation_again(fleet, repo):
+    fleet.add_workers(1, slots=2)
+    operation_id = mid_run(fleet, repo(SLEEPERS))
+    fleet.daemon.kill()
+    fleet.start_daemon()
+    assert_all_passed(settled(fleet, operation_id), len(SLEEPERS))
+
+
+@pytest.mark.parametrize("remembering", [True, False])
+def test_a_killed_temporal_server_is_outwaited(fleet, repo, remembering):
+    fleet.add_workers(1, slots=2)
+    operation_id = mid_run(fleet, repo(SLEEPERS))
+    fleet.kill_temporal()
+    fleet.start_temporal(remembering)
+    assert_all_passed(settled(fleet, operation_id), len(SLEEPERS))
+
+
+def test_cancelling_ends_the_workers_processes(fleet, repo):
+    (worker,) = fleet.add_workers(1)
+    operation_id = begin(fleet, repo(NAMED_SLEEPER))
+    wait_until(lambda: nodes_of(worker))
+    fleet.daemon.call("CancelOperation", operation_id=operation_id)
+    assert settled(fleet, operation_id).verdict == pb.VERDICT_CANCELLED
+    wait_until(lambda: not nodes_of(worker))
+
+
+def test_a_worker_may_touch_only_the_running_operation(fleet, repo):
+    def refusal(request):
+        with pytest.raises(cloche.Refusal) as refused:
+            client.call(request, ReportFilesResponse)
+        return refused.value.reason
+
+    secret = "another caller's file"
+    fleet.daemon.call("AcceptWorld", workspace=str(repo({"secret": secret})))
+    client = cloche.connect(home=fleet.daemon.home.root, start=False)
+    operation_id = begin(fleet, repo({"a.test.js": FAILING}))
+    until(fleet, operation_id, lambda update: update.waiting_for)
+
+    def reading(text):
+        wanted = [{"digest": sha256(text.encode())}]
+        return ReadObjectsRequest(operation_id=operation_id, wanted=wanted)
+
+    assert client.call(reading(FAILING), ReadObjectsResponse).pieces[0].data == FAILING.encode()
+    assert refusal(reading(secret)) == "NOT_ALLOWED"
+    untaken = {"summary": {"path": "a.test.js", "verdict": pb.VERDICT_PASSED}}
+    assert refusal(ReportFilesRequest(operation_id=operation_id, finished=untaken)) == "NOT_ALLOWED"
+    fleet.daemon.call("CancelOperation", operation_id=operation_id)
+    settled(fleet, operation_id)
+    assert refusal(reading(FAILING)) == "OPERATION_UNKNOWN"
+
+
+def test_a_caller_on_another_host_sends_only_its_edit(fleet, repo, tmp_path):
+    host, project = fleet.host(), repo(MIXED)
+
+    def call(identity):
+        """The result, and the bytes that left the host."""
+        counters = Path(f"/proc/{host.holder.pid}/net/dev")
+        before = int(counters.read_text().split("cable:")[1].split()[8])
+        command = [CLOCHE, "test", "--json", "--daemon", DAEMON, "--certs", fleet.certs(identity)]
+        env = os.environ | {"CLOCHE_HOME": str(tmp_path / "caller")}
+        done = subprocess.run([*host.enter, *command], cwd=project, env=env, capture_output=True)
+        return done, int(counters.read_text().split("cable:")[1].split()[8]) - before
+
+    fleet.daemon.call("AcceptWorld", workspace=str(project))
+    done, sent_bytes = call("alice")
+    assert json.loads(done.stdout)["counts"]["failed"] == 1, done.stderr
+    assert sent_bytes > len(MIXED["large.bin"])
+    write(project, {"test/fail.test.js": PASSING})
+    done, sent_bytes = call("alice")
+    assert (done.returncode, json.loads(done.stdout)["counts"]["files_reused"]) == (0, 3)
+    assert sent_bytes < 30_000
+    assert b"NOT_ALLOWED" in call("farm")[0].stderr
+
+
+def test_at_most_once_work_is_not_retried(fleet, repo):
+    write(fleet.daemon.home.profiles, {"open.toml": 'network = "host"\n'})
+    workers = fleet.add_workers(2)
+    operation_id = begin(fleet, repo(NAMED_SLEEPER), profile="open")
+    (busy,) = wait_until(lambda: [worker for worker in workers if nodes_of(worker)])
+    busy.stop()
+    result = settled(fleet, operation_id)
+    assert (result.verdict, result.error.reason) == (pb.VERDICT_ERROR, "AT_MOST_ONCE")
+    assert not any(nodes_of(worker) for worker in workers if worker is not busy)
+
+
+def test_a_worker_of_another_platform_takes_nothing_and_the_run_ends_in_an_error(fleet, repo):
+    other = "import platform, cloche.cli.main as m; platform.machine = lambda: 'other'; m.main()"
+    (worker,) = fleet.add_workers(1, command=(sys.executable, "-c", other))
+    operation_id = begin(fleet, repo({"a.test.js": PASSING}), deadline_ms=2500)
+    assert "No worker" in until(fleet, operation_id, lambda update: update.waiting_for).waiting_for
+    result = settled(fleet, operation_id)
+    assert (result.verdict, result.error.reason) == (pb.VERDICT_ERROR, "NO_WORKER")
+    assert result.counts == pb.Counts(files=1)
+    assert "linux-other" in worker.logged("takes no work")[0]["cause"]
+
+
+def test_a_daemon_with_no_fleet_refuses(daemon, repo):
+    with pytest.raises(grpc.RpcError) as refused:
+        daemon.run(repo({"a.test.js": PASSING}), fleet=True)
+    assert reason(refused.value) == "FLEET_UNAVAILABLE"
