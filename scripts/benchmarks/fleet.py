@@ -22,9 +22,9 @@ def measure(bench):
     _scaling(bench, fleet)
 
 
-def _run(fleet, project, **fields):
+def _run(fleet, project, /, **fields):
     result = fleet.daemon.run(project, fresh=True, **({"fleet": True} | fields))
-    assert result.verdict == VERDICT_PASSED, result
+    assert result.verdict == VERDICT_PASSED, (result.error, result.failures[:1])
     return result
 
 

@@ -132,11 +132,12 @@ def test_a_killed_worker_and_a_cut_link_cost_only_time(fleet, repo):
     assert {file.worker for file in result.files} == {f"farm/{survivor.name}"}
 
 
-def test_a_killed_daemon_runs_the_operation_again(fleet, repo):
+def test_a_killed_daemons_successor_has_its_fleet_and_runs_the_operation_again(fleet, repo):
     fleet.add_workers(1, slots=2)
     operation_id = mid_run(fleet, repo(SLEEPERS))
     fleet.daemon.kill()
-    fleet.start_daemon()
+    # As a client starts it.
+    fleet.daemon.start([*fleet.hub.enter, sys.executable, "-I", "-m", "cloche.server", "--auto"])
     assert_all_passed(settled(fleet, operation_id), len(SLEEPERS))
 
 
@@ -147,6 +148,20 @@ def test_a_killed_temporal_server_is_outwaited(fleet, repo, remembering):
     fleet.kill_temporal()
     fleet.start_temporal(remembering)
     assert_all_passed(settled(fleet, operation_id), len(SLEEPERS))
+
+
+def test_without_temporal_a_run_ends_in_an_error_and_everything_can_stop(fleet, repo):
+    fleet.add_workers(1)
+    project = repo({"a.test.js": PASSING})
+    assert_all_passed(run(fleet, project, fresh=True), 1)
+    fleet.kill_temporal()
+    result = run(fleet, project, fresh=True, deadline_ms=1500)
+    fleet.stop_workers()
+    fleet.daemon.stop()
+    assert not fleet.daemon.home.temporal.exists()
+    fleet.start_temporal()
+    fleet.start_daemon()
+    assert (result.verdict, result.error.reason) == (pb.VERDICT_ERROR, "FLEET_UNAVAILABLE")
 
 
 def test_cancelling_ends_the_workers_processes(fleet, repo):
@@ -217,15 +232,29 @@ def test_at_most_once_work_is_not_retried(fleet, repo):
     assert not any(nodes_of(worker) for worker in workers if worker is not busy)
 
 
-def test_a_worker_of_another_platform_takes_nothing_and_the_run_ends_in_an_error(fleet, repo):
-    other = "import platform, cloche.cli.main as m; platform.machine = lambda: 'other'; m.main()"
-    (worker,) = fleet.add_workers(1, command=(sys.executable, "-c", other))
-    operation_id = begin(fleet, repo({"a.test.js": PASSING}), deadline_ms=2500)
+OTHER_HOSTS = {
+    "linux-other": "import platform; platform.machine = lambda: 'other'",
+    "weaker": """
+from cloche_sandbox.host import Enforcement, Host
+async def prove(*arguments, real=Host.prove):
+    return await real(*arguments) | {"disk": Enforcement.BEST_EFFORT}
+Host.prove = prove""",
+}
+
+
+@pytest.mark.parametrize("cause", OTHER_HOSTS)
+def test_an_unfit_worker_takes_nothing_and_the_run_ends_in_an_error(fleet, repo, cause):
+    code = f"{OTHER_HOSTS[cause]}\nimport cloche.cli.main; cloche.cli.main.main()"
+    (worker,) = fleet.add_workers(1, command=(sys.executable, "-c", code))
+    project = repo({"a.test.js": PASSING})
+    waiting = begin(fleet, project, fresh=True)
+    assert cause in wait_until(lambda: worker.logged("takes no work"))[0]["cause"]
+    fleet.daemon.call("CancelOperation", operation_id=waiting)
+    operation_id = begin(fleet, project, fresh=True, deadline_ms=1500)
     assert "No worker" in until(fleet, operation_id, lambda update: update.waiting_for).waiting_for
     result = settled(fleet, operation_id)
     assert (result.verdict, result.error.reason) == (pb.VERDICT_ERROR, "NO_WORKER")
     assert result.counts == pb.Counts(files=1)
-    assert "linux-other" in worker.logged("takes no work")[0]["cause"]
 
 
 def test_a_daemon_with_no_fleet_refuses(daemon, repo):

@@ -36,4 +36,6 @@ class Home:
         self.lock = self.root / "daemon.lock"
         # The serving daemon's `DescribeDaemonResponse.address`, written once it listens.
         self.address = self.root / "daemon.address"
+        # The `--temporal` of a daemon that has not ended its runs, for one that a client starts.
+        self.temporal = self.root / "daemon.temporal"
         self.log = self.root / "daemon.log"

@@ -53,7 +53,7 @@ class FleetExecutor:
                     with suppress(TimeoutError):
                         await asyncio.wait_for(run.done.wait(), quiet_s)
                     if not run.taken:
-                        progress.blocked(_no_worker(work) if self._client else self._no_temporal())
+                        progress.blocked(_no_worker(work) if run.starts else self._no_temporal())
                     await run.done.wait()
                     steering.cancel()
         finally:
@@ -66,7 +66,7 @@ class FleetExecutor:
 
     async def _steer(self, run: Run, queue: str, digest: str) -> None:
         """Keeps one workflow going, and says why nothing runs. It ends only by raising."""
-        started, starts = False, 0
+        started = False
         while True:
             try:
                 if not self._client:
@@ -77,11 +77,13 @@ class FleetExecutor:
                         self._check(self._client, run), LIMITS.temporal_call_s
                     )
                 if not started:
-                    if starts >= LIMITS.attempts:
-                        message = f"Temporal lost this run's workflow {starts} times. Run again."
+                    if run.starts >= LIMITS.attempts:
+                        message = (
+                            f"Temporal lost this run's workflow {run.starts} times. Run again."
+                        )
                         raise Fault("ATTEMPTS_SPENT", message)
                     await self._start(self._client, run, queue, digest)
-                    started, starts = True, starts + 1
+                    started, run.starts = True, run.starts + 1
             except (RPCError, TimeoutError):
                 run.progress.blocked(self._no_temporal())
             await asyncio.sleep(LIMITS.fleet_check_s)

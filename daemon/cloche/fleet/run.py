@@ -18,6 +18,8 @@ class Run:
         self.plan_id = uuid.uuid4().hex
         self.replay_safe = work.dispatch.effect_class == EFFECT_CLASS_REPLAY_SAFE
         self.done = asyncio.Event()
+        # Workflows, of which Temporal may lose one.
+        self.starts = 0
         self.taken: set[int] = set()
         self._batches = batches
         self._batch_of = {path: number for number, paths in enumerate(batches) for path in paths}

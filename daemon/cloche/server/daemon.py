@@ -46,6 +46,12 @@ def serve(home: Home, *, auto_started: bool = False, temporal: str | None = None
 
 async def _serve(home: Home, address: str, auto_started: bool, temporal: str | None) -> None:
     config = load_config(home.config)
+    if auto_started and home.temporal.exists():
+        temporal = home.temporal.read_text()
+    elif temporal:
+        home.temporal.write_text(temporal)
+    else:
+        home.temporal.unlink(missing_ok=True)
     config = dataclasses.replace(config, temporal=temporal or config.temporal)
     stop = asyncio.Event()
     state.on_stop(home, stop.set)
@@ -89,6 +95,8 @@ async def _serve(home: Home, address: str, auto_started: bool, temporal: str | N
         faulthandler.dump_traceback_later(2 * LIMITS.drain_s + 5, exit=True)
         await status.enter_graceful_shutdown()
         await service.runtime.drain()
+        if temporal and not any(service.ledger.unsettled()):
+            home.temporal.unlink(missing_ok=True)
         await server.stop(_REPLY_GRACE_S)
         log.info("stopped")
 
