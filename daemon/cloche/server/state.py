@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,7 +16,7 @@ from cloche.core.home import Home
 
 # The smallest `sun_path` of the supported systems, less its NUL.
 _SOCKET_PATH_BYTES = 103
-_STOP_POLL_S = 0.2
+_POLL_S = 0.2
 
 
 class HomeTaken(Exception):
@@ -25,6 +26,7 @@ class HomeTaken(Exception):
 @contextmanager
 def hold(home: Home) -> Iterator[str]:
     """Yields the gRPC address to listen on. A bind proves nothing, so the lock decides."""
+    _check_place(home)
     home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
     home.root.chmod(0o700)
     with home.lock.open("a") as lock:
@@ -33,11 +35,62 @@ def hold(home: Home) -> Iterator[str]:
         shutil.rmtree(home.scratch, ignore_errors=True)
         home.scratch.mkdir(exist_ok=True)
         home.profiles.mkdir(exist_ok=True)
+        # Inside a checkout, the keys would otherwise be untracked files, and enter its world.
+        if not (ignore := home.root / ".gitignore").exists() or ignore.read_bytes() != b"*\n":
+            ignore.write_bytes(b"*\n")
+        socket = _socket(home)
         try:
-            path = _socket(home).as_posix()
-            yield f"unix:{quote(path, safe='/:') if sys.platform == 'win32' else path}"
+            with _exiting_if_lost(home, os.fstat(lock.fileno()), socket):
+                path = socket.as_posix()
+                yield f"unix:{quote(path, safe='/:') if sys.platform == 'win32' else path}"
         finally:
             _withdraw(home)
+
+
+def _check_place(home: Home) -> None:
+    if "node_modules" in home.root.resolve().parts:
+        raise OSError(
+            f"{home.root} is in a node_modules, so tests could read its keys. "
+            "Set CLOCHE_HOME to another directory."
+        )
+    is_root = sys.platform != "win32" and os.geteuid() == 0
+    if is_root and home.lock.exists() and (user := home.lock.stat().st_uid):
+        raise OSError(
+            f"{home.root} belongs to user {user}, who could not read what root writes there. "
+            "Run as that user, or set CLOCHE_HOME to another directory."
+        )
+
+
+@contextmanager
+def _exiting_if_lost(home: Home, lock: os.stat_result, socket: Path) -> Iterator[None]:
+    """Once the directory is deleted or moved, the lock keeps no new daemon out of its path."""
+    released = threading.Event()
+
+    def look() -> None:
+        try:
+            if os.path.samestat(lock, home.lock.stat()):
+                return
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError:
+            return
+        if socket.parent != home.root:
+            shutil.rmtree(socket.parent, ignore_errors=True)
+        with suppress(OSError):
+            os.write(2, os.fsencode(f"cloche: {home.root} was deleted or replaced.\n"))
+        # As after a kill. An orderly stop would remove the new daemon's socket and address.
+        os._exit(3)
+
+    def watch() -> None:
+        while not released.wait(_POLL_S):
+            look()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        released.set()
+        look()
 
 
 def _lock(descriptor: int) -> None:
@@ -69,7 +122,7 @@ def on_stop(home: Home, stop: Callable[[], None]) -> None:
         if (home.scratch / "stop").exists():
             stop()
         else:
-            loop.call_later(_STOP_POLL_S, look)
+            loop.call_later(_POLL_S, look)
 
     signal.signal(signal.SIGINT, lambda *_: loop.call_soon_threadsafe(stop))
     look()

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import shutil
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path, PurePosixPath
@@ -41,6 +42,23 @@ def frozen_names(dispatch: FrozenDispatch) -> list[str]:
     return _names(trees, (dispatch.toolchain_digest, dispatch.profile_digest))
 
 
+def _hand_over(directory: Path, owner: tuple[int, int] | None) -> None:
+    """Tests can write only to files of their own user and group, which an admin may change."""
+    if sys.platform == "win32":
+        return
+    user, group = owner or (os.geteuid(), os.getegid())
+    mark = directory / f"owner-{user}-{group}"
+    if mark.exists():
+        return
+    for earlier in directory.glob("owner-*"):
+        earlier.unlink()
+    for top in ("blobs", "executables", "directories"):
+        for parent, folders, files in os.walk(directory / top):
+            for name in files + folders if top == "directories" else files:
+                os.lchown(f"{parent}/{name}", user, group)
+    mark.touch()
+
+
 class Store:
     """Thread-safe. One process uses a directory at a time.
 
@@ -51,6 +69,7 @@ class Store:
         self.temporary = directory / "temporary"
         shutil.rmtree(self.temporary, ignore_errors=True)
         self.temporary.mkdir(parents=True)
+        _hand_over(directory, owner)
         self._cache = cache
         self._index = Index(directory / "index.sqlite")
         self.blobs = Blobs(directory, self._index, owner)
