@@ -189,7 +189,8 @@ class Landlock(_Launchers):
     async def _prepare(self, profile: Profile, boot: Boot) -> Plan:
         if not self._directory:
             self._directory = await self._make_directory()
-        if not self._setup.owner:
+        # The root's path goes into variables such as PATH, where these would mean something else.
+        if not self._setup.owner and not set(':"\\') & set(boot.root):
             return landlock_plan(profile, boot, boot.root)
         # With no mounts, a copy is the only way to hand a root to the sandbox's user.
         async with self._copying:
