@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from cloche.v1.result_pb2 import VERDICT_PASSED
-from tests.support import PASSING, Daemon, git
+from tests.support import CLOCHE, PASSING, Daemon, git
 
 WRITES_ITSELF = (
     "require('node:test')('writes', () => require('fs').appendFileSync(__filename, ' '))"
@@ -52,11 +52,26 @@ def test_a_state_directory_in_a_checkout_stays_out_of_its_world(repo):
 
 
 def test_a_state_directory_among_dependencies_is_refused(tmp_path):
-    assert "tests could read its keys" in failed_start(tmp_path / "node_modules/.cache/cloche")
+    assert "tests could read the keys" in failed_start(tmp_path / "node_modules/.cache/cloche")
 
 
-# Only root has a choice of users.
+def test_a_source_directory_is_refused_and_left_as_it_is(repo):
+    project = repo({"lib/.gitignore": "dist\n"})
+    for place in (project, project / "lib"):
+        assert "a directory of its own" in failed_start(place)
+    assert git(project, "status", "--porcelain", "--ignored") == ""
+
+
+# Only root can mount, and has a choice of users.
 if os.geteuid() == 0:
+
+    @pytest.mark.parametrize(("command", "code"), [("serve", 3), ("doctor", 1)])
+    def test_a_noexec_mount_is_named(tmp_path, command, code):
+        script = 'mount -t tmpfs -o noexec tmpfs "$1" && CLOCHE_HOME="$1/state" exec "$2" "$3"'
+        private = ["unshare", "--mount", "sh", "-c", script, "sh", tmp_path, CLOCHE, command]
+        done = subprocess.run(private, capture_output=True, text=True, timeout=30)
+        assert done.returncode == code
+        assert "is on a noexec mount" in done.stdout + done.stderr
 
     def test_root_leaves_another_users_state_directory_alone(tmp_path):
         (tmp_path / "daemon.lock").touch()
@@ -69,4 +84,7 @@ if os.geteuid() == 0:
         assert daemon.run(project).verdict == VERDICT_PASSED
         daemon.stop()
         daemon.home.config.write_text("sandbox_uid = 60997")
+        assert daemon.start().run(project, fresh=True).verdict == VERDICT_PASSED
+        daemon.stop()
+        subprocess.run(["chown", "-R", "0:0", daemon.home.root], check=True)
         assert daemon.start().run(project, fresh=True).verdict == VERDICT_PASSED

@@ -10,6 +10,7 @@ from cloche.admission.libraries import UnusableProgram, closure
 from cloche.cli.terminal import plain
 from cloche.core.home import Home
 from cloche.server.config import Config, load_config
+from cloche.server.state import check_place
 from cloche_sandbox.guarantee import GUARANTEES, Enforcement
 from cloche_sandbox.host import Host, prepare_root
 from cloche_sandbox.job import SandboxError
@@ -22,6 +23,11 @@ _COLUMN = 13
 def doctor(home: Home) -> int:
     """Returns 0 when the configured profile can admit tests on this host, and otherwise 1."""
     config = load_config(home.config)
+    try:
+        check_place(home)
+    except OSError as error:
+        print(plain(f"Tests cannot run here: {error}"))
+        return 1
     with tempfile.TemporaryDirectory(prefix="cloche-doctor-") as scratch:
         return asyncio.run(_examine(home, config, Path(scratch)))
 

@@ -26,7 +26,7 @@ class HomeTaken(Exception):
 @contextmanager
 def hold(home: Home) -> Iterator[str]:
     """Yields the gRPC address to listen on. A bind proves nothing, so the lock decides."""
-    _check_place(home)
+    check_place(home)
     home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
     home.root.chmod(0o700)
     with home.lock.open("a") as lock:
@@ -36,8 +36,8 @@ def hold(home: Home) -> Iterator[str]:
         home.scratch.mkdir(exist_ok=True)
         home.profiles.mkdir(exist_ok=True)
         # Inside a checkout, the keys would otherwise be untracked files, and enter its world.
-        if not (ignore := home.root / ".gitignore").exists() or ignore.read_bytes() != b"*\n":
-            ignore.write_bytes(b"*\n")
+        if not _ignore_rules(home):
+            (home.root / ".gitignore").write_text("*\n")
         socket = _socket(home)
         try:
             with _exiting_if_lost(home, os.fstat(lock.fileno()), socket):
@@ -47,12 +47,26 @@ def hold(home: Home) -> Iterator[str]:
             _withdraw(home)
 
 
-def _check_place(home: Home) -> None:
-    if "node_modules" in home.root.resolve().parts:
+def _ignore_rules(home: Home) -> list[bytes]:
+    file = home.root / ".gitignore"
+    return file.read_bytes().split() if file.exists() else []
+
+
+def check_place(home: Home) -> None:
+    """Raises `OSError`, with the fix, if no daemon can work in this directory."""
+    is_source = (home.root / ".git").exists() or _ignore_rules(home) not in ([], [b"*"])
+    if is_source or "node_modules" in home.root.resolve().parts:
         raise OSError(
-            f"{home.root} is in a node_modules, so tests could read its keys. "
-            "Set CLOCHE_HOME to another directory."
+            f"{home.root} holds a checkout's source or dependencies, so tests could read the keys "
+            "there. Set CLOCHE_HOME to a directory of its own."
         )
+    if sys.platform == "linux":
+        nearest = next(filter(Path.exists, (home.root, *home.root.parents)))
+        if os.statvfs(nearest).f_flag & os.ST_NOEXEC:
+            raise OSError(
+                f"{home.root} is on a noexec mount, and Node runs from a copy there. "
+                "Set CLOCHE_HOME to another directory."
+            )
     is_root = sys.platform != "win32" and os.geteuid() == 0
     if is_root and home.lock.exists() and (user := home.lock.stat().st_uid):
         raise OSError(

@@ -47,16 +47,17 @@ def _hand_over(directory: Path, owner: tuple[int, int] | None) -> None:
     if sys.platform == "win32":
         return
     user, group = owner or (os.geteuid(), os.getegid())
-    mark = directory / f"owner-{user}-{group}"
-    if mark.exists():
+    # It has the owner of the stored files, through a `chown -R` or a copy too.
+    mark = directory / "owner"
+    if mark.exists() and ((found := mark.stat()).st_uid, found.st_gid) == (user, group):
         return
-    for earlier in directory.glob("owner-*"):
-        earlier.unlink()
+    mark.unlink(missing_ok=True)
     for top in ("blobs", "executables", "directories"):
         for parent, folders, files in os.walk(directory / top):
             for name in files + folders if top == "directories" else files:
                 os.lchown(f"{parent}/{name}", user, group)
     mark.touch()
+    os.chown(mark, user, group)
 
 
 class Store:
