@@ -12,8 +12,14 @@ class Home:
         if not root:
             import platformdirs
 
-            root = platformdirs.user_state_dir("cloche", appauthor=False)
+            try:
+                root = platformdirs.user_state_dir("cloche", appauthor=False)
+            except RuntimeError:
+                raise OSError("This user has no home directory. Set CLOCHE_HOME.") from None
         self.root = Path(root).expanduser().absolute()
+        if ".." in self.root.parts:
+            # The daemon outlives the directory that this path passes through.
+            self.root = self.root.resolve()
         self.config = self.root / "config.toml"
         self.profiles = self.root / "profiles"
         self.ledger = self.root / "ledger.sqlite"
