@@ -1,7 +1,6 @@
 """`cloche worker`."""
 
 import argparse
-import platform
 
 from cloche.cli import options
 from cloche.core.home import Home
@@ -11,7 +10,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--temporal", required=True, type=options.temporal, metavar="HOST:PORT", help="the server")
     add("-j", "--jobs", type=options.count, default=0, metavar="N", help="default: the cores")
-    add("--name", type=options.text, help="as results give it; default: the host's")
+    add("--name", type=options.text, default="", help="in results; default: from the host's")
     options.add_daemon_options(parser)
     options.add_examples(
         parser, "cloche worker --temporal temporal:7233 --daemon build:7443 --certs ./certs -j 8"
@@ -23,5 +22,5 @@ def run(arguments: argparse.Namespace) -> int:
     from cloche.worker.worker import work
 
     daemon = connect_async(address=arguments.daemon, certs=arguments.certs, start=False)
-    work(Home(), daemon, arguments.temporal, arguments.name or platform.node(), arguments.jobs)
+    work(Home(), daemon, arguments.temporal, arguments.name, arguments.jobs)
     return 0

@@ -1,6 +1,7 @@
 """All that Temporal sees: one workflow for an operation, and one activity for each batch."""
 
 import asyncio
+import functools
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -8,6 +9,7 @@ from temporalio import workflow
 from temporalio.client import Client
 from temporalio.common import RetryPolicy
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import Runtime, TelemetryConfig
 
 from cloche.core.limits import LIMITS
 
@@ -58,4 +60,11 @@ async def connect(address: str) -> Client:
     """The namespace, TLS and any key come from Temporal's own variables and profile."""
     settings = ClientConfig.load_client_connect_config()
     settings["target_host"] = address
+    settings["runtime"] = _runtime()
     return await Client.connect(**settings)
+
+
+@functools.cache
+def _runtime() -> Runtime:
+    # Its own log is not JSON, and has a line for each retry.
+    return Runtime(telemetry=TelemetryConfig(logging=None))

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import gc
 import logging
+import platform
 import time
 import uuid
 from contextlib import AsyncExitStack, ExitStack, suppress
@@ -41,8 +42,7 @@ def work(home: Home, daemon: AsyncClient, temporal: str, name: str, slots: int) 
         own = Home(home.root / "workers" / str(number))
         with ExitStack() as stack, suppress(state.HomeTaken):
             stack.enter_context(state.hold(own))
-            named = name if number == 1 else f"{name}-{number}"
-            asyncio.run(_work(own, config, daemon, temporal, named))
+            asyncio.run(_work(own, config, daemon, temporal, name or f"{platform.node()}-{number}"))
             return
     raise OSError(f"{_WORKERS_OF_A_HOME} workers use {home.root}. Set another CLOCHE_HOME.")
 
