@@ -60,8 +60,7 @@ async def connect(address: str) -> Client:
     """The namespace, TLS and any key come from Temporal's own variables and profile."""
     settings = ClientConfig.load_client_connect_config()
     settings["target_host"] = address
-    settings["runtime"] = _runtime()
-    return await Client.connect(**settings)
+    return await Client.connect(**settings, runtime=_runtime())
 
 
 @functools.cache
