@@ -23,17 +23,26 @@ toolchains = ["{NODES[24]}"]
 class Network:
     """A namespace lasts as long as its holder, which ends when this process does."""
 
-    def __init__(self):
-        command = ["unshare", "--net", "sh", "-c", "echo made && exec cat"]
+    def __init__(self, beside=None):
+        # Without root, the networks share a user namespace, so that cables can join them.
+        unprivileged = os.geteuid() != 0
+        unshare = [*beside.as_root, "unshare"] if beside else ["unshare"]
+        if unprivileged and not beside:
+            unshare += ["--map-root-user"]
+        command = [*unshare, "--net", "sh", "-c", "echo made && exec cat"]
         self.holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self.holder.stdout.readline(), "the fleet's tests need to make network namespaces"
         assert os.readlink(f"/proc/{self.holder.pid}/ns/net") != os.readlink("/proc/self/ns/net")
-        self.enter = ["nsenter", f"--net=/proc/{self.holder.pid}/ns/net"]
+        self.as_root = self.enter = ["nsenter", f"--target={self.holder.pid}", "--net"]
+        if unprivileged:
+            self.as_root = [*self.as_root, "--user", "--preserve-credentials"]
+            ours = [f"--map-user={os.geteuid()}", f"--map-group={os.getegid()}"]
+            self.enter = [*self.as_root, "unshare", *ours]
         self.ip("link set lo up")
 
     def ip(self, *lines):
         script = "".join(f"{line}\n" for line in lines)
-        subprocess.run([*self.enter, "ip", "-batch", "-"], input=script, text=True, check=True)
+        subprocess.run([*self.as_root, "ip", "-batch", "-"], input=script, text=True, check=True)
 
     def close(self):
         self.holder.communicate()
@@ -110,7 +119,7 @@ class Fleet:
         return directory
 
     def host(self):
-        network = Network()
+        network = Network(self.hub)
         self.networks.append(network)
         number = len(self.networks)
         self.hub.ip(

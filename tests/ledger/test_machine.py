@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from cloche.core.home import Home
+from cloche.core.limits import Limits
 from cloche.ledger.findings import Unsound
 from cloche.ledger.table import INDEXES
 from tests.ledger.build import WORKSPACE, accepted, call, frozen, open_ledger, outcome
@@ -24,7 +25,7 @@ names = st.sampled_from("abcd")
 class LedgerMachine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.often = mock.patch("cloche.ledger.ledger.CHECKPOINT_EVENTS", 5)
+        self.often = mock.patch("cloche.ledger.ledger.LIMITS", Limits(checkpoint_events=5))
         self.often.start()
         self.directory = Path(tempfile.mkdtemp())
         self.home = Home(self.directory / "home")

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 
+from cloche.core.limits import LIMITS
 from cloche.store.nodes import EMPTY
 from cloche.store.store import Damaged
-from cloche.store.views import VIEW_CHANGES
 from tests.store.shapes import SHAPES, damage, overlay, put_shape, read_shape
 
 BULK = {f"f{number}": f"text {number}" for number in range(200)}
@@ -50,7 +50,7 @@ def test_a_near_world_shares_its_layer_and_a_far_one_does_not(open_store):
     store = open_store()
     near = view_of(store, BULK | {"f1": "edited"})
     assert (near.layers, [change.path for change in near.changes]) == (first.layers, ["f1"])
-    far = view_of(store, BULK | {f"new{number}": "" for number in range(VIEW_CHANGES + 1)})
+    far = view_of(store, BULK | {f"new{number}": "" for number in range(LIMITS.view_changes + 1)})
     assert far.layers != first.layers
     assert not far.changes
 

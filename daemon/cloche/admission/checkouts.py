@@ -15,6 +15,7 @@ from cloche.admission.worlds.roles import Rules
 from cloche.admission.worlds.watcher import Budget
 from cloche.admission.worlds.working_tree import WorkingTree
 from cloche.core.errors import Reason, Refusal
+from cloche.core.limits import LIMITS
 from cloche.core.text import clean
 from cloche.store.cache import Cache
 from cloche.store.nodes import EMPTY
@@ -22,9 +23,6 @@ from cloche.store.store import Store
 from cloche.store.trees import Tree
 from cloche.v1 import dispatch_pb2 as pb
 
-# Each checkout in memory has an inotify instance, of which a user has 128 by default.
-HELD_CHECKOUTS = 48
-HELD_FILES = 300_000
 # Stamps are saved after a pause, or at once when reading this many files again would hurt.
 SAVE_DELAY_S = 2.0
 SAVE_NOW_FILES = 1_000
@@ -188,7 +186,7 @@ class Checkouts:
             }
             files = sum(sizes.values())
             for name in list(self._held)[:-1]:
-                if len(self._held) <= HELD_CHECKOUTS and files <= HELD_FILES:
+                if len(self._held) <= LIMITS.held_checkouts and files <= LIMITS.held_files:
                     break
                 if not self._held[name].users:
                     surplus.append(self._held.pop(name))

@@ -71,7 +71,7 @@ class _Sent(Holdings):
         self, digest: str, git: str, included: frozenset[str], only_modules: bool, level: int
     ) -> _Checked:
         key = digest, git, included, only_modules
-        if level > LIMITS.upload_depth:
+        if level > LIMITS.tree_depth:
             raise _too_deep()
         if known := self._checked.get(key):
             return known
@@ -101,7 +101,7 @@ class _Sent(Holdings):
             object_id(git, b"tree", b"".join(row for _, row in sorted(rows))) if rows else b"",
         )
         check_size(checked.entries, checked.size_bytes, "The upload has", "")
-        if checked.depth > LIMITS.upload_depth or checked.path_bytes > _PATH_BYTES:
+        if checked.depth > LIMITS.tree_depth or checked.path_bytes > _PATH_BYTES:
             raise _too_deep()
         self._checked[key] = checked
         return checked
@@ -191,4 +191,4 @@ class Uploads:
 
 
 def _too_deep() -> Refusal:
-    return invalid(f"a path has over {LIMITS.upload_depth} names or {_PATH_BYTES} bytes")
+    return invalid(f"a path has over {LIMITS.tree_depth} names or {_PATH_BYTES} bytes")

@@ -19,7 +19,6 @@ from cloche.v1.archive_pb2 import ArchiveReadResponse as Response
 
 # What a match shows of a long line, on either side.
 CONTEXT_BYTES = 500
-SEARCH_TEXT_BYTES = 1_000
 SEARCH_WINDOW_BYTES = 1 * MIB
 
 # The rest is for the page token and the names of the fields.
@@ -133,8 +132,8 @@ def _search(
     contents: Contents, search: Request.Search, start: Position
 ) -> Iterator[tuple[Position, Message]]:
     needle = search.text.encode()
-    if not 0 < len(needle) <= SEARCH_TEXT_BYTES or b"\n" in needle:
-        message = f"Search for one line of text, of 1 to {SEARCH_TEXT_BYTES} bytes."
+    if not 0 < len(needle) <= LIMITS.search_text_bytes or b"\n" in needle:
+        message = f"Search for one line of text, of 1 to {LIMITS.search_text_bytes} bytes."
         raise Refusal(Reason.INVALID_REQUEST, message)
     for entry, (index, offset, lines) in contents.resume(start, search.file):
         while data := contents.read(entry.output, offset, SEARCH_WINDOW_BYTES):

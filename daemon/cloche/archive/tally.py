@@ -9,11 +9,8 @@ from cloche.core.text import shorten
 from cloche.core.verdict import CLEAN
 from cloche.v1 import result_pb2 as pb
 
-# More than a result can hold, however short they are.
-KEPT_FAILURES = 400
 # The characters of each text of a failure, from the least detail to the most.
 DETAIL_CHARACTERS = (160, 512, 1_536, 4_096, 12_288)
-ERROR_CHARACTERS = 2_000
 
 _UINT32_MAX = 2**32 - 1
 _TEXTS = ("test", "message", "expected", "actual", "hint", "stack", "source", "output")
@@ -71,11 +68,11 @@ class Tally:
         self._failures += len(run.failures)
         for place, failure in enumerate(run.failures):
             key = place, summary.path, len(self._summaries)
-            if len(self._kept) == KEPT_FAILURES and key > self._kept[-1][:3]:
+            if len(self._kept) == LIMITS.kept_failures and key > self._kept[-1][:3]:
                 break
             lengths = {name: len(getattr(failure, name)) for name in _TEXTS}
             insort(self._kept, _Kept(*key, _cut(failure, lengths, DETAIL_CHARACTERS[-1]), lengths))
-            del self._kept[KEPT_FAILURES:]
+            del self._kept[LIMITS.kept_failures :]
 
     def result(self, base: pb.Result) -> pb.Result:
         """`base` has the ids, the verdict, the error, the archives and the wall time."""
@@ -85,7 +82,7 @@ class Tally:
         result.usage.cpu_ms = min(self._cpu_ms, _UINT32_MAX)
         result.usage.peak_memory_kib = self._peak_memory_kib
         if result.HasField("error"):
-            result.error.message = shorten(result.error.message, ERROR_CHARACTERS)
+            result.error.message = shorten(result.error.message, LIMITS.error_characters)
         # The widest that these numbers can be, while the room is measured.
         omitted = result.omitted
         omitted.failures = omitted.files = omitted.shortened_failures = _UINT32_MAX

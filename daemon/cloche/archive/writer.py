@@ -19,8 +19,6 @@ from cloche.v1.archive_pb2 import ArchiveReadResponse
 
 BLOCK_BYTES = 64 * KIB
 BUFFER_BYTES = 1 * MIB
-# What waits in memory for a full disk to get room, before `add` gives up.
-BACKLOG_BYTES = 64 * MIB
 
 HOW_TO_READ = (
     "Pass the uri to ArchiveRead, or run `cloche archive inspect|read|search|query URI`, "
@@ -47,7 +45,7 @@ class ArchiveWriter:
                 self._flush(durable=False)
             except OSError as error:
                 full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-                if not full or len(self._pending) > BACKLOG_BYTES:
+                if not full or len(self._pending) > LIMITS.archive_backlog_bytes:
                     raise
         header = ArchiveReadResponse.File(summary=run.summary, counts=run.counts)
         output = Output(run.output, run.summary.verdict not in CLEAN, run.output_omitted_bytes)

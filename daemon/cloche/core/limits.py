@@ -1,4 +1,4 @@
-"""Every size, count and time limit of the daemon. A profile holds those of a sandbox."""
+"""The limits of the daemon. A profile holds those of a sandbox, and a cache has its own size."""
 
 from typing import NamedTuple
 
@@ -23,6 +23,18 @@ class Limits(NamedTuple):
     link_hops: int = 40
     # Ignored paths that a dispatch names, for the hints of its failures.
     left_out_paths: int = 100
+    tree_depth: int = 200
+    git_s: int = 600
+    # Of a tree, a commit or a `.gitattributes`, which are held in memory.
+    git_object_bytes: int = 128 * MIB
+    link_target_bytes: int = 4095
+    read_attempts: int = 3
+    # Each checkout in memory has an inotify instance, of which a user has 128 by default.
+    held_checkouts: int = 48
+    held_files: int = 300_000
+    # Each sandbox copies the changes. These hold for the source and for the dependencies apart.
+    view_changes: int = 64
+    view_change_bytes: int = 2 * MIB
 
     # Toolchains and probes
     program_bytes: int = GIB
@@ -33,6 +45,15 @@ class Limits(NamedTuple):
     result_bytes: int = 64 * KIB
     archive_answer_bytes: int = 64 * KIB
     archived_output_bytes: int = 32 * MIB
+    # More than a result can hold, however short they are.
+    kept_failures: int = 400
+    error_characters: int = 2_000
+    search_text_bytes: int = 1_000
+    # What waits in memory for a full disk to get room, before `add` gives up.
+    archive_backlog_bytes: int = 64 * MIB
+    # A list in a receipt is a sample beside its count. The digests cover the rest.
+    receipt_names: int = 20
+    receipt_name_characters: int = 200
 
     # Runtime
     active_operations: int = 1_000
@@ -40,6 +61,9 @@ class Limits(NamedTuple):
     drain_s: float = 10
     full_disk_retry_s: float = 0.5
     progress_interval_s: float = 0.05
+    checkpoint_events: int = 64
+    # A status travels twice in the trailers, escaped, and clients drop trailers above 8 KiB.
+    status_bytes: int = 1500
 
     # Warm sandboxes
     warm_sandboxes: int = 8
@@ -58,7 +82,6 @@ class Limits(NamedTuple):
     transfer_bytes: int = 4 * MIB
     transfer_objects: int = 2_000
     remembered_nodes: int = 500_000
-    upload_depth: int = 200
     upload_path_characters: int = MIB
     # For each caller. One more makes the oldest begin its message again.
     uploads_at_once: int = 32

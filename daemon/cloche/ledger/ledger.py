@@ -27,8 +27,6 @@ from cloche.v1.dispatch_pb2 import FrozenDispatch
 from cloche.v1.result_pb2 import Result
 from cloche.v1.service_pb2 import Operation
 
-CHECKPOINT_EVENTS = 64
-
 # A quota or a file size limit comes back as a failed write.
 _NO_ROOM = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE}
 
@@ -224,7 +222,7 @@ class Ledger:
                         event = self._append(scanner, body)
                     scanner.finish()
                     self._table.write_head(scanner)
-                    if due := scanner.head - self._checkpointed >= CHECKPOINT_EVENTS:
+                    if due := scanner.head - self._checkpointed >= LIMITS.checkpoint_events:
                         self._table.write_checkpoint(scanner)
             except BaseException as error:
                 self._index.rewind(self.head)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
+from cloche.core.limits import LIMITS
 from cloche.core.proto_json import Json, to_full_json
 from cloche.core.text import shorten
 from cloche.ledger.keys import Keys, PublicKey, signed_payload
@@ -13,9 +14,6 @@ PAYLOAD_TYPE = "application/vnd.in-toto+json"
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "https://in-toto.io/attestation/test-result/v0.1"
 
-# A list in a receipt is a sample beside its count. The digests cover the rest.
-LISTED_NAMES = 20
-NAME_CHARACTERS = 200
 
 _PARTS = {"dispatch", "world", "dependencies", "toolchain", "profile", "result"}
 
@@ -110,4 +108,7 @@ def _part(name: str, digest: str, **annotations: object) -> Json:
 
 
 def _sample(names: Iterable[str]) -> list[str]:
-    return [shorten(name, NAME_CHARACTERS) for name in islice(names, LISTED_NAMES)]
+    return [
+        shorten(name, LIMITS.receipt_name_characters)
+        for name in islice(names, LIMITS.receipt_names)
+    ]

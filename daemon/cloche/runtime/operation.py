@@ -7,6 +7,7 @@ from contextlib import suppress
 from cloche.archive.archive import Archive, ArchiveWriter
 from cloche.archive.tally import Tally
 from cloche.core.errors import Fault
+from cloche.core.limits import LIMITS
 from cloche.core.text import clean, shorten
 from cloche.core.verdict import CLEAN, verdict_of
 from cloche.execution.executor import Progress
@@ -15,8 +16,6 @@ from cloche.runtime.faults import as_fault
 from cloche.v1 import result_pb2 as pb
 from cloche.v1.ledger_pb2 import Prepared
 
-_ERROR_CHARACTERS = 1000
-# Only the caller cancels.
 _UNCLEAN = set(pb.Verdict.values()) - CLEAN - {pb.VERDICT_UNSPECIFIED, pb.VERDICT_CANCELLED}
 
 
@@ -105,7 +104,7 @@ class Operation:
         )
         if fault and base.verdict == pb.VERDICT_ERROR:
             base.error.reason = fault.reason
-            base.error.message = shorten(clean(str(fault)), _ERROR_CHARACTERS)
+            base.error.message = shorten(clean(str(fault)), LIMITS.error_characters)
         return tally.result(base)
 
     def _started(self, path: str) -> None:

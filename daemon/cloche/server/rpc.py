@@ -15,6 +15,7 @@ from google.rpc import error_details_pb2, status_pb2
 
 from cloche.admission.admission import no_fleet
 from cloche.core.errors import Reason, Refusal
+from cloche.core.limits import LIMITS
 from cloche.core.text import clean, shorten
 from cloche.runtime.runtime import is_disk_full
 from cloche.server.access import WORKER_CALLS, Context, authenticate, authorize, is_local
@@ -27,8 +28,6 @@ SERVICES = (
     objects_pb2.DESCRIPTOR.services_by_name["ObjectService"],
     fleet_pb2.DESCRIPTOR.services_by_name["FleetService"],
 )
-# A status travels twice in the trailers, escaped, and clients drop trailers above 8 KiB.
-_STATUS_BYTES = 1500
 
 log = structlog.get_logger()
 
@@ -111,7 +110,7 @@ async def _no_fleet(_caller: str, _request: Message) -> Message:
 def _set_status(context: Context, code_name: str, reason: str, message: str) -> None:
     code = grpc.StatusCode[code_name]
     message = clean(message)
-    message = shorten(message, len(message.encode()[:_STATUS_BYTES].decode(errors="ignore")))
+    message = shorten(message, len(message.encode()[: LIMITS.status_bytes].decode(errors="ignore")))
     status = status_pb2.Status(code=code.value[0], message=message)
     status.details.add().Pack(error_details_pb2.ErrorInfo(reason=reason, domain="cloche"))
     context.set_code(code)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 
-from cloche.core.limits import MIB
+from cloche.core.limits import LIMITS
 from cloche.store.blobs import Blobs
 from cloche.store.directories import Directories, Directory
 from cloche.store.errors import Damaged, Missing
@@ -16,9 +16,6 @@ from cloche.store.stamps import stamp
 from cloche.store.trees import Entry, Mode, Tree
 from cloche_sandbox.job import Change
 
-# Each sandbox copies the changes. These hold for the source and for the dependencies apart.
-VIEW_CHANGES = 64
-VIEW_CHANGE_BYTES = 2 * MIB
 BASES_TRIED = 16
 CACHED_VIEWS = 64
 REMEMBERED_PATHS = 20_000
@@ -141,7 +138,7 @@ def _is_directory(tree: Tree, path: str) -> bool:
 
 def _is_near(base: Tree, base_entries: int, tree: Tree) -> bool:
     # Small trees are all a few changes apart, but one that is mostly replaced is no base.
-    most = min(VIEW_CHANGES, base_entries // 2)
+    most = min(LIMITS.view_changes, base_entries // 2)
     wanted = [entry for _, _, entry in islice(base.diff(tree), most + 1)]
     size_bytes = sum(entry.size_bytes for entry in wanted if entry)
-    return len(wanted) <= most and size_bytes <= VIEW_CHANGE_BYTES
+    return len(wanted) <= most and size_bytes <= LIMITS.view_change_bytes

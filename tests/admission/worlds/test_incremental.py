@@ -10,6 +10,7 @@ import pytest
 
 from cloche.admission import checkouts
 from cloche.admission.worlds import working_tree
+from cloche.core.limits import Limits
 from cloche.store.store import Damaged
 from tests.admission.worlds.accepting import Acceptor, commit, contents, let_the_clock_tick
 from tests.store.shapes import damage
@@ -185,7 +186,7 @@ def test_few_checkouts_keep_an_inotify_instance(repo, accept, monkeypatch):
     def instances():
         return sum("inotify" in str(path.resolve()) for path in Path("/proc/self/fd").iterdir())
 
-    monkeypatch.setattr(checkouts, "HELD_CHECKOUTS", 2)
+    monkeypatch.setattr(checkouts, "LIMITS", Limits(held_checkouts=2))
     before = instances()
     for _ in range(4):
         accept(repo(FILES))

@@ -14,13 +14,13 @@ from cloche.admission.worlds.layout import git_directory_of, is_git_directory
 from cloche.admission.worlds.objects import Objects, malformed
 from cloche.admission.worlds.sizes import check_size
 from cloche.core.errors import Reason, Refusal
+from cloche.core.limits import LIMITS
 from cloche.core.text import clean
 from cloche.store.cache import Cache
 from cloche.store.nodes import EMPTY, Entry, Mode
 from cloche.store.store import Store
 from cloche.store.trees import join
 
-TREE_DEPTH = 200
 REMEMBERED_TREES = 50_000
 _BLOBS = "git-blobs-1"
 _LFS_RULE = re.compile(rb"^[^#\n]*\sfilter=lfs\b", re.MULTILINE)
@@ -113,8 +113,8 @@ class _Copy:
         key = objects.git.directory, tree, has_lfs
         if known := self._copied.get(key) or self.seen.get(key):
             return known
-        if path.count("/") >= TREE_DEPTH:
-            raise malformed(path, f"is more than {TREE_DEPTH} directories deep")
+        if path.count("/") >= LIMITS.tree_depth:
+            raise malformed(path, f"is more than {LIMITS.tree_depth} directories deep")
         directory = _Directory(objects, path, has_lfs=has_lfs)
         rows = list(self._rows(objects, tree, path))
         for name, mode, git_id in rows:

@@ -12,9 +12,9 @@ from typing import IO
 
 from cloche.admission.confinement import git_command
 from cloche.core.errors import Reason, Refusal
+from cloche.core.limits import LIMITS
 from cloche.core.text import clean, shorten
 
-GIT_TIMEOUT_S = 600
 # Requests are written before any answer is read, so they must fit the smallest pipe.
 PIPE_BYTES = 4096
 
@@ -144,7 +144,7 @@ class Git:
                 raise
             message = "Git is not on the daemon's PATH. Install it, then run `cloche stop`."
             raise Refusal(Reason.WORLD_UNREADABLE, message) from error
-        watchdog = threading.Timer(GIT_TIMEOUT_S, process.kill)
+        watchdog = threading.Timer(LIMITS.git_s, process.kill)
         watchdog.daemon = True
         with process:
             watchdog.start()

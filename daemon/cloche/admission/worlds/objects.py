@@ -11,14 +11,11 @@ from cloche.admission.worlds.git import Conversation, Git, object_hasher
 from cloche.admission.worlds.layout import common_directory
 from cloche.admission.worlds.repository import read_settings
 from cloche.core.errors import Reason, Refusal
-from cloche.core.limits import MIB
+from cloche.core.limits import LIMITS, MIB
 from cloche.core.text import clean
 from cloche.store.blobs import CHUNK_BYTES, Blobs, read_chunks
 from cloche.store.nodes import Entry, Mode
 
-# Of a tree, a commit or a `.gitattributes`, which are held in memory.
-OBJECT_BYTES = 128 * MIB
-LINK_TARGET_BYTES = 4095
 _LFS_POINTER_BYTES = 1024
 _LFS_POINTER = re.compile(
     rb"version https://git-lfs\.github\.com/spec/v1\r?\n"
@@ -52,8 +49,8 @@ class Objects:
 
     def content(self, git_id: str, path: str) -> bytes:
         _, size_bytes, chunks = next(self._read([(git_id, path)]))
-        if size_bytes > OBJECT_BYTES:
-            raise malformed(path, f"is larger than {OBJECT_BYTES // MIB} MiB")
+        if size_bytes > LIMITS.git_object_bytes:
+            raise malformed(path, f"is larger than {LIMITS.git_object_bytes // MIB} MiB")
         return b"".join(chunks)
 
     def tree_of(self, commit: str, path: str) -> str:
@@ -93,7 +90,7 @@ class Objects:
             if size_bytes > CHUNK_BYTES and mode is not Mode.LINK:
                 entries.append(Entry(mode, blobs.put_chunks(chunks, executable), size_bytes))
                 continue
-            if mode is Mode.LINK and not 0 < size_bytes <= LINK_TARGET_BYTES:
+            if mode is Mode.LINK and not 0 < size_bytes <= LIMITS.link_target_bytes:
                 raise malformed(path, "is a link with an impossible target")
             content = b"".join(chunks)
             if mode is Mode.LINK and b"\0" in content:

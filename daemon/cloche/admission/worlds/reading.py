@@ -10,12 +10,12 @@ from cloche.admission.confinement import check_open
 from cloche.admission.worlds.dependencies import link_target_in_world
 from cloche.admission.worlds.folders import File, Role
 from cloche.admission.worlds.git import object_hasher, object_id
+from cloche.core.limits import LIMITS
 from cloche.store.blobs import BINARY, CHUNK_BYTES, Blobs
 from cloche.store.nodes import Entry, Mode
 from cloche.store.packs import Packer
 from cloche.store.stamps import trusted_stamp
 
-READ_ATTEMPTS = 3
 # A pipe that took the file's place must not block the open.
 _FLAGS = os.O_RDONLY | BINARY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
@@ -28,7 +28,7 @@ def read_file(
     blobs: Blobs | Packer, root: str, path: str, file: File, is_link: bool, form: str
 ) -> bool:
     """Fill in `file`, with its Git id in object format `form`. False when it is gone."""
-    for _ in range(READ_ATTEMPTS):
+    for _ in range(LIMITS.read_attempts):
         try:
             (_read_link if is_link else _read_regular)(blobs, root, path, file, form)
             return True
