@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -22,20 +23,15 @@ CASES = SAMPLES | load("more-cases.toml")
 SINCE = {"lang-snapshot-file": 22, "lang-typescript": 22}
 
 
-def runs(cases):
-    return [
-        pytest.param(case, major, id=f"{name}-node{major}")
-        for major in NODES
-        for name, case in cases.items()
-        if major >= case.get("since", SINCE.get(name, 20))
-    ]
-
-
 @pytest.fixture(scope="module")
-def cold_daemon(tmp_path_factory):
-    cold = Daemon(tmp_path_factory.mktemp("home"), "warm = false\n").start()
-    yield cold
-    cold.stop()
+def daemons(tmp_path_factory):
+    started = {
+        start: Daemon(tmp_path_factory.mktemp("home"), f"slots = {len(NODES)}\n{config}").start()
+        for start, config in {"warm": "", "cold": "warm = false\n"}.items()
+    }
+    yield started
+    for each in started.values():
+        each.stop()
 
 
 def check(case, result):
@@ -60,11 +56,23 @@ def run(daemon, workspace, case, major):
     )
 
 
-@pytest.mark.parametrize(("case", "major"), runs(CASES))
-def test_a_case_gives_its_verdict_with_warm_sandboxes(daemon, repo, case, major):
-    check(case, run(daemon, repo(case["tree"], commit=False), case, major))
+@pytest.mark.parametrize(
+    ("name", "start"), [*((name, "warm") for name in CASES), *((name, "cold") for name in SAMPLES)]
+)
+def test_a_case_gives_its_verdict_on_each_node(daemons, repo, name, start):
+    case = CASES[name]
+    workspace = repo(case["tree"], commit=False)
+    since = case.get("since", SINCE.get(name, 20))
+    majors = [major for major in NODES if since <= major <= case.get("until", major)]
+    assert majors
 
+    def attempt(major):
+        try:
+            check(case, run(daemons[start], workspace, case, major))
+        except AssertionError as error:
+            error.add_note(f"On Node {major}.")
+            raise
 
-@pytest.mark.parametrize(("case", "major"), runs(SAMPLES))
-def test_a_case_gives_its_verdict_in_a_cold_sandbox(cold_daemon, repo, case, major):
-    check(case, run(cold_daemon, repo(case["tree"], commit=False), case, major))
+    # Side by side, so that a time limit is waited for once. Memory is filled by one at a time.
+    with ThreadPoolExecutor(1 if name.startswith("memory-") else len(majors)) as threads:
+        list(threads.map(attempt, majors))

@@ -13,6 +13,7 @@ from cloche.core.records import sha256
 from cloche.core.text import clean
 from cloche.core.verdict import CLEAN
 from cloche.execution.executor import Executor, Past, Progress, Work
+from cloche.execution.runners.judging import TOGETHER
 from cloche.execution.trace import WHOLE_WORLD, Trace, changed_input, changes
 from cloche.store.cache import Cache
 from cloche.store.store import Damaged, Missing, Store
@@ -76,12 +77,15 @@ class ReusingExecutor:
         """The passes to reuse. Each other file gets its reason in `why`."""
         reused = []
         is_settled = functools.cache(self._is_settled)
-        for _, files in work.groups:
-            for file in files:
-                found = self._find(work.dispatch, keys[file.path], is_settled)
+        for group, files in work.groups:
+            answers = [self._find(work.dispatch, keys[file.path], is_settled) for file in files]
+            all_run = group.runner in TOGETHER and any(isinstance(each, str) for each in answers)
+            for file, found in zip(files, answers, strict=True):
                 if isinstance(found, FileRun):
-                    reused.append(found)
-                    continue
+                    if not all_run:
+                        reused.append(found)
+                        continue
+                    found = "it shares a process with a file that must run"
                 if stored := self._cache.get("past", _past_key(work, file.path)):
                     past[file.path] = Past(*marshal.loads(stored))
                 why[file.path] = found or _why_unseen(file, past.get(file.path))
@@ -163,6 +167,9 @@ def _keys(work: Work) -> dict[str, str]:
     for group, files in work.groups:
         del shared.groups[:]
         shared.groups.add(**{f.name: value for f, value in group.ListFields() if f.name != "files"})
+        if group.runner in TOGETHER:
+            # A pass among some files says nothing of a run among others.
+            shared.groups[0].files.extend(pb.TestFile(path=file.path) for file in files)
         prefix = sha256(shared.SerializeToString(deterministic=True))
         keys |= {file.path: f"{prefix}:{file.digest}:{file.path}" for file in files}
     return keys

@@ -240,3 +240,17 @@ def test_borp_exposes_gc_to_the_files_that_it_finds(admit, repo):
     root = repo({"package.json": package("borp --expose-gc"), "a.test.js": ""})
     assert admit(root).groups[0].node_arguments == ["--expose-gc"]
     assert admit(root, files=["a.test.js"]).groups[0].node_arguments == []
+
+
+@pytest.mark.parametrize(
+    ("scripts", "whole"),
+    [
+        ({"test": "node --test && sh lint.sh", "pretest": "node make-test-data.js"}, True),
+        ({"test": "node --test && ./test/integration.sh"}, False),
+        ({"test": "make test"}, False),
+        ({"test": "node --test", "posttest": "npm run more", "more": "mocha more"}, False),
+    ],
+)
+def test_a_suite_is_not_whole_when_npm_test_runs_more(admit, repo, scripts, whole):
+    files = {"package.json": json.dumps({"scripts": scripts}), "a.test.js": ""}
+    assert admit(repo(files)).whole_suite is whole

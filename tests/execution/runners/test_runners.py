@@ -106,7 +106,7 @@ def test_each_file_gets_its_own_verdict(daemon, project, runner):
     assert check in failure.source
 
 
-@pytest.mark.parametrize("runner", ["jest", "vitest"])
+@pytest.mark.parametrize("runner", RUNNERS)
 def test_a_file_that_hangs_does_not_cost_its_batch_their_run(project, runner):
     spin = "it('spins', () => { for (const end = Date.now() + 60_000; Date.now() < end; ); });"
     files = {"a.test.js": spin, "b.test.js": "it('passes', () => {});"}
@@ -166,6 +166,48 @@ def test_mocha_reads_its_own_configuration_and_restarts_with_node_flags(daemon, 
     result = daemon.run(project("nyc mocha", files))
     expected = {"_setup": NO_TESTS, "good": PASSED, "exit": FAILED}
     assert verdicts(result) == expected
+
+
+GOOD = "describe('good', () => { it('passes', () => {}); });"
+BREAK = "() => { throw new Error('broke'); }"
+
+
+@pytest.mark.parametrize("script", ["mocha --bail", "mocha --expose-gc"])
+def test_mocha_files_share_hooks_and_outlive_each_other(daemon, project, script):
+    files = {
+        "a": "before(() => { global.answer = 42; });" + GOOD,
+        "before": f"before({BREAK});" + GOOD,
+        "fail": f"describe('bad', () => {{ it('fails', {BREAK}); }});",
+        "leave": "describe('bad', () => { it('leaves', () => process.exit(0)); });",
+        "last": f"after({BREAK});",
+        "z": "it('first', () => answer); describe('good', () => { it('sees', () => answer); });",
+    }
+    workspace = project(script, {f"test/{name}.js": body for name, body in files.items()})
+    result = daemon.run(workspace)
+    assert verdicts(result) == dict.fromkeys(files, FAILED) | {"a": PASSED, "z": PASSED}
+    assert (result.counts.passed, result.counts.failed) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("body", "verdict"),
+    [
+        (f"process.on('exit', {BREAK});", FAILED),
+        (f"after(() => {{ setTimeout({BREAK}, 200); }});", FAILED),
+        ("setTimeout(() => {}, 60_000);", pb.VERDICT_TIMED_OUT),
+    ],
+)
+def test_a_fault_that_no_mocha_file_owns_passes_none(daemon, project, body, verdict):
+    workspace = project("mocha", {"test/a.js": body + GOOD, "test/b.js": GOOD})
+    assert verdicts(daemon.run(workspace, file_timeout_ms=3000)) == {"a": verdict, "b": verdict}
+
+
+def test_a_pass_alone_is_not_reused_among_files_that_share_its_process(daemon, project):
+    files = {"test/a.js": "global.upset = true;" + GOOD}
+    files["test/b.js"] = ASSERT + "it('is alone', () => assert(!global.upset));"
+    workspace = project("mocha", files)
+    assert daemon.run(workspace, files=["test/b.js"]).verdict == PASSED
+    for _ in range(2):
+        assert verdicts(daemon.run(workspace)) == {"a": PASSED, "b": FAILED}
 
 
 def test_a_broken_configuration_is_refused_with_its_error(daemon, project):

@@ -86,8 +86,8 @@ def _called(words: Sequence[str], scripts: Mapping[str, str]) -> list[tuple[str,
     return [(plain[0], [word for word in further if word != "--"])]
 
 
-def read_commands(scripts: Mapping[str, str]) -> list[Command]:
-    """What `npm test` would run, in order. Raises ValueError on a script that cannot be read."""
+def read_commands(scripts: Mapping[str, str], first: str = "test") -> list[Command]:
+    """What that script would run, in order. Raises ValueError on a script that cannot be read."""
     commands: list[Command] = []
     calls = 0
 
@@ -118,6 +118,6 @@ def read_commands(scripts: Mapping[str, str]) -> list[Command]:
             else:
                 commands.append(command)
 
-    if "test" in scripts:
-        read("test", Command(()))
+    if first in scripts:
+        read(first, Command(()))
     return commands

@@ -29,11 +29,6 @@ Found = dict[str, tuple[Project, Suite]]
 CACHED_PROBES = 256
 
 _TYPESCRIPT = (".ts", ".mts", ".cts")
-_DECLARES_TESTS = re.compile(rb"\b(describe|context|it|specify|suite|test)(\.\w+)?\s*\(")
-_SETS_UP = re.compile(
-    rb"\b(before|after)(Each)?\s*\(|\bglobal(This)?[.[]|\.(use|should)\(|should['\"]"
-    rb"|\.env\.\w+ *=[^=]"
-)
 
 _answers: dict[tuple[object, ...], list[str]] = {}
 
@@ -143,8 +138,6 @@ class Discovery:
                 if not own:
                     continue
             paths = await self._own(project, suite, directory)
-            if suite.runner == pb.RUNNER_MOCHA:
-                suite = self._with_set_up_files(project, suite)
             suite = replace(suite, node_arguments=suite.node_arguments + suite.launcher_arguments)
             for path in paths:
                 settled = self._settled(project, suite, path)
@@ -193,15 +186,6 @@ class Discovery:
                 "exit code, pass `--runner script`. Or set `runner` and `files` in cloche.toml."
             )
             raise invalid(join(project.directory, "package.json"), problem)
-
-    def _with_set_up_files(self, project: Project, suite: Suite) -> Suite:
-        """Mocha loads all files into one process, so one without tests can set up the others."""
-        directory, arguments = self.directory(project, suite), []
-        for path in self._listed[project, suite]:
-            source = self._tree.read(path)
-            if not _DECLARES_TESTS.search(source) and _SETS_UP.search(source):
-                arguments += ["--file", "./" + posixpath.relpath(f"/{path}", f"/{directory}")]
-        return replace(suite, runner_arguments=(*suite.runner_arguments, *arguments))
 
     async def _files(self, project: Project, suite: Suite) -> dict[str, None]:
         if (project, suite) not in self._listed:

@@ -33,6 +33,8 @@ _BORP_VALUED = re.compile(
     r"|lines|branches|functions|statements)"
 )
 _TAPE_VALUED = re.compile(r"-[ri]|--(require|import|ignore|ignore-pattern)")
+_OPAQUE = re.compile(r"(ba|z)?sh|.*\.(sh|py)|make|just|gulp|grunt|python3?|cargo|go|deno|bun")
+_TESTING = re.compile(r"test|spec|e2e|integration", re.IGNORECASE)
 _WATCHING = re.compile(r"--watch(All)?(=.*)?|--ui")
 
 
@@ -128,6 +130,20 @@ def _unwrapped(words: Sequence[str], variables: dict[str, str]) -> list[str]:
 def _safe_options(text: str) -> str:
     options = [each for each in node_options(split_node_options(text)) if not is_reserved(each[0])]
     return " ".join(f'"{word}"' if " " in word else word for each in options for word in each)
+
+
+def hides_tests(command: Command) -> bool:
+    """Whether it seems to run tests through a program that Cloche cannot see into."""
+    opaque = _OPAQUE.fullmatch(program(command.words[0]))
+    return bool(opaque and _TESTING.search(" ".join(command.words)))
+
+
+def runs_tests(command: Command) -> bool:
+    try:
+        suite = recognise(command, ())
+    except Unsupported:
+        return True
+    return hides_tests(command) or bool(suite and not suite.guessed)
 
 
 def recognise(command: Command, borp_files: Sequence[str]) -> Suite | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from cloche.admission.projects import globs
 from cloche.admission.projects.commands import read_commands
-from cloche.admission.projects.programs import Unsupported, recognise
+from cloche.admission.projects.programs import Unsupported, hides_tests, recognise, runs_tests
 from cloche.admission.projects.settings import Settings, parse_settings
 from cloche.admission.projects.suites import DIRECT, Suite, invalid
 from cloche.core.limits import MIB
@@ -39,6 +39,8 @@ class Project:
     # The globs of its workspace's packages.
     members: tuple[str, ...] = ()
     has_manifest: bool = False
+    # `npm test` runs more tests than `suites`, such as through a shell script or `posttest`.
+    partial: bool = False
 
     @property
     def declares_tests(self) -> bool:
@@ -81,15 +83,21 @@ def _parse(directory: str, texts: dict[str, str]) -> Project:
         if isinstance(script, str)
     }
     borp_files = _yaml_list(texts.get(".borp.yaml") or texts.get(".borp.yml", ""), "files")
-    suites = []
+    suites, partial = [], False
     try:
         for command in read_commands(scripts):
+            partial |= hides_tests(command)
             try:
                 suites.append(recognise(command, borp_files))
             except Unsupported as error:
                 problem = str(error)
     except ValueError as error:
         problem = f"its test script cannot be read ({error})"
+    for name in ("pretest", "posttest"):
+        try:
+            partial |= any(map(runs_tests, read_commands(scripts, name)))
+        except ValueError:
+            partial = True
     workspaces = manifest.get("workspaces")
     listed = _table(workspaces).get("packages", workspaces)
     members = [each for each in listed if isinstance(each, str)] if isinstance(listed, list) else []
@@ -105,6 +113,7 @@ def _parse(directory: str, texts: dict[str, str]) -> Project:
         ),
         (*members, *_yaml_list(texts.get("pnpm-workspace.yaml", ""), "packages")),
         "package.json" in texts,
+        partial,
     )
 
 
@@ -198,7 +207,7 @@ class Projects:
         """Whether `suites` leaves out nothing that the project counts as its tests."""
         if project.settings and project.settings.runner:
             return self._runner in (pb.RUNNER_UNSPECIFIED, project.settings.runner)
-        return not project.problem and all(
+        return not (project.problem or project.partial) and all(
             self._runner in (suite.runner, 0) or suite.guessed for suite in project.suites
         )
 

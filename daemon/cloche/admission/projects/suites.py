@@ -28,7 +28,8 @@ _RESERVED = re.compile(
     r"|test(?!-(timeout|global-setup|(name|skip)-pattern|randomize|random-seed)$)(-.*)?)"
 )
 _FILTER = re.compile(
-    r"(--test[-_](name|skip)[-_]pattern|--f?grep|-[gft]|--test-?name-?pattern|--shard)(=|$)",
+    r"(--test[-_](name|skip)[-_]pattern|--f?grep|-[gft]|--test-?name-?pattern|--shard|--changed"
+    r"|--only-?failures)(=|$)",
     re.IGNORECASE,
 )
 _RESERVED_VARIABLE = re.compile(r"PATH|NODE_TEST_CONTEXT|NODE_CHANNEL_FD|(CLOCHE|LD|DYLD)_.*")

@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 
 OUTPUT_TAIL_BYTES = 4_096
 
-BATCHED = (dispatch_pb2.RUNNER_JEST, dispatch_pb2.RUNNER_VITEST)
+# These load all their files into one realm, where each can set up or upset the others.
+TOGETHER = (dispatch_pb2.RUNNER_MOCHA, dispatch_pb2.RUNNER_TAPE)
+BATCHED = (dispatch_pb2.RUNNER_JEST, dispatch_pb2.RUNNER_VITEST, *TOGETHER)
 
 # Linux's numbers, whatever the host: the outcome may come from a fleet worker.
 _SIGNALS = {1: "HUP", 2: "INT", 3: "QUIT", 4: "ILL", 5: "TRAP", 6: "ABRT", 9: "KILL", 11: "SEGV"}
@@ -106,6 +108,8 @@ def _is_proven(
         return ended and outcome.limit not in _STOPPING
     if file.duration_ms is None or file.died is not None or file.expired_ms is not None:
         return False
+    if runner in TOGETHER:
+        return ended and outcome.limit not in _STOPPING
     # A limit that stopped the batch in a later file is that file's.
     return ended or (outcome.limit is not None and _limit(file, report, outcome) is None)
 

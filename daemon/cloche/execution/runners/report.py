@@ -113,6 +113,8 @@ def read_report(data: bytes, paths: Sequence[str], *, batched: bool) -> Report:
                 file.started = True
             case ["rest" | "file", None, *_] if batched:
                 file = report.shared
+            case ["again", *_] if batched:
+                file.tests.clear()
             case ["done", str(path), int(milliseconds)] if batched:
                 named(path).duration_ms = _number(milliseconds)
             case ["died", int(code), *_] if batched:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from cloche.execution.runners.judging import BATCHED, judge
+from cloche.execution.runners.judging import BATCHED, TOGETHER, judge
 from cloche.v1 import dispatch_pb2 as pb
 from cloche_sandbox.job import REPORT_FD, ROOT, WORLD, Boot
 
@@ -30,6 +30,8 @@ def batches(group: pb.Group, files: Sequence[pb.TestFile], jobs: int) -> list[li
     """Split `files` into those that share a sandbox."""
     if group.runner not in BATCHED:
         return [[file] for file in files]
+    if group.runner in TOGETHER:
+        return [list(files)] if files else []
     slots = max(jobs, 1)
     rounds = -(-len(files) // (slots * BATCH_FILES))
     count = min(slots * rounds, len(files))

@@ -1,5 +1,5 @@
 // Runs several files in one child process, and keeps one file's crash or hang from costing the
-// others their run: the child is then started again on the files that it had not begun.
+// others their run: the child is then started again on the files that are left.
 'use strict';
 
 const { spawn } = require('node:child_process');
@@ -12,22 +12,39 @@ const report = require('./report.cjs');
 // A process that the child started can hold its end of the pipe open.
 const DRAIN_MS = 1000;
 
-// Resolves to whether the child died in a file.
-async function supervise(job, waiting) {
+function blame(files, kind, value) {
+  for (const file of files) {
+    report.send('file', file);
+    report.send(kind, value);
+  }
+  report.send('rest');
+}
+
+// Resolves to whether the child died in a file. `waiting` loses the files that need no further run,
+// and `living` the one that it died in.
+async function supervise(job, waiting, living, shared) {
   const words = [...process.execArgv, process.argv[1]];
-  const child = spawn(process.execPath, words, job.spawnOptions([...waiting], 'pipe'));
-  let current, timer, timedOut, ended;
+  const part = { files: [...waiting], living: [...living] };
+  const child = spawn(process.execPath, words, job.spawnOptions(part, 'pipe'));
+  let current, timer, timedOut, ended, failed, reporter;
+  function expire() {
+    timedOut = true;
+    if (reporter) report.attempt(() => process.kill(reporter, 'SIGKILL'));
+    child.kill('SIGKILL');
+  }
   const lines = createInterface({ input: child.stdio[report.REPORT_FD] });
   lines.on('line', (line) => {
-    if (!line.startsWith('["')) return;
-    if (line.startsWith('["end"')) return void (ended = true);
-    if (/^\["(begin|rest)"/.test(line)) {
+    const kind = /^\["(\w+)"/.exec(line)?.[1];
+    const value = () => report.attempt(() => JSON.parse(line)[1], null);
+    if (!kind) return;
+    if (kind === 'end') return void (ended = true);
+    if (kind === 'pid') return void (reporter = Math.max(value(), 0));
+    failed ||= kind === 'failure';
+    if (kind === (shared ? 'done' : 'begin')) waiting.delete(value());
+    if (kind === 'begin' || kind === 'rest') {
       clearTimeout(timer);
-      current = report.attempt(() => JSON.parse(line)[1], null);
-      waiting.delete(current);
-      if (current && job.timeout_ms) {
-        timer = setTimeout(() => (timedOut = child.kill('SIGKILL')), job.timeout_ms);
-      }
+      current = value();
+      if ((current || shared) && job.timeout_ms) timer = setTimeout(expire, job.timeout_ms);
     }
     report.relay(line);
   });
@@ -39,23 +56,25 @@ async function supervise(job, waiting) {
   clearTimeout(timer);
   const status = code ?? 128 + constants.signals[signal];
   if (current) {
-    report.send('file', current);
-    report.send(timedOut ? 'expired' : 'died', timedOut ? job.timeout_ms : status);
-    report.send('rest');
-    return !ended;
+    blame([current], timedOut ? 'expired' : 'died', timedOut ? job.timeout_ms : status);
+    waiting.delete(current);
+    return living.delete(current) && (shared || !ended);
   }
-  if (ended && !status) return false;
+  if (ended && (!status || (shared && failed && status === 1))) return false;
   // The runner failed outside any file, so nothing that it reported is proven.
+  if (timedOut) blame(living, 'expired', job.timeout_ms);
   ending.delegate();
   process.exit(status);
 }
 
-// Wraps a runner's start function.
-module.exports = (start) => (job) => {
+// Wraps a runner's start function. With `shared`, the runner loads all files into one realm before
+// it runs any. Then a file waits until it is done, and the last child's natural end proves them all.
+module.exports = (start, { shared = false } = {}) => (job) => {
   if (job.restarted || !job.files.length) return start(job);
   (async () => {
-    const waiting = new Set(job.files);
-    while ((await supervise(job, waiting)) && waiting.size);
+    const files = shared ? job.files.toSorted() : job.files;
+    const [waiting, living] = [new Set(files), new Set(files)];
+    while ((await supervise(job, waiting, living, shared)) && (shared ? living : waiting).size);
     ending.finished = () => true;
     process.exit(0);
   })();

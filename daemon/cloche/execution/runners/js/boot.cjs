@@ -8,10 +8,10 @@ const fs = require('node:fs');
 const Module = require('node:module');
 const path = require('node:path');
 
-// How to spawn another Node that boots as this one did, on some of the job's files.
-function spawnOptions(job, runner, files, reportTo) {
+// How to spawn another Node that boots as this one did, with some of the job's fields changed.
+function spawnOptions(job, runner, changes, reportTo) {
   const file = path.join(require('node:os').tmpdir(), `cloche-job-${process.pid}`);
-  fs.writeFileSync(file, JSON.stringify({ ...job, files, restarted: true }));
+  fs.writeFileSync(file, JSON.stringify({ ...job, ...changes, restarted: true }));
   const message = fs.openSync(file);
   fs.unlinkSync(file);
   const options = process.env.NODE_OPTIONS ?? '';
@@ -48,13 +48,17 @@ function boot({ CLOCHE_WORLD: world, CLOCHE_RUNNER: runner, CLOCHE_NODE_OPTIONS:
   fs.closeSync(MESSAGE_FD);
   enter(job);
   job.files = job.files.map((file) => path.resolve(world, file));
-  job.spawnOptions = (files, reportTo) => spawnOptions(job, runner, files, reportTo);
+  job.spawnOptions = (changes, reportTo) => spawnOptions(job, runner, changes, reportTo);
 
   const argv = start(job);
   if (argv[0] === job.files[0]) require('./ending.cjs').main = argv[0];
   process.argv.splice(1, Infinity, ...argv);
   const { runMain } = Module;
   if (!preloaded) return runMain(argv[0]);
+  // With this option, Node 20 and 22 go round `Module.runMain`.
+  if (/default[-_]type[= ]module/.test(`${process.execArgv.join(' ')} ${options}`)) {
+    return process.nextTick(runMain, argv[0]);
+  }
   Module.runMain = () => {
     Module.runMain = runMain;
     runMain(argv[0]);

@@ -5,7 +5,7 @@
 const { pathToFileURL } = require('node:url');
 const report = require('./report.cjs');
 
-const { apply } = Reflect;
+const { apply, getOwnPropertyDescriptor } = Reflect;
 const { captureStackTrace } = Error;
 
 // A runner may set these.
@@ -20,6 +20,7 @@ const watchers = {
   finished: () => false,
   // A child process reports from now on, and how this one ends proves nothing.
   delegate: () => void (state = 'delegated'),
+  followReplacedEmit,
 };
 
 let state = 'running';
@@ -32,10 +33,10 @@ function crashed(error) {
 
 // Node tells of an unsettled top-level await only by an exit code. Where that may be overwritten,
 // an import of the same module tells, since it settles when the module has.
-function watchMainModule() {
+function watchMainModule(always) {
   if (!watchers.main || process.mainModule) return;
   const isNodes = (listener) => listener.name === 'handleProcessExit';
-  if (process.exitCode === undefined && process.listeners('exit').every(isNodes)) return;
+  if (!always && process.exitCode === undefined && process.listeners('exit').every(isNodes)) return;
   awaiting = true;
   const settled = () => (awaiting = false);
   import(pathToFileURL(watchers.main).href).then(settled, settled);
@@ -65,13 +66,27 @@ function watchExit(name) {
   };
 }
 
+function notice(type, code, replaced) {
+  if (type === 'beforeExit') watchMainModule(replaced);
+  // A test can emit "exit" itself, but then the process is not exiting.
+  if (type === 'exit' && state === 'running' && process._exiting) ended(code);
+}
+
+// For when the tests are over: one may have left a `process.emit` that passes nothing on.
+function followReplacedEmit() {
+  const { value: replaced, writable } = getOwnPropertyDescriptor(process, 'emit') ?? {};
+  if (!writable || typeof replaced !== 'function') return;
+  process.emit = function emit(type, value) {
+    notice(type, value, true);
+    return apply(replaced, this, arguments);
+  };
+}
+
 function watchEvents() {
   const prototype = Object.getPrototypeOf(process);
   const inherited = prototype.emit;
   function emit(type, value) {
-    if (type === 'beforeExit') watchMainModule();
-    // A test can emit "exit" itself, but then the process is not exiting.
-    if (type === 'exit' && state === 'running' && process._exiting) ended(value);
+    notice(type, value, false);
     if (type !== 'uncaughtException' && type !== 'unhandledRejection') {
       return apply(inherited, this, arguments);
     }

@@ -50,6 +50,7 @@ function finished(data, passed) {
     report.test(status, name, milliseconds);
   }
   report.leave(data.nesting);
+  if (!data.nesting && data.testNumber >= root.subtests.length) ending.followReplacedEmit();
   if (passed || todo) return report.flush();
   const cause = error?.failureType;
   const follows = cause === 'subtestsFailed' || cause === 'cancelledByParent';
