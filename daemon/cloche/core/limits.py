@@ -41,6 +41,12 @@ class Limits(NamedTuple):
     oldest_node: int = 20
     probe_s: float = 120
 
+    # What one sandbox reports. Each event counts with its size and its overheads.
+    report_memory_bytes: int = 256 * MIB
+    report_event_bytes: int = 8 * MIB
+    report_event_overhead_bytes: int = 256
+    report_failure_overhead_bytes: int = 512
+
     # Results
     result_bytes: int = 64 * KIB
     archive_answer_bytes: int = 64 * KIB

@@ -6,6 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cloche.core.limits import Limits
+from cloche.execution.runners import report
 from cloche.execution.runners.runners import batches, judge
 from cloche.store.cache import Cache
 from cloche.store.nodes import EMPTY
@@ -31,8 +33,8 @@ def judged(tmp_path_factory):
     tree = Store(directory / "store", cache, None).tree(EMPTY)
 
     def call(events, runner="NODE", exit_code=0, limit=None, junk=b""):
-        report = junk + b"".join(b"\n" + json.dumps(event).encode() for event in events)
-        outcome = Outcome(exit_code, limit, report, junk, 0, 1.0, 1.0, 0, None)
+        data = junk + b"".join(b"\n" + json.dumps(event).encode() for event in events)
+        outcome = Outcome(exit_code, limit, data, junk, 0, 1.0, 1.0, 0, None)
         files = FILES if runner == "JEST" else FILES[:1]
         return judge(dispatch_pb2.Group(runner=f"RUNNER_{runner}"), files, outcome, tree)
 
@@ -82,3 +84,12 @@ def test_batches_hold_each_file_once_and_fill_every_slot(count, jobs):
     assert sorted(file.path for batch in made for file in batch) == [file.path for file in files]
     assert len(made) >= min(count, jobs)
     assert all(made)
+
+
+@pytest.mark.parametrize("flood", [[PASS] * 1000, [FAIL] * 1000, [["found", [[]] * 1000]]])
+def test_a_flood_of_events_is_cut_and_never_passes(judged, monkeypatch, flood):
+    limits = Limits(report_memory_bytes=50_000, report_event_bytes=1000)
+    monkeypatch.setattr(report, "LIMITS", limits)
+    (run,) = judged([PASS, END, *flood])
+    assert (run.summary.verdict, run.summary.limit) == (pb.VERDICT_RESOURCE_EXHAUSTED, "report")
+    assert len(run.tests) + len(run.failures) < 200

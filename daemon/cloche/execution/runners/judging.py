@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cloche.execution.runners.places import Places, uncoloured
@@ -176,6 +177,8 @@ def judge(
     report = read_report(
         outcome.report, [file.path for file in files], batched=group.runner in BATCHED
     )
+    if report.too_large:
+        outcome = replace(outcome, limit=Limit.REPORT)
     runs = []
     for file, reported in zip(files, report.files, strict=True):
         run = _judge_file(group.runner, file.path, reported, report, outcome)

@@ -1,15 +1,18 @@
 """Reads the events of js/report.cjs. Tests can write to that channel, so nothing is assumed."""
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from cloche.core.limits import LIMITS
 from cloche.core.text import clean, shorten
 from cloche.v1 import result_pb2 as pb
 
 NAME_CHARACTERS = 1_000
 TEXT_CHARACTERS = 8_192
 _UINT32 = 2**32 - 1
+_EVENT = re.compile(rb'^\[".*', re.MULTILINE)
 
 _STATUSES = {
     "passed": pb.TEST_STATUS_PASSED,
@@ -50,6 +53,8 @@ class Report:
     end_code: int | None = None
     # The answer to a probe.
     found: list[str] | None = None
+    # Reading stopped at a limit, since an event takes far more memory here than in the report.
+    too_large: bool = False
 
 
 def bounded(text: str, characters: int = TEXT_CHARACTERS) -> str:
@@ -60,15 +65,6 @@ def _number(value: int) -> int:
     return min(max(int(value), 0), _UINT32)
 
 
-def _events(data: bytes) -> Iterator[object]:
-    for line in data.decode(errors="replace").split("\n"):
-        if line.startswith('["'):
-            try:
-                yield json.loads(line)
-            except (ValueError, RecursionError):
-                continue
-
-
 def read_report(data: bytes, paths: Sequence[str], *, batched: bool) -> Report:
     report = Report([FileReport() for _ in paths])
     by_path = dict(zip(paths, report.files, strict=True))
@@ -77,14 +73,26 @@ def read_report(data: bytes, paths: Sequence[str], *, batched: bool) -> Report:
         return by_path.get(path.removeprefix(f"{report.world}/"), report.shared)
 
     file = report.shared if batched else report.files[0]
-    for event in _events(data):
+    # A message of its own would cost each record an arena, many times its size.
+    kept = pb.FileRun()
+    room_bytes = LIMITS.report_memory_bytes
+    for found in _EVENT.finditer(data):
+        size_bytes = found.end() - found.start()
+        room_bytes -= size_bytes + LIMITS.report_event_overhead_bytes
+        if room_bytes < 0 or size_bytes > LIMITS.report_event_bytes:
+            report.too_large = True
+            break
+        try:
+            event = json.loads(found[0].decode(errors="replace"))
+        except (ValueError, RecursionError):
+            continue
         match event:
             case ["enter", int(depth), str(name)]:
                 file.running[_number(depth) :] = [name]
             case ["leave", int(depth), *_]:
                 del file.running[_number(depth) :]
             case ["test", str(status), str(name), int(milliseconds)] if status in _STATUSES:
-                record = pb.TestRecord(status=_STATUSES[status], duration_ms=_number(milliseconds))
+                record = kept.tests.add(status=_STATUSES[status], duration_ms=_number(milliseconds))
                 record.name = bounded(name, NAME_CHARACTERS)
                 file.tests.append(record)
             case [
@@ -97,7 +105,7 @@ def read_report(data: bytes, paths: Sequence[str], *, batched: bool) -> Report:
                 int(line),
                 int(column),
             ]:
-                failure = pb.Failure(
+                failure = kept.failures.add(
                     test=bounded(name, NAME_CHARACTERS),
                     message=bounded(message),
                     stack=bounded(stack, 2 * TEXT_CHARACTERS),
@@ -106,6 +114,8 @@ def read_report(data: bytes, paths: Sequence[str], *, batched: bool) -> Report:
                     line=_number(line),
                     column=_number(column),
                 )
+                # Each gets its lines of source later.
+                room_bytes -= LIMITS.report_failure_overhead_bytes
                 kinds = {"failure": file.failures, "consequence": file.consequences}
                 kinds.get(kind, file.excused).append(failure)
             case ["begin" | "file", str(path), *_] if batched:
