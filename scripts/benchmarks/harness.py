@@ -47,8 +47,14 @@ def run(command, directory, env=None):
     return done.stdout
 
 
-def interleave(rounds, contenders, before=lambda: None, rest_s=0.2):
-    """The median seconds of each contender. The order turns, and each starts on a quiet machine."""
+def interleave(rounds, contenders, **options):
+    """The median seconds of each contender."""
+    times = samples(rounds, contenders, **options)
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def samples(rounds, contenders, before=lambda: None, rest_s=0.2):
+    """Each contender's seconds in each round. The order turns, and each starts after a rest."""
     names = list(contenders)
     times = {name: [] for name in names}
     for number in range(rounds):
@@ -58,7 +64,7 @@ def interleave(rounds, contenders, before=lambda: None, rest_s=0.2):
             started = time.perf_counter()
             contenders[name]()
             times[name].append(time.perf_counter() - started)
-    return {name: statistics.median(each) for name, each in times.items()}
+    return times
 
 
 def row(work, against, ours_s, peer_s):

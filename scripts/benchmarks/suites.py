@@ -1,8 +1,9 @@
 """Each suite through `cloche test --fresh`, with its counts checked, beside its own runner."""
 
 import json
+import statistics
 
-from scripts.benchmarks.harness import CORES, SUITES, bare, interleave, row, run, suite_files
+from scripts.benchmarks.harness import CORES, SUITES, bare, row, run, samples, suite_files
 from tests.support import CLOCHE, NODES
 
 OWN_COMMANDS = {
@@ -40,6 +41,9 @@ def _measure_suite(bench, daemon, name):
             "toolchain_digest": daemon.call("AcceptToolchain", path=NODES[24]).digest,
         },
     )
-    times = interleave(bench.rounds, {"ours": through_cloche, "own": lambda: run(own, theirs)})
+    times = samples(bench.rounds, {"ours": through_cloche, "own": lambda: run(own, theirs)})
     peer = "`node --test`" if runner == "node" else f"`{runner}`"
-    row(f"{name}, {len(files)} files, `--fresh`", peer, times["ours"], times["own"])
+    ours_s, own_s = statistics.median(times["ours"]), statistics.median(times["own"])
+    # The first run has no past durations to order its files by.
+    work = f"{name}, {len(files)} files (first run {times['ours'][0] / own_s:.2f}x)"
+    row(work, peer, ours_s, own_s)

@@ -4,7 +4,7 @@ import os
 import random
 
 from scripts.benchmarks.harness import interleave, row, run
-from tests.support import make_repo
+from tests.support import NODES, make_repo
 
 FILES = 50_000
 
@@ -33,6 +33,13 @@ def measure(bench):
 
     times = interleave(bench.rounds, {"ours": first_accept, "git": checkout}, before=quiet)
     row(f"First accept of {FILES:,} files", "`git worktree add`", times["ours"], times["git"])
+
+    # A large accept leaves some of its copying to the first run.
+    toolchain = daemons[-1].call("AcceptToolchain", path=NODES[24]).digest
+    request = {"workspace": str(project), "toolchain_digest": toolchain}
+    admit_s = interleave(1, {"": lambda: daemons[-1].call("Admit", dispatch=request)})[""]
+    both_s = times["ours"] + admit_s
+    row("That accept and the first admission", "`git worktree add`", both_s, times["git"])
 
     def edit():
         (project / chance.choice(list(tree))).write_text(chance.randbytes(1000).hex())

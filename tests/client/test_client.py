@@ -5,6 +5,7 @@ import stat
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import anyio
 import psutil
 import pytest
 
@@ -142,3 +143,17 @@ def test_an_older_daemon_is_replaced_only_if_a_client_started_it(unstarted, flag
     daemon = unstarted.start([sys.executable, "-I", "-c", older, *flags])
     described = cloche.connect(home=daemon.home.root).describe_daemon()
     assert (described.pid != daemon.process.pid) == (described.version != "0.0.9") == replaced
+
+
+def test_a_cancelled_call_raises_the_cancellation_that_it_was_given(daemon, repo, node):
+    project = repo({"a.test.js": sleeping(1500)})
+
+    async def give_up():
+        async with cloche.connect_async(home=daemon.home.root, start=False) as client:
+            request = await client.request(project, node=node, fresh=True)
+            request.wait = True
+            with anyio.move_on_after(0.3) as scope:
+                await client.submit(request)
+            return scope.cancelled_caught
+
+    assert asyncio.run(give_up())

@@ -13,7 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--name", type=options.text, default="", help="in results; default: from the host's")
     options.add_daemon_options(parser)
     options.add_examples(
-        parser, "cloche worker --temporal temporal:7233 --daemon build:7443 --certs ./certs -j 8"
+        parser, "cloche worker --temporal hub:7233 --daemon hub:7443 --certs ./certs -j 8"
     )
 
 

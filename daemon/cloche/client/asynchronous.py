@@ -15,7 +15,13 @@ class _AsyncSession(Session):
     library = grpc.aio
 
     async def resolve(self, outcome: Any) -> Any:
-        return await outcome
+        # Awaited directly, grpc.aio swaps a cancellation for a new one of its own. anyio then
+        # takes that for a stranger's, and ends the caller's whole task group.
+        waiting = asyncio.ensure_future(outcome)
+        try:
+            return await asyncio.shield(waiting)
+        finally:
+            waiting.cancel()
 
     async def replies(self, call: Any) -> AsyncGenerator[Any, None]:
         async for message in call:

@@ -93,3 +93,8 @@ def test_a_flood_of_events_is_cut_and_never_passes(judged, monkeypatch, flood):
     (run,) = judged([PASS, END, *flood])
     assert (run.summary.verdict, run.summary.limit) == (pb.VERDICT_RESOURCE_EXHAUSTED, "report")
     assert len(run.tests) + len(run.failures) < 200
+
+
+def test_files_that_share_a_process_keep_their_frozen_order():
+    group = dispatch_pb2.Group(runner="RUNNER_TAPE", files=FILES)
+    assert batches(group, FILES[::-1], 2) == [list(FILES)]

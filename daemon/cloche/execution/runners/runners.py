@@ -31,7 +31,9 @@ def batches(group: pb.Group, files: Sequence[pb.TestFile], jobs: int) -> list[li
     if group.runner not in BATCHED:
         return [[file] for file in files]
     if group.runner in TOGETHER:
-        return [list(files)] if files else []
+        # In the frozen order: one that followed past durations could change the verdict.
+        wanted = {file.path for file in files}
+        return [[file for file in group.files if file.path in wanted]] if files else []
     slots = max(jobs, 1)
     rounds = -(-len(files) // (slots * BATCH_FILES))
     count = min(slots * rounds, len(files))
