@@ -38,12 +38,15 @@ def bare(files, node=NODES[24]):
     return [node, "--test", f"--test-concurrency={CORES}", *files]
 
 
-def run(command, directory, env=None):
+def run(command, directory, env=None, may_fail=False):
     done = subprocess.run(
         command, cwd=directory, env=ENV | (env or {}), stdin=subprocess.DEVNULL, capture_output=True
     )
     if done.returncode:
-        sys.exit(f"{command[:3]} failed:\n{(done.stdout + done.stderr)[-3000:].decode()}")
+        said = (done.stdout + done.stderr)[-1500:].decode(errors="replace")
+        print(f"{command[:3]} failed:\n{said}", file=sys.stderr)
+        if not may_fail:
+            sys.exit(1)
     return done.stdout
 
 

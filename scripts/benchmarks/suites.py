@@ -41,7 +41,9 @@ def _measure_suite(bench, daemon, name):
             "toolchain_digest": daemon.call("AcceptToolchain", path=NODES[24]).digest,
         },
     )
-    times = samples(bench.rounds, {"ours": through_cloche, "own": lambda: run(own, theirs)})
+    # Some suites fail now and then on a busy machine. The peer has still done its work.
+    contenders = {"ours": through_cloche, "own": lambda: run(own, theirs, may_fail=True)}
+    times = samples(bench.rounds, contenders)
     peer = "`node --test`" if runner == "node" else f"`{runner}`"
     ours_s, own_s = statistics.median(times["ours"]), statistics.median(times["own"])
     # The first run has no past durations to order its files by.

@@ -149,7 +149,7 @@ def test_an_upload_is_the_world_that_the_daemon_would_have_read(daemon, repo, tm
 @given(st.lists(st.none() | st.integers(0, 600_000), min_size=1), st.integers(1, 2000))
 def test_each_file_is_in_one_batch(durations_ms, slots):
     files = [pb.TestFile(path=str(number)) for number in range(len(durations_ms))]
-    past = {str(n): Past("", ms, False) for n, ms in enumerate(durations_ms) if ms is not None}
+    past = {str(n): Past("", ms, False, ms) for n, ms in enumerate(durations_ms) if ms is not None}
     work = Work("", pb.FrozenDispatch(), [(pb.Group(runner=pb.RUNNER_NODE), files)], 0, past)
     planned = [path for batch in plan_batches(work, slots) for path in batch]
     assert sorted(planned) == sorted(file.path for file in files)

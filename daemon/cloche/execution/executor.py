@@ -17,6 +17,7 @@ class Past:
     digest: str
     duration_ms: int
     failed: bool
+    cpu_ms: int
 
 
 @dataclass(frozen=True)

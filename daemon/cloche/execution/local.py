@@ -1,14 +1,15 @@
 """Runs files on this host, each batch in a sandbox of its own."""
 
 import asyncio
-import math
-from collections import deque
+import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from cloche.core.errors import Fault
 from cloche.core.limits import LIMITS
 from cloche.execution.executor import Progress, Work
 from cloche.execution.hints import hint
+from cloche.execution.order import Order
 from cloche.execution.pool import WarmPool
 from cloche.execution.rigs import Rig, Rigs
 from cloche.execution.runners import runners
@@ -16,11 +17,18 @@ from cloche.execution.slots import Slots
 from cloche.execution.trace import Trace, trace
 from cloche.store.store import Damaged, Missing, Store
 from cloche.store.views import View
-from cloche.v1.dispatch_pb2 import Group, TestFile
+from cloche.v1.dispatch_pb2 import FrozenDispatch, Group, TestFile
 from cloche.v1.result_pb2 import FileRun
-from cloche_sandbox.job import Job, Outcome, SandboxError
+from cloche_sandbox.job import Boot, Job, Outcome, SandboxError
 
-_Batch = tuple[Group, Sequence[TestFile]]
+
+@dataclass(frozen=True)
+class _Run:
+    dispatch: FrozenDispatch
+    progress: Progress
+    rig: Rig
+    view: View
+    order: Order
 
 
 class LocalExecutor:
@@ -31,57 +39,54 @@ class LocalExecutor:
         self._slots = slots
 
     async def execute(self, work: Work, progress: Progress) -> None:
-        jobs = min(work.jobs or self._slots.count, self._slots.count)
+        lanes = min(work.jobs or self._slots.count, self._slots.count)
         try:
-            rig, view, queue = await asyncio.to_thread(self._prepare, work, jobs)
-            async with asyncio.TaskGroup() as lanes:
-                for _ in range(min(jobs, len(queue))):
-                    lanes.create_task(self._lane(work, progress, rig, view, queue))
+            run = await asyncio.to_thread(self._prepare, work, progress, lanes)
+            async with asyncio.TaskGroup() as tasks:
+                for _ in range(min(lanes, len(run.order))):
+                    tasks.create_task(self._lane(run, tasks))
         except* SandboxError as errors:
             raise Fault("SANDBOX_FAILED", f"{errors.exceptions[0]} Run `cloche doctor`.") from None
         except* (Damaged, Missing) as errors:
             message = f"A stored copy is damaged or missing: {errors.exceptions[0]}. Run again."
             raise Fault("FILE_DAMAGED", message) from None
 
-    def _prepare(self, work: Work, jobs: int) -> tuple[Rig, View, deque[_Batch]]:
+    def _prepare(self, work: Work, progress: Progress, lanes: int) -> _Run:
         dispatch = work.dispatch
         source = self._store.tree(dispatch.world.manifest)
         view = self._store.view(source, self._store.tree(dispatch.dependencies.manifest))
+        return _Run(dispatch, progress, self._rigs.frozen(dispatch), view, Order(work, lanes))
 
-        def rank(file: TestFile) -> tuple[bool, float]:
-            """Recent failures first, then files with no history, then the longest."""
-            past = work.past.get(file.path)
-            return (not past.failed, -past.duration_ms) if past else (True, -math.inf)
+    async def _lane(self, run: _Run, tasks: asyncio.TaskGroup) -> None:
+        """Runs one batch after another, and reports each while the next is running."""
+        reporting = tasks.create_task(asyncio.sleep(0))
+        timeout_ms = run.dispatch.file_timeout_ms
+        while run.order:
+            with run.order.take() as (group, files):
+                boot, message = runners.launch(run.rig.root, group, files, timeout_ms)
+                job = Job(
+                    run.view.layers, run.view.changes, message, timeout_ms / 1000 * len(files)
+                )
+                async with self._slots.hold(run.dispatch.caller):
+                    sandbox = await self._pool.take(run.rig, boot)
+                    if run.order or self._slots.contended:
+                        self._pool.refill(run.rig, boot)
+                    # So that a lane never shows two batches as running.
+                    reporting.add_done_callback(functools.partial(_announce, run.progress, files))
+                    outcome = await sandbox.run(job)
+            await reporting
+            reporting = tasks.create_task(self._report(run, boot, group, files, outcome))
 
-        batches = [
-            (group, batch)
-            for group, files in work.groups
-            for batch in runners.batches(group, sorted(files, key=rank), jobs)
-        ]
-        batches.sort(key=lambda batch: rank(batch[1][0]))
-        return self._rigs.frozen(dispatch), view, deque(batches)
-
-    async def _lane(
-        self, work: Work, progress: Progress, rig: Rig, view: View, queue: deque[_Batch]
+    async def _report(
+        self, run: _Run, boot: Boot, group: Group, files: Sequence[TestFile], outcome: Outcome
     ) -> None:
-        while queue:
-            group, files = queue.popleft()
-            boot, message = runners.launch(rig.root, group, files, work.dispatch.file_timeout_ms)
-            timeout_s = work.dispatch.file_timeout_ms / 1000 * len(files)
-            async with self._slots.hold(work.dispatch.caller):
-                sandbox = await self._pool.take(rig, boot)
-                if queue or self._slots.contended:
-                    self._pool.refill(rig, boot)
-                for file in files:
-                    progress.started(file.path)
-                outcome = await sandbox.run(Job(view.layers, view.changes, message, timeout_s))
-            runs, traced = await asyncio.to_thread(self._judge, view, group, files, outcome)
-            for run in runs:
-                if run.failures and traced:
-                    run.failures[0].hint = hint(run, traced, work.dispatch, rig.profile)
-                progress.finished(run, traced)
-            loop = asyncio.get_running_loop()
-            loop.call_later(LIMITS.warm_refill_delay_s, self._pool.refill, rig, boot)
+        judged, traced = await asyncio.to_thread(self._judge, run.view, group, files, outcome)
+        for each in judged:
+            if each.failures and traced:
+                each.failures[0].hint = hint(each, traced, run.dispatch, run.rig.profile)
+            run.progress.finished(each, traced)
+        loop = asyncio.get_running_loop()
+        loop.call_later(LIMITS.warm_refill_delay_s, self._pool.refill, run.rig, boot)
 
     def _judge(
         self, view: View, group: Group, files: Sequence[TestFile], outcome: Outcome
@@ -91,3 +96,8 @@ class LocalExecutor:
         # A verdict stands only if the bytes that the run read were the frozen ones.
         self._store.verify(view, traced.read if traced else paths)
         return runners.judge(group, files, outcome, view.tree), traced
+
+
+def _announce(progress: Progress, files: Sequence[TestFile], _previous: object) -> None:
+    for file in files:
+        progress.started(file.path)

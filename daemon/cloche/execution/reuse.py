@@ -61,7 +61,8 @@ class ReusingExecutor:
         def finished(run: FileRun, traced: Trace | None) -> None:
             path = run.summary.path
             self._remember(work, keys[path], run, traced)
-            last = (digests[path], run.summary.duration_ms, run.summary.verdict not in CLEAN)
+            failed = run.summary.verdict not in CLEAN
+            last = (digests[path], run.summary.duration_ms, failed, run.usage.cpu_ms)
             self._cache.put("past", {_past_key(work, path): marshal.dumps(last)})
             run.summary.why = why[path]
             progress.finished(run, traced)

@@ -1,0 +1,46 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cloche.execution.executor import Past, Work
+from cloche.execution.order import Order
+from cloche.v1 import dispatch_pb2 as pb
+
+
+def busy(milliseconds, failed=False):
+    return Past("", milliseconds, failed, milliseconds)
+
+
+def waiting(milliseconds):
+    return Past("", milliseconds, False, 0)
+
+
+def order_of(pasts, lanes):
+    group = pb.Group(runner="RUNNER_NODE", files=[{"path": path} for path in pasts])
+    known = {path: past for path, past in pasts.items() if past}
+    return Order(Work("", pb.FrozenDispatch(), [(group, group.files)], lanes, known), lanes)
+
+
+def one_by_one(order):
+    while order:
+        with order.take() as (_, files):
+            yield files[0].path
+
+
+def test_failures_come_first_then_new_files_then_the_longest():
+    pasts = {"short": busy(1), "long": busy(9), "new": None, "red": busy(1, failed=True)}
+    assert list(one_by_one(order_of(pasts, 2))) == ["red", "new", "long", "short"]
+
+
+def test_files_that_wait_get_their_share_of_the_lanes():
+    for busy_ms, beside in ((100, "busy"), (5, "nap")):
+        order = order_of({"sleep": waiting(50), "nap": waiting(40), "busy": busy(busy_ms)}, 2)
+        with order.take() as (_, first), order.take() as (_, second):
+            assert (first[0].path, second[0].path) == ("sleep", beside)
+
+
+@given(
+    st.lists(st.none() | st.builds(busy, st.integers(0, 9)) | st.builds(waiting, st.integers(0, 9)))
+)
+def test_each_file_is_taken_once(pasts):
+    named = {str(number): past for number, past in enumerate(pasts)}
+    assert sorted(one_by_one(order_of(named, 2))) == sorted(named)
