@@ -25,18 +25,19 @@ def measure(bench):
     for source, offset in places:
         text = source.read_text()
         source.write_text(f"{text[:offset]} throw new Error('broken');{text[offset:]}")
-        result = daemon.run(project, **asked)
-        # Another deadline makes it another dispatch, so that it revokes nothing.
-        fresh = daemon.run(project, **asked, fresh=True, deadline_ms=600_000)
+        operation_id = daemon.run(project, **asked).operation_id
+        result = daemon.call("GetOperation", operation_id=operation_id, hydrate=True).result
+        if files := [file.path for file in result.files if file.reused_from]:
+            # Another deadline makes it another dispatch, so that it revokes nothing.
+            fresh = daemon.run(project, files=files, fresh=True, deadline_ms=600_000)
+            assert not fresh.failures, (source, offset, fresh.failures[0])
         source.write_text(text)
-        assert _verdicts(daemon, result) == _verdicts(daemon, fresh), (source, offset)
-        broken += bool(fresh.failures)
-        reused += result.counts.files_reused
+        assert len(files) == result.counts.files_reused
+        broken += bool(result.failures)
+        reused += len(files)
         if broken == EDITS:
             break
-    fact(f"{broken} breaking edits to {SUITE}", f"{reused} reused files, all as in a fresh run")
-
-
-def _verdicts(daemon, result):
-    whole = daemon.call("GetOperation", operation_id=result.operation_id, hydrate=True).result
-    return {file.path: file.verdict for file in whole.files}
+    fact(
+        f"{broken} breaking edits to {SUITE}",
+        f"{reused} reused files, each of which also passed fresh",
+    )
