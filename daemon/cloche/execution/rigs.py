@@ -56,9 +56,6 @@ class Rigs:
         status = os.stat(root)
         return Rig(profile, str(root), (status.st_ino, status.st_ctime_ns))
 
-    def profile(self, digest: str) -> Profile:
-        return self._profile(digest)[0]
-
     def programs(self, dispatch: pb.FrozenDispatch) -> list[str]:
         """The digests of the files of its toolchain and its profile."""
         files = self.toolchain(dispatch.toolchain_digest).files

@@ -14,8 +14,7 @@ from cloche.core.limits import LIMITS
 from cloche.core.records import record_digest
 from cloche.execution.executor import Executor, Work
 from cloche.ledger.ledger import Ledger, Stored
-from cloche.runtime.faults import as_fault
-from cloche.runtime.faults import is_disk_full as is_disk_full
+from cloche.runtime.faults import as_fault, is_disk_full
 from cloche.runtime.operation import Operation
 from cloche.runtime.recovery import check_replay
 from cloche.v1 import service_pb2 as pb

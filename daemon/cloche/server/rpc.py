@@ -17,7 +17,7 @@ from cloche.admission.admission import no_fleet
 from cloche.core.errors import Reason, Refusal
 from cloche.core.limits import LIMITS
 from cloche.core.text import clean, shorten
-from cloche.runtime.runtime import is_disk_full
+from cloche.runtime.faults import is_disk_full
 from cloche.server.access import WORKER_CALLS, Context, authenticate, authorize, is_local
 from cloche.server.service import Service
 from cloche.v1 import fleet_pb2, objects_pb2, service_pb2
