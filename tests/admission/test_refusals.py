@@ -8,9 +8,9 @@ from pathlib import Path
 import grpc
 import pytest
 
-from cloche.admission.libraries import closure
 from cloche.core.limits import LIMITS
-from cloche.execution.runners import runners
+from cloche.runners import launching
+from cloche.toolchains.libraries import closure
 from cloche.v1.result_pb2 import VERDICT_PASSED
 from tests.support import PASSING, TOOLS, reason, write
 
@@ -50,7 +50,7 @@ def test_a_changed_byte_is_refused_and_accepting_again_repairs_it(new_daemon, re
     originals = {
         "TOOLCHAIN_DAMAGED": node,
         "LIBRARY_DAMAGED": next(host for host in libraries.values() if "libuv" in host),
-        "ENTRYPOINT_DAMAGED": min(runners.SCRIPTS.iterdir()),
+        "ENTRYPOINT_DAMAGED": min(launching.SCRIPTS.iterdir()),
         "PROGRAM_DAMAGED": "/usr/bin/env",
         "FILE_DAMAGED": project / "a.test.js",
     }

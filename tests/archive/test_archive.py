@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from cloche.archive.archive import open_archive
 from cloche.archive.pages import Contents
-from cloche.archive.tally import Tally
+from cloche.archive.result_builder import ResultBuilder
 from cloche.cli.verify import verify_ledger
 from cloche.core.errors import Reason, Refusal
 from cloche.core.home import Home
@@ -35,12 +35,12 @@ class Archived:
     def settle(self, runs):
         name = f"at{self.ledger.head}"
         self.ledger.commit_prepared(call(name), frozen())
-        writer, tally = self.archive.writer(name), Tally(1)
+        writer, builder = self.archive.writer(name), ResultBuilder(1)
         for each in runs:
             writer.add(each)
-            tally.add(each)
+            builder.add(each)
         base = outcome(name, frozen(), archives=[writer.finish()])
-        self.result = self.ledger.commit_outcome(tally.result(base)).result
+        self.result = self.ledger.commit_outcome(builder.result(base)).result
         self.uri, self.path = self.result.archives[0].uri, self.home.archive / name
 
     def page(self, caller=CALLER, **fields):

@@ -180,12 +180,12 @@ def test_a_replay_needs_the_very_guarantees_that_were_frozen(serving, repo):
     name, _ = interrupt(serving, repo)
     other_host = """
 import runpy
-from cloche.execution.rigs import Rigs
+from cloche.toolchains.images import Images
 
-async def fewer(*arguments, real=Rigs.guarantees):
+async def fewer(*arguments, real=Images.guarantees):
     return (await real(*arguments))[1:]
 
-Rigs.guarantees = fewer
+Images.guarantees = fewer
 runpy.run_module("cloche.server")
 """
     try:

@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cloche
-from cloche.admission.uploads import Uploads
 from cloche.core.limits import LIMITS
 from cloche.core.records import sha256
 from cloche.execution.executor import Past, Work
@@ -21,6 +20,7 @@ from cloche.store.store import Store
 from cloche.v1 import dispatch_pb2 as pb
 from cloche.v1.objects_pb2 import NodeEntry, Piece, UploadObjectsRequest
 from cloche.v1.service_pb2 import UploadedWorld
+from cloche.worlds.uploads import Uploads
 from tests.support import PASSING, git, write
 
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from cloche.admission.libraries import closure
+from cloche.toolchains.libraries import closure
 from cloche_sandbox.host import prepare_root, sandbox_owner
 from cloche_sandbox.world import MTIME_S
 

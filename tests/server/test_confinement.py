@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 import cloche
-from cloche.admission import confinement
-from cloche.admission.identities import Identity
+from cloche.core.identities import Identity
+from cloche.worlds import confinement
 from tests.support import NODES, PASSING, git, make_repo, write
 
 SECRET = b"secret\n"

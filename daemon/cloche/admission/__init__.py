@@ -1,1 +1,1 @@
-"""Verifies a request and freezes it."""
+"""The checks before T1."""

@@ -6,33 +6,34 @@ import os
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
-from cloche.admission import confinement, pins
-from cloche.admission.checkouts import Checkouts, Snapshot
-from cloche.admission.identities import Identities
-from cloche.admission.includes import Includes, included
-from cloche.admission.profiles import freeze_profile
-from cloche.admission.selection import select
-from cloche.admission.toolchains import Toolchains
-from cloche.admission.uploads import UPLOADED, Uploads
+from cloche.admission import pins
 from cloche.core.errors import Reason, Refusal
 from cloche.core.home import Home
+from cloche.core.identities import Identities
 from cloche.core.limits import LIMITS
 from cloche.core.records import record_digest
-from cloche.execution.probes import Probes
-from cloche.execution.rigs import Rig, Rigs
 from cloche.ledger.ledger import Ledger
+from cloche.plans.selection import select
 from cloche.store.store import Damaged, Missing, Store
 from cloche.store.views import View
+from cloche.toolchains.images import Image, Images
+from cloche.toolchains.probes import Probes
+from cloche.toolchains.profiles import freeze_profile
+from cloche.toolchains.toolchains import Toolchains
 from cloche.v1 import dispatch_pb2 as pb
 from cloche.v1.ledger_pb2 import WorldAccepted
 from cloche.v1.service_pb2 import AcceptWorldRequest, DispatchRequest
+from cloche.worlds import confinement
+from cloche.worlds.checkouts import Checkouts, Snapshot
+from cloche.worlds.kept_includes import Includes, included
+from cloche.worlds.uploads import UPLOADED, Uploads
 
 
 @dataclass(frozen=True)
 class _Found:
     toolchain: pb.Toolchain
     profile_digest: str
-    rig: Rig
+    image: Image
     snapshot: Snapshot
     world_digest: str
     view: View
@@ -47,7 +48,7 @@ class Admission:
     uploads: Uploads
     includes: Includes
     toolchains: Toolchains
-    rigs: Rigs
+    images: Images
     probes: Probes
     default_profile: str
     identities: Identities
@@ -89,20 +90,20 @@ class Admission:
             async with self.store.gate.entered():
                 with self._confined(caller):
                     found = await asyncio.to_thread(self._gather, caller, request)
-                guarantees = await self.rigs.guarantees(found.rig)
-                probe = functools.partial(self.probes.run, found.rig, found.view)
+                guarantees = await self.images.guarantees(found.image)
+                probe = functools.partial(self.probes.run, found.image, found.view)
                 snapshot = found.snapshot
                 if self.identities.limiting(caller) or snapshot.workspace.startswith(UPLOADED):
                     # Selection looks at the disk to word its refusals, through any link.
                     snapshot = replace(snapshot, workspace=confinement.NO_CHECKOUT)
-                selection = await select(request, snapshot, found.rig.root, probe)
+                selection = await select(request, snapshot, found.image.root, probe)
                 self.store.verify(found.view, _paths(selection.groups))
         except (Damaged, Missing) as error:
             raise _damaged(error) from None
         accepted = self._accepted(caller, found.snapshot, found.world_digest)
         if request.pins.HasField("epoch"):
             pins.check_epoch(request.pins.epoch, accepted.epoch)
-        profile = found.rig.profile
+        profile = found.image.profile
         return pb.FrozenDispatch(
             version=1,
             caller=caller,
@@ -118,7 +119,7 @@ class Admission:
             profile_digest=found.profile_digest,
             backend=profile.backend,
             guarantees=guarantees,
-            file_timeout_ms=_file_timeout_ms(request, found.rig),
+            file_timeout_ms=_file_timeout_ms(request, found.image),
             deadline_ms=request.deadline_ms or LIMITS.default_deadline_ms,
             effect_class=(
                 pb.EFFECT_CLASS_REPLAY_SAFE if profile.replay_safe else pb.EFFECT_CLASS_AT_MOST_ONCE
@@ -134,19 +135,19 @@ class Admission:
     async def verify_again(self, dispatch: pb.FrozenDispatch) -> None:
         """Refuses unless every frozen identity still verifies, from the store alone."""
 
-        def verify_stored() -> Rig:
+        def verify_stored() -> Image:
             self.toolchains.admitted(dispatch.toolchain_digest)
             source = self.store.tree(dispatch.world.manifest)
             view = self.store.view(source, self.store.tree(dispatch.dependencies.manifest))
             self.store.verify(view, _paths(list(dispatch.groups)))
-            return self.rigs.frozen(dispatch)
+            return self.images.frozen(dispatch)
 
         self._check_fleet(dispatch.fleet)
         try:
-            rig = await asyncio.to_thread(verify_stored)
+            image = await asyncio.to_thread(verify_stored)
         except (Damaged, Missing) as error:
             raise _damaged(error) from None
-        if await self.rigs.guarantees(rig) != list(dispatch.guarantees):
+        if await self.images.guarantees(image) != list(dispatch.guarantees):
             message = "This host's sandbox no longer gives the guarantees that were frozen."
             raise Refusal(Reason.SANDBOX_UNAVAILABLE, message)
 
@@ -179,7 +180,7 @@ class Admission:
         )
         profile = freeze_profile(self.store, self.home.profiles, name)
         pins.check_digest(pinned.profile_digest, profile, Reason.PROFILE_MISMATCH, "the profile")
-        rig = self.rigs.verified(toolchain, profile)
+        image = self.images.verified(toolchain, profile)
         if request.use_accepted_world:
             snapshot = self._last_accepted(caller, request)
         else:
@@ -191,7 +192,7 @@ class Admission:
         view = self.store.view(snapshot.source, snapshot.installed)
         self.store.keep(blobs=(request.toolchain_digest, profile))
         self.store.sync()
-        return _Found(toolchain, profile, rig, snapshot, world, view)
+        return _Found(toolchain, profile, image, snapshot, world, view)
 
     def _snapshot(self, caller: str, request: AcceptWorldRequest | DispatchRequest) -> Snapshot:
         if request.HasField("upload"):
@@ -261,11 +262,11 @@ def _paths(groups: list[pb.Group]) -> list[str]:
     return [file.path for group in groups for file in group.files]
 
 
-def _file_timeout_ms(request: DispatchRequest, rig: Rig) -> int:
-    limit_s = rig.profile.limits.time_s
+def _file_timeout_ms(request: DispatchRequest, image: Image) -> int:
+    limit_s = image.profile.limits.time_s
     if request.file_timeout_ms > limit_s * 1000:
         message = (
-            f'The timeout is above the {limit_s:g} s that the profile "{rig.profile.name}" allows.'
+            f'The timeout is above the {limit_s:g} s of the profile "{image.profile.name}".'
             " Lower it, or use a profile with a higher `limits.time`."
         )
         raise Refusal(Reason.INVALID_REQUEST, message)

@@ -2,10 +2,10 @@
 
 import posixpath
 
-from cloche.admission.checkouts import Snapshot
 from cloche.core.errors import Reason, Refusal
 from cloche.core.text import shorten
 from cloche.store.trees import Mode
+from cloche.worlds.checkouts import Snapshot
 
 
 def check_digest(pin: str, found: str, reason: Reason, what: str) -> None:

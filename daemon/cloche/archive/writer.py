@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cloche.archive.layout import MAGIC, TRAILER, URI_PREFIX, Entry, Span
 from cloche.archive.outputs import Output, fit
-from cloche.archive.tally import file_order
+from cloche.archive.result_builder import file_order
 from cloche.core.limits import KIB, LIMITS, MIB
 from cloche.core.verdict import CLEAN
 from cloche.ledger.durable import sync, sync_directory

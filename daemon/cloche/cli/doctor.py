@@ -6,11 +6,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from cloche.admission.libraries import UnusableProgram, closure
 from cloche.cli.terminal import plain
 from cloche.core.home import Home
 from cloche.server.config import Config, load_config
 from cloche.server.state import check_place
+from cloche.toolchains.libraries import UnusableProgram, closure
 from cloche_sandbox.guarantee import GUARANTEES, Enforcement
 from cloche_sandbox.host import Host, prepare_root
 from cloche_sandbox.job import SandboxError

@@ -4,12 +4,12 @@ import argparse
 import hashlib
 import json
 
-from cloche.admission.profiles import profile_record, read_profile
 from cloche.cli import options
 from cloche.cli.terminal import one_line, plain
 from cloche.core.errors import Refusal
 from cloche.core.home import Home
 from cloche.core.records import sha256
+from cloche.toolchains.profiles import profile_record, read_profile
 from cloche_sandbox.backends import BACKENDS
 from cloche_sandbox.host import describe_plan
 from cloche_sandbox.profile import Profile, profile_names

@@ -3,11 +3,11 @@
 import argparse
 import os
 
-from cloche.admission.toolchains import allowed_toolchains
 from cloche.cli import options
 from cloche.cli.terminal import one_line
 from cloche.core.home import Home
 from cloche.core.records import DIGEST
+from cloche.toolchains.toolchains import allowed_toolchains
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

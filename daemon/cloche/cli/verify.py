@@ -4,8 +4,6 @@ import json
 import os
 from pathlib import Path
 
-from cloche.admission.worlds.git import Git
-from cloche.admission.worlds.layout import git_directory_of, locate
 from cloche.archive.archive import checked_index, open_stored
 from cloche.cli.terminal import complain, counted, one_line
 from cloche.core.errors import Reason, Refusal
@@ -18,6 +16,8 @@ from cloche.ledger.keys import Keys, public_keys
 from cloche.ledger.receipts import read_receipt
 from cloche.ledger.table import INDEXES
 from cloche.v1.ledger_pb2 import Settled
+from cloche.worlds.git import Git
+from cloche.worlds.layout import git_directory_of, locate
 
 SOUND, UNSOUND = 0, 1
 INPUT_BYTES = 1 * MIB

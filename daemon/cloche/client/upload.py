@@ -4,8 +4,6 @@ import sqlite3
 import time
 from contextlib import ExitStack, closing
 
-from cloche.admission.checkouts import Checkouts
-from cloche.admission.includes import Includes, included
 from cloche.client.blocking import Client
 from cloche.client.session import Session
 from cloche.core.home import Home
@@ -15,6 +13,8 @@ from cloche.store.store import Store
 from cloche.store.transfer import pieces
 from cloche.v1.objects_pb2 import UploadObjectsRequest, UploadObjectsResponse
 from cloche.v1.service_pb2 import DispatchRequest, UploadedWorld
+from cloche.worlds.checkouts import Checkouts
+from cloche.worlds.kept_includes import Includes, included
 
 _TURN_WAIT_S = 3600
 

@@ -11,12 +11,12 @@ from cloche.execution.executor import Progress, Work
 from cloche.execution.hints import hint
 from cloche.execution.order import Order
 from cloche.execution.pool import WarmPool
-from cloche.execution.rigs import Rig, Rigs
-from cloche.execution.runners import runners
 from cloche.execution.slots import Slots
 from cloche.execution.trace import Trace, trace
+from cloche.runners import launching
 from cloche.store.store import Damaged, Missing, Store
 from cloche.store.views import View
+from cloche.toolchains.images import Image, Images
 from cloche.v1.dispatch_pb2 import FrozenDispatch, Group, TestFile
 from cloche.v1.result_pb2 import FileRun
 from cloche_sandbox.job import Boot, Job, Outcome, SandboxError
@@ -26,15 +26,15 @@ from cloche_sandbox.job import Boot, Job, Outcome, SandboxError
 class _Run:
     dispatch: FrozenDispatch
     progress: Progress
-    rig: Rig
+    image: Image
     view: View
     order: Order
 
 
 class LocalExecutor:
-    def __init__(self, store: Store, rigs: Rigs, pool: WarmPool, slots: Slots) -> None:
+    def __init__(self, store: Store, images: Images, pool: WarmPool, slots: Slots) -> None:
         self._store = store
-        self._rigs = rigs
+        self._images = images
         self._pool = pool
         self._slots = slots
 
@@ -55,7 +55,7 @@ class LocalExecutor:
         dispatch = work.dispatch
         source = self._store.tree(dispatch.world.manifest)
         view = self._store.view(source, self._store.tree(dispatch.dependencies.manifest))
-        return _Run(dispatch, progress, self._rigs.frozen(dispatch), view, Order(work, lanes))
+        return _Run(dispatch, progress, self._images.frozen(dispatch), view, Order(work, lanes))
 
     async def _lane(self, run: _Run, tasks: asyncio.TaskGroup) -> None:
         """Runs one batch after another, and reports each while the next is running."""
@@ -63,14 +63,14 @@ class LocalExecutor:
         timeout_ms = run.dispatch.file_timeout_ms
         while run.order:
             with run.order.take() as (group, files):
-                boot, message = runners.launch(run.rig.root, group, files, timeout_ms)
+                boot, message = launching.launch(run.image.root, group, files, timeout_ms)
                 job = Job(
                     run.view.layers, run.view.changes, message, timeout_ms / 1000 * len(files)
                 )
                 async with self._slots.hold(run.dispatch.caller):
-                    sandbox = await self._pool.take(run.rig, boot)
+                    sandbox = await self._pool.take(run.image, boot)
                     if run.order or self._slots.contended:
-                        self._pool.refill(run.rig, boot)
+                        self._pool.refill(run.image, boot)
                     # So that a lane never shows two batches as running.
                     reporting.add_done_callback(functools.partial(_announce, run.progress, files))
                     outcome = await sandbox.run(job)
@@ -83,10 +83,10 @@ class LocalExecutor:
         judged, traced = await asyncio.to_thread(self._judge, run.view, group, files, outcome)
         for each in judged:
             if each.failures and traced:
-                each.failures[0].hint = hint(each, traced, run.dispatch, run.rig.profile)
+                each.failures[0].hint = hint(each, traced, run.dispatch, run.image.profile)
             run.progress.finished(each, traced)
         loop = asyncio.get_running_loop()
-        loop.call_later(LIMITS.warm_refill_delay_s, self._pool.refill, run.rig, boot)
+        loop.call_later(LIMITS.warm_refill_delay_s, self._pool.refill, run.image, boot)
 
     def _judge(
         self, view: View, group: Group, files: Sequence[TestFile], outcome: Outcome
@@ -95,7 +95,7 @@ class LocalExecutor:
         traced = trace(outcome.observations, view.tree, paths) if outcome.observations else None
         # A verdict stands only if the bytes that the run read were the frozen ones.
         self._store.verify(view, traced.read if traced else paths)
-        return runners.judge(group, files, outcome, view.tree), traced
+        return launching.judge(group, files, outcome, view.tree), traced
 
 
 def _announce(progress: Progress, files: Sequence[TestFile], _previous: object) -> None:

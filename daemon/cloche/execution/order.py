@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from cloche.execution.executor import Past, Work
-from cloche.execution.runners import runners
+from cloche.runners import launching
 from cloche.v1.dispatch_pb2 import Group, TestFile
 
 Batch = tuple[Group, Sequence[TestFile]]
@@ -27,7 +27,7 @@ class Order:
         batches = [
             (group, batch)
             for group, files in work.groups
-            for batch in runners.batches(group, sorted(files, key=rank), lanes)
+            for batch in launching.batches(group, sorted(files, key=rank), lanes)
         ]
         self._lanes = lanes
         self._urgent, self._waiting, self._busy = _Queue(), _Queue(), _Queue()

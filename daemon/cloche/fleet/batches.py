@@ -4,7 +4,7 @@ import statistics
 
 from cloche.core.limits import LIMITS
 from cloche.execution.executor import Work
-from cloche.execution.runners import runners
+from cloche.runners import launching
 from cloche.v1.dispatch_pb2 import TestFile
 
 _UNKNOWN_MS = 500
@@ -22,7 +22,7 @@ def plan_batches(work: Work, slots: int) -> list[list[str]]:
     units = [
         unit
         for group, files in work.groups
-        for unit in runners.batches(group, sorted(files, key=cost_ms, reverse=True), slots)
+        for unit in launching.batches(group, sorted(files, key=cost_ms, reverse=True), slots)
     ]
     units.sort(key=lambda unit: -cost_ms(*unit))
     left_ms = sum(cost_ms(*unit) for unit in units)

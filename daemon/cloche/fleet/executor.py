@@ -16,9 +16,9 @@ from cloche.core.limits import LIMITS
 from cloche.core.records import record_digest
 from cloche.execution.executor import Executor, Progress, Work
 from cloche.fleet.batches import plan_batches
-from cloche.fleet.desk import Desk
 from cloche.fleet.run import Run
-from cloche.fleet.workflow import Operation, Plan, connect
+from cloche.fleet.worker_service import WorkerService
+from cloche.fleet.workflow import BatchList, Operation, connect
 
 _PATIENCE = timedelta(seconds=LIMITS.temporal_call_s)
 
@@ -28,9 +28,9 @@ log = structlog.get_logger()
 class FleetExecutor:
     """Hands to `local` only the dispatches that did not ask for the fleet."""
 
-    def __init__(self, address: str, desk: Desk, local: Executor) -> None:
+    def __init__(self, address: str, worker_service: WorkerService, local: Executor) -> None:
         self._address = address
-        self._desk = desk
+        self._worker_service = worker_service
         self._local = local
         self._client: Client | None = None
         self._hosting = asyncio.create_task(self._host_workflows())
@@ -42,12 +42,12 @@ class FleetExecutor:
     async def execute(self, work: Work, progress: Progress) -> None:
         if not work.dispatch.fleet:
             return await self._local.execute(work, progress)
-        slots = max(1, min(self._desk.slots, work.jobs or self._desk.slots))
+        slots = max(1, min(self._worker_service.slots, work.jobs or self._worker_service.slots))
         run = Run(work, progress, await asyncio.to_thread(plan_batches, work, slots))
         digest = await asyncio.to_thread(record_digest, "dispatch", work.dispatch)
         quiet_s = min(LIMITS.fleet_check_s, work.dispatch.deadline_ms / 2000)
         try:
-            with self._desk.serving(run) as queue:
+            with self._worker_service.serving(run) as queue:
                 async with asyncio.TaskGroup() as tasks:
                     steering = tasks.create_task(self._steer(run, queue, digest))
                     with suppress(TimeoutError):
@@ -90,7 +90,7 @@ class FleetExecutor:
 
     async def _start(self, client: Client, run: Run, queue: str, digest: str) -> None:
         work = run.work
-        plan = Plan(
+        plan = BatchList(
             operation_id=work.operation_id,
             plan_id=run.plan_id,
             dispatch_digest=digest,
@@ -104,7 +104,7 @@ class FleetExecutor:
             Operation.run,
             plan,
             id=work.operation_id,
-            task_queue=self._desk.name,
+            task_queue=self._worker_service.name,
             # That of a daemon that died. What it had heard from workers died with it.
             id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING,
             execution_timeout=timedelta(milliseconds=plan.deadline_ms),
@@ -137,7 +137,9 @@ class FleetExecutor:
         while True:
             try:
                 self._client = await connect(self._address)
-                await Worker(self._client, task_queue=self._desk.name, workflows=[Operation]).run()
+                await Worker(
+                    self._client, task_queue=self._worker_service.name, workflows=[Operation]
+                ).run()
             except Exception as error:
                 log.warning("no temporal", address=self._address, cause=str(error))
             await asyncio.sleep(LIMITS.fleet_check_s)

@@ -17,7 +17,7 @@ RUN_BATCH = "cloche.batch"
 
 
 @dataclass(frozen=True)
-class Plan:
+class BatchList:
     operation_id: str
     plan_id: str
     dispatch_digest: str
@@ -39,7 +39,7 @@ class Batch:
 @workflow.defn(name="cloche.operation", sandboxed=False)
 class Operation:
     @workflow.run
-    async def run(self, plan: Plan) -> None:
+    async def run(self, plan: BatchList) -> None:
         numbers = iter(plan.batches)
 
         async def lane() -> None:

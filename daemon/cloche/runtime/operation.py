@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from cloche.archive.archive import Archive, ArchiveWriter
-from cloche.archive.tally import Tally
+from cloche.archive.result_builder import ResultBuilder
 from cloche.core.errors import Fault
 from cloche.core.limits import LIMITS
 from cloche.core.text import clean, shorten
@@ -34,7 +34,7 @@ class Operation:
         self._wall_ms = 0
         self._endings: set[pb.Verdict] = set()
         self._fault: Fault | None = None
-        self.tally = Tally(len(self._unfinished))
+        self.builder = ResultBuilder(len(self._unfinished))
         self.running: dict[str, None] = {}
         self.summaries: list[pb.FileSummary] = []
         self.blocked_by: Fault | None = None
@@ -79,11 +79,11 @@ class Operation:
         """Makes the archive durable first, so that the result never refers to nothing."""
         if self._writer:
             self._reference, self._writer = self._writer.finish(), None
-        return self._result(self.tally, self._fault)
+        return self._result(self.builder, self._fault)
 
     def bare_result(self, fault: Fault) -> pb.Result:
         """For when `result` cannot be made or stored. It holds nothing that an executor gave."""
-        return self._result(Tally(self.tally.counts.files), fault)
+        return self._result(ResultBuilder(self.builder.counts.files), fault)
 
     def release(self) -> None:
         """Removes an archive that no result refers to."""
@@ -92,8 +92,8 @@ class Operation:
             with suppress(OSError):
                 self._writer.discard()
 
-    def _result(self, tally: Tally, fault: Fault | None) -> pb.Result:
-        verdicts = {*tally.verdicts, *self._endings, *([pb.VERDICT_ERROR] if fault else [])}
+    def _result(self, builder: ResultBuilder, fault: Fault | None) -> pb.Result:
+        verdicts = {*builder.verdicts, *self._endings, *([pb.VERDICT_ERROR] if fault else [])}
         base = pb.Result(
             operation_id=self.id,
             verdict=verdict_of(verdicts),
@@ -105,7 +105,7 @@ class Operation:
         if fault and base.verdict == pb.VERDICT_ERROR:
             base.error.reason = fault.reason
             base.error.message = shorten(clean(str(fault)), LIMITS.error_characters)
-        return tally.result(base)
+        return builder.result(base)
 
     def _started(self, path: str) -> None:
         if path in self._unfinished:
@@ -129,7 +129,7 @@ class Operation:
         if self._archive:
             self._writer = self._writer or self._archive.writer(self.id)
             self._writer.add(run)
-        self.tally.add(run)
+        self.builder.add(run)
         self._unfinished.remove(path)
         self.running.pop(path, None)
         # A copy again: a field of a message keeps the whole message alive.

@@ -4,8 +4,8 @@ from typing import Any
 
 import grpc
 
-from cloche.admission.identities import LOCAL_CALLER, Identities
 from cloche.core.errors import Reason, Refusal
+from cloche.core.identities import LOCAL_CALLER, Identities
 from cloche.server.certificates import holder
 
 # An identity may make these, unless its `calls` narrows them. Any other call is for the Unix

@@ -3,20 +3,20 @@
 from contextlib import AsyncExitStack, closing
 
 from cloche.admission.admission import Admission
-from cloche.admission.checkouts import Checkouts
-from cloche.admission.includes import Includes
-from cloche.admission.uploads import Uploads
 from cloche.archive.archive import open_archive
 from cloche.core.home import Home
 from cloche.execution.executor import Executor
-from cloche.execution.reuse import ReusingExecutor
 from cloche.ledger.keys import Keys
 from cloche.ledger.ledger import Ledger
+from cloche.reuse.executor import ReusingExecutor
 from cloche.runtime.runtime import Runtime
 from cloche.server.code import code_stamp
 from cloche.server.config import Config
 from cloche.server.machine import assemble_machine
 from cloche.server.service import Service
+from cloche.worlds.checkouts import Checkouts
+from cloche.worlds.kept_includes import Includes
+from cloche.worlds.uploads import Uploads
 
 
 def assemble(
@@ -43,7 +43,7 @@ def assemble(
         uploads=Uploads(store, cache),
         includes=Includes(home.includes),
         toolchains=machine.toolchains,
-        rigs=machine.rigs,
+        images=machine.images,
         probes=machine.probes,
         default_profile=config.profile,
         identities=config.identities,
@@ -51,18 +51,27 @@ def assemble(
         has_fleet=config.temporal is not None,
     )
     executor: Executor = machine.local
-    desk = None
+    worker_service = None
     if config.temporal:
-        from cloche.fleet.desk import Desk
         from cloche.fleet.executor import FleetExecutor
+        from cloche.fleet.worker_service import WorkerService
 
-        desk = Desk(store, machine.rigs, keys.public_pem)
-        executor = fleet = FleetExecutor(config.temporal, desk, machine.local)
+        worker_service = WorkerService(store, machine.images, keys.public_pem)
+        executor = fleet = FleetExecutor(config.temporal, worker_service, machine.local)
         stack.push_async_callback(fleet.close)
     executor = ReusingExecutor(executor, store, cache, ledger.is_settled)
     runtime = Runtime(ledger, archive, admission, executor)
     code = code_stamp() if auto_started else None
     janitor = machine.janitor
     return Service(
-        runtime, admission, ledger, keys, janitor, address, tcp_address, config.slots, code, desk
+        runtime,
+        admission,
+        ledger,
+        keys,
+        janitor,
+        address,
+        tcp_address,
+        config.slots,
+        code,
+        worker_service,
     )

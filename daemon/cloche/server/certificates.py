@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from cloche.admission.identities import LOCAL_CALLER
 from cloche.core.errors import Reason, Refusal
+from cloche.core.identities import LOCAL_CALLER
 from cloche.ledger.durable import make_directory, publish
 
 NAME_RULE = f'1 to 64 lower-case letters, digits, "-" and "_", other than "{LOCAL_CALLER}"'

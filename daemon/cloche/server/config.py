@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from cloche.admission.identities import Identities, Identity
+from cloche.core.identities import Identities, Identity
 from cloche.core.records import DIGEST
 from cloche.server.access import CLIENT_CALLS, WORKER_CALLS
 from cloche.server.certificates import NAME_RULE, is_identity_name

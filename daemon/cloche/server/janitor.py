@@ -8,12 +8,12 @@ from contextlib import suppress
 
 import structlog
 
-from cloche.admission.toolchains import Toolchains
 from cloche.core.errors import Refusal
 from cloche.core.limits import LIMITS
-from cloche.execution.rigs import Rig, Rigs
 from cloche.store.cache import Cache
 from cloche.store.store import Store, frozen_names
+from cloche.toolchains.images import Image, Images
+from cloche.toolchains.toolchains import Toolchains
 from cloche.v1.dispatch_pb2 import FrozenDispatch, Toolchain
 
 # An automatic collection leaves room, so that the next is not due at once.
@@ -22,13 +22,13 @@ _REFILL_SHARE = 0.8
 log = structlog.get_logger()
 
 
-class HeldRigs(Rigs):
-    """A rig's root stays in the store while a run or a warm sandbox has the rig."""
+class HeldImages(Images):
+    """An image's root stays in the store while a run or a warm sandbox has the image."""
 
-    def verified(self, toolchain: Toolchain, profile_digest: str) -> Rig:
-        rig = super().verified(toolchain, profile_digest)
-        self._store.hold(rig, rig.root)
-        return rig
+    def verified(self, toolchain: Toolchain, profile_digest: str) -> Image:
+        image = super().verified(toolchain, profile_digest)
+        self._store.hold(image, image.root)
+        return image
 
 
 class Janitor:
@@ -37,14 +37,14 @@ class Janitor:
         store: Store,
         cache: Cache,
         in_flight: Callable[[], Iterable[FrozenDispatch]],
-        rigs: HeldRigs,
+        images: HeldImages,
         toolchains: Toolchains,
         budget_bytes: int,
     ) -> None:
         self._store = store
         self._cache = cache
         self._in_flight = in_flight
-        self._rigs = rigs
+        self._images = images
         self._toolchains = toolchains
         self._budget_bytes = budget_bytes
         # Its own, since a collection waits for admissions, which need the loop's threads.
@@ -86,8 +86,8 @@ class Janitor:
 
     def _collect(self, budget_bytes: int) -> tuple[int, int]:
         added_bytes = self._store.added_bytes
-        rigs: dict[tuple[str, str], Rig] = {}
-        before, after = self._store.collect(budget_bytes, self._needed(rigs))
+        images: dict[tuple[str, str], Image] = {}
+        before, after = self._store.collect(budget_bytes, self._needed(images))
         self._base_bytes = after - added_bytes
         self._toolchains.forget_evicted()
         self._cache.expire(LIMITS.reuse_age_s, "reuse")
@@ -95,10 +95,10 @@ class Janitor:
         log.info("collected", store_bytes=after, freed_bytes=before - after)
         return after, max(0, before - after)
 
-    def _needed(self, rigs: dict[tuple[str, str], Rig]) -> Iterator[str]:
-        """Read once the gate is closed. Keeping a rig in `rigs` holds its root."""
+    def _needed(self, images: dict[tuple[str, str], Image]) -> Iterator[str]:
+        """Read once the gate is closed. Keeping an image in `images` holds its root."""
         for dispatch in self._in_flight():
             yield from frozen_names(dispatch)
-            if (key := (dispatch.toolchain_digest, dispatch.profile_digest)) not in rigs:
+            if (key := (dispatch.toolchain_digest, dispatch.profile_digest)) not in images:
                 with suppress(Refusal):  # The operation finds the damage for itself.
-                    rigs[key] = self._rigs.frozen(dispatch)
+                    images[key] = self._images.frozen(dispatch)

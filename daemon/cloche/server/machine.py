@@ -5,17 +5,18 @@ from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
 
-from cloche.admission.toolchains import Toolchains
 from cloche.core.home import Home
 from cloche.core.limits import MIB
 from cloche.execution.local import LocalExecutor
 from cloche.execution.pool import WarmPool
-from cloche.execution.probes import Probes
 from cloche.execution.slots import Slots
+from cloche.runners.launching import SCRIPTS
 from cloche.server.config import Config
-from cloche.server.janitor import HeldRigs, Janitor
+from cloche.server.janitor import HeldImages, Janitor
 from cloche.store.cache import Cache
 from cloche.store.store import Store
+from cloche.toolchains.probes import Probes
+from cloche.toolchains.toolchains import Toolchains
 from cloche.v1.dispatch_pb2 import FrozenDispatch
 from cloche_sandbox.host import Host, sandbox_owner
 
@@ -24,7 +25,7 @@ from cloche_sandbox.host import Host, sandbox_owner
 class Machine:
     cache: Cache
     store: Store
-    rigs: HeldRigs
+    images: HeldImages
     probes: Probes
     toolchains: Toolchains
     janitor: Janitor
@@ -42,10 +43,10 @@ def assemble_machine(
     host = Host(home.scratch, bubblewrap=config.bubblewrap, uid=config.sandbox_uid)
     stack.push_async_callback(host.close)
     pool = stack.enter_context(closing(WarmPool(host, config.slots if config.warm else 0)))
-    rigs = HeldRigs(store, host)
+    images = HeldImages(store, host)
     probes = Probes(host, config.slots)
-    toolchains = Toolchains(home, store, cache, rigs, probes)
-    janitor = Janitor(store, cache, in_flight, rigs, toolchains, config.store_mib * MIB)
+    toolchains = Toolchains(home, store, cache, images, probes, SCRIPTS)
+    janitor = Janitor(store, cache, in_flight, images, toolchains, config.store_mib * MIB)
     stack.push_async_callback(asyncio.to_thread, janitor.close)
-    local = LocalExecutor(store, rigs, pool, Slots(config.slots))
-    return Machine(cache, store, rigs, probes, toolchains, janitor, local)
+    local = LocalExecutor(store, images, pool, Slots(config.slots))
+    return Machine(cache, store, images, probes, toolchains, janitor, local)

@@ -46,7 +46,7 @@ class Handlers:
             server.add_generic_rpc_handlers([generic])
 
     def _handler(self, method: MethodDescriptor) -> "grpc.RpcMethodHandler[Any, Any]":
-        owner = self._service.desk if method.name in WORKER_CALLS else self._service
+        owner = self._service.worker_service if method.name in WORKER_CALLS else self._service
         name = re.sub(r"\B([A-Z])", r"_\1", method.name).lower()
         serve: Any = getattr(owner, name) if owner else _no_fleet
 

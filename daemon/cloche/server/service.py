@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from cloche.admission.admission import Admission
-from cloche.admission.identities import LOCAL_CALLER
 from cloche.archive.archive import Archive
 from cloche.core.errors import Reason, Refusal
+from cloche.core.identities import LOCAL_CALLER
 from cloche.core.limits import LIMITS
 from cloche.core.version import VERSION
 from cloche.ledger.keys import Keys
@@ -37,7 +37,7 @@ class Service:
     # Of the code that it started with. None unless a client started it.
     code: object
     # Answers the calls of workers. None without a fleet.
-    desk: object
+    worker_service: object
 
     async def describe_daemon(
         self, caller: str, _request: pb.DescribeDaemonRequest
@@ -134,7 +134,7 @@ class Service:
                 yield pb.WatchOperationResponse(
                     finished=finished,
                     running=state[1],
-                    counts=operation.tally.counts,
+                    counts=operation.builder.counts,
                     waiting_for=waiting_for,
                 )
             await asyncio.wait([operation.settled], timeout=LIMITS.progress_interval_s)

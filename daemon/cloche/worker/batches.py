@@ -18,7 +18,7 @@ from cloche.runtime.faults import as_fault
 from cloche.v1 import fleet_pb2 as pb
 from cloche.v1.dispatch_pb2 import FrozenDispatch
 from cloche.v1.result_pb2 import FileRun
-from cloche.worker.supplies import Supplies
+from cloche.worker.fetcher import Fetcher
 
 log = structlog.get_logger()
 
@@ -28,13 +28,13 @@ class Batches:
         self,
         name: str,
         daemon: AsyncClient,
-        supplies: Supplies,
+        fetcher: Fetcher,
         executor: Executor,
         running: dict[str, FrozenDispatch],
     ) -> None:
         self._name = name
         self._daemon = daemon
-        self._supplies = supplies
+        self._fetcher = fetcher
         self._executor = executor
         # By claim. A collection keeps what these need.
         self._running = running
@@ -61,7 +61,7 @@ class Batches:
 
     async def _run(self, batch: Batch, claim: str) -> None:
         operation_id = batch.operation_id
-        dispatch = self._running[claim] = await self._supplies.dispatch(batch)
+        dispatch = self._running[claim] = await self._fetcher.dispatch(batch)
         request = pb.TakeBatchRequest(
             operation_id=operation_id,
             plan_id=batch.plan_id,
@@ -106,8 +106,8 @@ class Batches:
         """A damaged copy is evicted when it is found, so the next round fetches it again."""
         for left in reversed(range(LIMITS.attempts)):
             try:
-                await self._supplies.meet(operation_id, dispatch)
-                return await self._supplies.world(operation_id, dispatch, paths)
+                await self._fetcher.meet(operation_id, dispatch)
+                return await self._fetcher.world(operation_id, dispatch, paths)
             except Refusal as refusal:
                 if not left or not refusal.reason.endswith("_DAMAGED"):
                     raise

@@ -26,7 +26,7 @@ from cloche.server.machine import assemble_machine
 from cloche.v1.dispatch_pb2 import FrozenDispatch
 from cloche.v1.fleet_pb2 import ListQueuesRequest, ListQueuesResponse
 from cloche.worker.batches import Batches
-from cloche.worker.supplies import Supplies
+from cloche.worker.fetcher import Fetcher
 
 _WORKERS_OF_A_HOME = 256
 
@@ -57,9 +57,9 @@ async def _work(home: Home, config: Config, daemon: AsyncClient, temporal: str, 
     async with AsyncExitStack() as stack:
         machine = assemble_machine(stack, home, config, lambda: [*running.values()])
         stack.callback(asyncio.create_task(machine.janitor.watch()).cancel)
-        supplies = Supplies(daemon, machine)
-        batches = Batches(name, daemon, supplies, machine.local, running)
-        queues = _Queues(temporal, name, config.slots, supplies, batches)
+        fetcher = Fetcher(daemon, machine)
+        batches = Batches(name, daemon, fetcher, machine.local, running)
+        queues = _Queues(temporal, name, config.slots, fetcher, batches)
         stack.push_async_callback(queues.close)
         gc.freeze()
         following = asyncio.create_task(queues.follow(daemon))
@@ -71,12 +71,12 @@ async def _work(home: Home, config: Config, daemon: AsyncClient, temporal: str, 
 
 class _Queues:
     def __init__(
-        self, temporal: str, name: str, slots: int, supplies: Supplies, batches: Batches
+        self, temporal: str, name: str, slots: int, fetcher: Fetcher, batches: Batches
     ) -> None:
         self._temporal = temporal
         self._name = name
         self._slots = slots
-        self._supplies = supplies
+        self._fetcher = fetcher
         self._batches = batches
         # By name: the task that polls it, and when it last had work.
         self._polled: dict[str, tuple[asyncio.Task[None], float]] = {}
@@ -118,7 +118,7 @@ class _Queues:
     async def _poll(self, queue: ListQueuesResponse.Queue) -> None:
         """After a failure it is tried again, the next time that the daemon lists the queue."""
         try:
-            await self._supplies.meet(queue.operation_id, queue.demands)
+            await self._fetcher.meet(queue.operation_id, queue.demands)
             beat = timedelta(seconds=LIMITS.fleet_check_s)
             await Worker(
                 await connect(self._temporal),

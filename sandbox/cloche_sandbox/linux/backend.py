@@ -16,7 +16,7 @@ from cloche_sandbox.backends import Sandbox, Setup
 from cloche_sandbox.guarantee import GUARANTEES, Enforcement
 from cloche_sandbox.job import Boot, SandboxError
 from cloche_sandbox.linux import cgroups, diagnosis
-from cloche_sandbox.linux.plan import HOME, PRIVATE, Plan, bubblewrap_plan, landlock_plan
+from cloche_sandbox.linux.plan import HOME, PRIVATE, LinuxPlan, bubblewrap_plan, landlock_plan
 from cloche_sandbox.linux.pool import Pool
 from cloche_sandbox.linux.wire import Settings, Start
 from cloche_sandbox.profile import Profile
@@ -60,7 +60,7 @@ class _Launchers:
         self._pools = [pool for pool in self._pools if pool.launchers]
         self._pools.append(Pool(wrapper + python, settings))
 
-    async def _prepare(self, profile: Profile, boot: Boot) -> Plan:
+    async def _prepare(self, profile: Profile, boot: Boot) -> LinuxPlan:
         """Makes sure of a pool, and returns the plan."""
         raise NotImplementedError
 
@@ -96,7 +96,7 @@ class _Launchers:
             await pool.close()
 
 
-def _describe(profile: Profile, plan: Plan, confinement: list[str]) -> str:
+def _describe(profile: Profile, plan: LinuxPlan, confinement: list[str]) -> str:
     limits = plan.limits
     children = "" if profile.child_processes else " and child processes"
     lines = [
@@ -143,7 +143,7 @@ class Bubblewrap(_Launchers):
             done < /proc/self/net/tcp >&3
         """
 
-    async def _prepare(self, profile: Profile, boot: Boot) -> Plan:
+    async def _prepare(self, profile: Profile, boot: Boot) -> LinuxPlan:
         if (stamp := self.stamp()) != self._pool_stamp:
             assert self._path
             wrapper = [self._path, "--dev-bind", "/", "/", "--unshare-pid", "--as-pid-1"]
@@ -186,7 +186,7 @@ class Landlock(_Launchers):
         # The shell starts only if its process has just tried to make a socket, and could not.
         return "echo closed >&3"
 
-    async def _prepare(self, profile: Profile, boot: Boot) -> Plan:
+    async def _prepare(self, profile: Profile, boot: Boot) -> LinuxPlan:
         if not self._directory:
             self._directory = await self._make_directory()
         # The root's path goes into variables such as PATH, where these would mean something else.

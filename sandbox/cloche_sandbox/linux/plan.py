@@ -50,7 +50,7 @@ def prepare_root(directory: "Path") -> None:
 
 
 @dataclass(frozen=True)
-class Plan:
+class LinuxPlan:
     limits: Limits
     root: str
     argv: tuple[str, ...]
@@ -65,7 +65,7 @@ class Plan:
     options: tuple[str, ...] = ()
 
 
-def bubblewrap_plan(profile: "Profile", boot: Boot) -> Plan:
+def bubblewrap_plan(profile: "Profile", boot: Boot) -> LinuxPlan:
     argv, env = _command(profile, boot, root="", world=WORLD_PATH, home=HOME, tmp="/tmp")
     read_only = _read_only(profile)
     # The private directories would hide a frozen program beneath them.
@@ -87,19 +87,19 @@ def bubblewrap_plan(profile: "Profile", boot: Boot) -> Plan:
     for name, value in env.items():
         options += "--setenv", name, value
     world, network = profile.world, profile.network
-    return Plan(
+    return LinuxPlan(
         profile.limits, boot.root, argv, env, directory, world, network, read_only, (*options,)
     )
 
 
-def landlock_plan(profile: "Profile", boot: Boot, root: str) -> Plan:
+def landlock_plan(profile: "Profile", boot: Boot, root: str) -> LinuxPlan:
     """`root` is where the sandbox's user can reach `boot.root`."""
     world = PRIVATE_WORLD
     argv, env = _command(profile, boot, root, world, f"{PRIVATE}/home", f"{PRIVATE}/tmp")
     # OpenSSL gives up on a configuration file that exists and cannot be read.
     env.setdefault("OPENSSL_CONF", "/dev/null")
     directory = None if boot.directory is None else f"{world}/{boot.directory}".rstrip("/")
-    return Plan(
+    return LinuxPlan(
         profile.limits,
         root,
         argv,

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from cloche_sandbox.linux.calls import Filters
 from cloche_sandbox.linux.cgroups import Delegation
-from cloche_sandbox.linux.plan import Plan
+from cloche_sandbox.linux.plan import LinuxPlan
 
 STOP = "stop"
 HEADER = struct.Struct("Q")
@@ -31,7 +31,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Start:
-    plan: Plan
+    plan: LinuxPlan
     filters: Filters
     # Unique among the sandboxes of this host.
     name: str

@@ -14,8 +14,8 @@ from cloche_sandbox.backends import Setup
 from cloche_sandbox.copied.backend import PLACES, Cell, CopyingBackend
 from cloche_sandbox.copied.supervisor import Streams
 from cloche_sandbox.job import Boot, SandboxError
-from cloche_sandbox.macos import census
-from cloche_sandbox.macos.plan import GREETING, Plan, seatbelt_plan
+from cloche_sandbox.macos import processes
+from cloche_sandbox.macos.plan import GREETING, SeatbeltPlan, seatbelt_plan
 from cloche_sandbox.profile import Profile
 from cloche_sandbox.world import remove_tree
 
@@ -76,9 +76,9 @@ class Seatbelt(CopyingBackend):
 class _Session:
     greeting = GREETING.encode()
 
-    def __init__(self, plan: Plan, private: str, streams: Streams) -> None:
+    def __init__(self, plan: SeatbeltPlan, private: str, streams: Streams) -> None:
         self._private = private
-        with Path(private, census.LEADER).open("w") as leader:
+        with Path(private, processes.LEADER).open("w") as leader:
             self._process = subprocess.Popen(
                 [SANDBOX_EXEC, *plan.arguments()],
                 stdin=streams.message,
@@ -96,7 +96,7 @@ class _Session:
         return None
 
     def pids(self) -> list[int]:
-        return census.members(self._private)
+        return processes.members(self._private)
 
     def limit_hit(self) -> None:
         """macOS enforces none."""
@@ -106,6 +106,6 @@ class _Session:
 
     def end(self) -> int:
         self._process.kill()
-        census.kill_members(self._private)
+        processes.kill_members(self._private)
         code = self._process.wait()
         return code if code >= 0 else 128 - code

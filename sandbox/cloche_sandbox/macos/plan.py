@@ -43,7 +43,7 @@ _HOST_NETWORK = """\
 
 
 @dataclass(frozen=True)
-class Plan:
+class SeatbeltPlan:
     policy: str
     parameters: dict[str, str]
     env: dict[str, str]
@@ -58,7 +58,7 @@ class Plan:
         return ["-p", self.policy, *defined, *enter, *variables, *self.argv]
 
 
-def seatbelt_plan(profile: Profile, boot: Boot, private: str) -> Plan:
+def seatbelt_plan(profile: Profile, boot: Boot, private: str) -> SeatbeltPlan:
     """Seatbelt matches real paths, so none of those given may hold a link."""
     world, home, tmp = (f"{private}/{name}" for name in ("world", "home", "tmp"))
     rules, parameters = [_BASE], dict[str, str]()
@@ -93,7 +93,7 @@ def seatbelt_plan(profile: Profile, boot: Boot, private: str) -> Plan:
     env |= {"OPENSSL_CONF": "/dev/null", "PATH": f"{ROOT}/usr/bin"} | dict(boot.env)
     env |= {"PATH": f"{env['PATH']}:/usr/bin:/bin"} | dict(profile.env)
     places = {ROOT: boot.root, WORLD: world}
-    return Plan(
+    return SeatbeltPlan(
         "\n".join(rules),
         parameters,
         {placed(name, {}): placed(value, places) for name, value in env.items()},

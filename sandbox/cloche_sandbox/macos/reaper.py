@@ -3,7 +3,7 @@
 import os
 import sys
 
-from cloche_sandbox.macos.census import kill_members
+from cloche_sandbox.macos.processes import kill_members
 from cloche_sandbox.world import remove_tree
 
 

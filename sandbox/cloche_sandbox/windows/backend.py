@@ -11,7 +11,7 @@ from cloche_sandbox.copied.backend import PLACES, Cell, CopyingBackend
 from cloche_sandbox.job import Boot, SandboxError
 from cloche_sandbox.profile import Profile
 from cloche_sandbox.windows import access
-from cloche_sandbox.windows.estate import Estate, remove_sandbox
+from cloche_sandbox.windows.host_changes import HostChanges, remove_sandbox
 from cloche_sandbox.windows.plan import Folders, container_plan
 from cloche_sandbox.windows.tree import JobTree
 
@@ -22,7 +22,7 @@ class AppContainer(CopyingBackend):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._estate: Estate | None = None
+        self._host_changes: HostChanges | None = None
 
     def plan(self, profile: Profile, boot: Boot) -> str:
         folders = Folders("<private>", boot.root, "<Windows>", "<LocalAppData>")
@@ -50,12 +50,14 @@ class AppContainer(CopyingBackend):
         if sys.platform != "win32" or not windows or not local:
             raise SandboxError("The appcontainer backend needs Windows, with LOCALAPPDATA set.")
         with self._lock:
-            if not self._estate:
-                self._estate = Estate(Path(local, "cloche-journals"), Path(windows).anchor)
-                self._shared.callback(self._estate.close)
-            root = self._estate.root(boot.root)
-            readers = [self._estate.reader(path) for path in (root, *profile.read_only)]
-        private = self._estate.new_directory()
+            if not self._host_changes:
+                self._host_changes = HostChanges(
+                    Path(local, "cloche-journals"), Path(windows).anchor
+                )
+                self._shared.callback(self._host_changes.close)
+            root = self._host_changes.root(boot.root)
+            readers = [self._host_changes.reader(path) for path in (root, *profile.read_only)]
+        private = self._host_changes.new_directory()
         cleanup.callback(remove_sandbox, private)
         name = os.path.basename(private)
         container = access.create_container(name)

@@ -25,7 +25,7 @@ class Folders:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ContainerPlan:
     program: str
     command_line: str
     env: dict[str, str]
@@ -37,7 +37,7 @@ class Plan:
         return "".join(f"{name}={value}\0" for name, value in self.env.items()) + "\0"
 
 
-def container_plan(profile: Profile, boot: Boot, folders: Folders) -> Plan:
+def container_plan(profile: Profile, boot: Boot, folders: Folders) -> ContainerPlan:
     world, home, tmp = (ntpath.join(folders.private, name) for name in ("world", "home", "tmp"))
     system = ntpath.join(folders.windows, "System32")
     shell = ntpath.join(system, CMD.program)
@@ -60,7 +60,7 @@ def container_plan(profile: Profile, boot: Boot, folders: Folders) -> Plan:
     env |= {name.upper(): value for name, value in profile.env}
     # Winsock needs the first, and no AppContainer starts without the second.
     env |= {"SYSTEMROOT": folders.windows, "LOCALAPPDATA": folders.local_app_data}
-    return Plan(
+    return ContainerPlan(
         program,
         command_line,
         {placed(name, {}): placed(value, places) for name, value in sorted(env.items())},

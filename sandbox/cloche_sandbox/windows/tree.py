@@ -16,7 +16,7 @@ from cloche_sandbox.profile import Profile
 from cloche_sandbox.windows import headers as sdk
 from cloche_sandbox.windows.access import parse_sid
 from cloche_sandbox.windows.calls import INVALID_HANDLE_VALUE, call
-from cloche_sandbox.windows.plan import Plan
+from cloche_sandbox.windows.plan import ContainerPlan
 
 # The C runtime's flags for an inherited descriptor: open, and a pipe or a device.
 _FILE, _PIPE, _DEVICE = 0x01, 0x09, 0x41
@@ -35,7 +35,9 @@ class JobTree:
 
     greeting = b""
 
-    def __init__(self, profile: Profile, plan: Plan, sids: list[str], streams: Streams) -> None:
+    def __init__(
+        self, profile: Profile, plan: ContainerPlan, sids: list[str], streams: Streams
+    ) -> None:
         """`sids` are the AppContainer's, and then those of its capabilities."""
         with contextlib.ExitStack() as handles:
             self._job = call("CreateJobObjectW", None, None)
@@ -127,7 +129,9 @@ def confinement(profile: Profile, sids: list[str], cleanup: contextlib.ExitStack
     return attributes
 
 
-def _spawn(profile: Profile, plan: Plan, sids: list[str], streams: Streams, job: int) -> int:
+def _spawn(
+    profile: Profile, plan: ContainerPlan, sids: list[str], streams: Streams, job: int
+) -> int:
     with contextlib.ExitStack() as cleanup:
         nothing = os.open(os.devnull, os.O_RDONLY)
         cleanup.callback(os.close, nothing)

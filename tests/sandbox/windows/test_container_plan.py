@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from cloche.execution.runners import runners
+from cloche.runners import launching
 from cloche.v1 import dispatch_pb2 as pb
 from cloche_sandbox.host import describe_plan
 from cloche_sandbox.job import ROOT, Boot, SandboxError
@@ -21,7 +21,7 @@ def plan(boot=None, **changes):
 
 
 def test_a_runner_gets_windows_paths():
-    made = plan(runners.launch("", pb.Group(runner=pb.RUNNER_NODE), [])[0])
+    made = plan(launching.launch("", pb.Group(runner=pb.RUNNER_NODE), [])[0])
     assert made.program == r"C:\c\root\opt\node\bin\node.exe"
     assert made.env["CLOCHE_WORLD"] == r"C:\c\box\world"
     assert made.env["NODE_OPTIONS"].startswith('--require="C:/c/root/opt/cloche/boot.cjs"')

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import pytest
 
-from cloche.admission.libraries import closure
 from cloche.core.home import Home
 from cloche.server import state
+from cloche.toolchains.libraries import closure
 from cloche_sandbox.canary import is_running
 from cloche_sandbox.host import Host
 from cloche_sandbox.job import ROOT, WORLD, Boot, Change, Job, Limit, SandboxError
@@ -51,7 +51,7 @@ def root(tmp_path_factory):
     for place, source in closure(os.environ["CLOCHE_TEST_NODE"], NODE, is_node=True).items():
         (directory / place).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, directory / place)
-    scripts = "daemon/cloche/execution/runners/js"
+    scripts = "daemon/cloche/runners/js"
     shutil.copytree(scripts, directory / "opt/cloche", copy_function=shutil.copyfile)
     return str(directory)
 

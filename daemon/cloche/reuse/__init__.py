@@ -1,0 +1,1 @@
+"""Answering from earlier work whose observed inputs are unchanged."""

@@ -1,0 +1,131 @@
+"""The libraries of a Linux program, found as its loader would find them."""
+
+import functools
+import glob
+import os
+import posixpath
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from cloche.toolchains.libraries.programs import UnusableProgram, parser
+
+# Node does not load all of these, but native addons expect them.
+_C_RUNTIME = (
+    *("libanl.so.1", "libdl.so.2", "libgcc_s.so.1", "libm.so.6", "libnss_dns.so.2"),
+    *("libnss_files.so.2", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libstdc++.so.6"),
+    "libutil.so.1",
+)
+
+
+class _Elf(NamedTuple):
+    machine: str
+    interpreter: str
+    needed: tuple[str, ...]
+    # The loader searches an object's RPATH for its libraries' libraries too, but not its RUNPATH.
+    rpath: tuple[str, ...]
+    runpath: tuple[str, ...]
+
+
+class _Directory(NamedTuple):
+    host: str
+    # None where libraries go beside the loader, which looks there without being told.
+    inside: str | None
+
+
+def closure(program: str, place: str, *, is_node: bool = False) -> dict[str, str]:
+    """The host file for each path of a sandbox's root that has `program` at `place`."""
+    program = os.path.realpath(program)
+    main = _elf(program)
+    files = {place: program}
+    if main is None and is_node:
+        raise UnusableProgram("is not an executable binary")
+    if main is None or not main.interpreter:
+        return files
+    if not os.path.isfile(main.interpreter):
+        raise UnusableProgram(f"needs the loader {main.interpreter}, which this host lacks")
+    files[main.interpreter.lstrip("/")] = main.interpreter
+    beside_loader = posixpath.dirname(os.path.realpath(main.interpreter))
+    system = [_Directory(each, None) for each in (beside_loader, *_configured_directories())]
+    loaded = {posixpath.basename(main.interpreter)}
+    queue = deque([(place, main, list[_Directory]())])
+    while queue:
+        place, elf, inherited = queue.popleft()
+        inherited = _expand(elf.rpath, files[place], place) + inherited
+        search = (_expand(elf.runpath, files[place], place) or inherited) + system
+        optional = _C_RUNTIME if is_node and elf is main else ()
+        for name in (*elf.needed, *optional):
+            if name in loaded:
+                continue
+            if found := _find(name, search, main.machine):
+                directory, library = found
+                inside = posixpath.join(directory.inside or beside_loader, name).lstrip("/")
+                files[inside] = posixpath.join(directory.host, name)
+                loaded.add(name)
+                queue.append((inside, library, inherited))
+            elif name in elf.needed:
+                raise UnusableProgram(f"needs the library {name}, which this host lacks")
+    return files
+
+
+def _expand(directories: tuple[str, ...], host: str, place: str) -> list[_Directory]:
+    expanded = []
+    for directory in directories:
+        origin, _, rest = directory.replace("${ORIGIN}", "$ORIGIN").partition("/")
+        if origin == "$ORIGIN":
+            inside = posixpath.normpath(f"/{posixpath.dirname(place)}/{rest}")
+            expanded.append(_Directory(f"{posixpath.dirname(host)}/{rest}", inside))
+        elif directory.startswith("/"):
+            expanded.append(_Directory(directory, None))
+    return expanded
+
+
+def _find(name: str, search: list[_Directory], machine: str) -> tuple[_Directory, _Elf] | None:
+    if "/" in name:
+        raise UnusableProgram(f"names the library {name} by a path, which Cloche cannot freeze")
+    for directory in search:
+        path = f"{directory.host}/{name}"
+        if os.path.isfile(path) and (elf := _elf(path)) and elf.machine == machine:
+            return directory, elf
+    return None
+
+
+@functools.cache
+def _configured_directories() -> tuple[str, ...]:
+    return (*_read_loader_config("/etc/ld.so.conf"), "/usr/lib64", "/usr/lib")
+
+
+def _read_loader_config(pattern: str) -> Iterator[str]:
+    for path in sorted(glob.glob(pattern)):
+        for line in Path(path).read_text().splitlines():
+            match line.partition("#")[0].split():
+                case ["include", included]:
+                    yield from _read_loader_config(os.path.join(os.path.dirname(path), included))
+                case [directory]:
+                    yield directory
+
+
+@parser
+def _elf(path: str) -> _Elf | None:
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.dynamic import DynamicSegment
+    from elftools.elf.elffile import ELFFile
+    from elftools.elf.segments import InterpSegment
+
+    interpreter = ""
+    tags: dict[str, list[str]] = {"needed": [], "rpath": [], "runpath": []}
+    with open(path, "rb") as stream:
+        try:
+            elf = ELFFile(stream)
+            for segment in elf.iter_segments():
+                if isinstance(segment, InterpSegment):
+                    interpreter = posixpath.normpath("/" + segment.get_interp_name().lstrip("/"))
+                elif isinstance(segment, DynamicSegment):
+                    for tag in segment.iter_tags():
+                        for name in tags.keys() & vars(tag):
+                            tags[name] += getattr(tag, name).split(":")
+        except ELFError:
+            return None
+    machine = f"{elf['e_machine']}/{elf.elfclass}"
+    return _Elf(machine, interpreter, *(tuple(values) for values in tags.values()))

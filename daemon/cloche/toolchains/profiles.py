@@ -1,0 +1,62 @@
+"""Freezes a profile: its resolved values, and the bytes of its programs."""
+
+import functools
+import posixpath
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from cloche.core.errors import Reason, Refusal
+from cloche.core.records import canonical, encode_record
+from cloche.store.store import Store
+from cloche.toolchains.libraries import UnusableProgram, closure
+from cloche.v1 import dispatch_pb2 as pb
+from cloche_sandbox.profile import Profile, ProfileError, UnknownProfile, load_profile
+
+_ON_PATH = ("bin", "usr/bin")
+
+
+def read_profile(name: str, directory: Path) -> Profile:
+    try:
+        return load_profile(name, directory)
+    except UnknownProfile as error:
+        raise Refusal(Reason.PROFILE_UNKNOWN, str(error)) from None
+    except ProfileError as error:
+        raise Refusal(Reason.PROFILE_INVALID, str(error)) from None
+
+
+def profile_record(profile: Profile, digest_of: Callable[[str], str]) -> bytes:
+    """The record whose SHA-256 is the profile's digest."""
+    files: dict[str, str] = {}
+    for program in profile.programs:
+        places = [program.lstrip("/")]
+        if posixpath.dirname(places[0]) not in _ON_PATH:
+            places.append(f"usr/bin/{posixpath.basename(program)}")
+        try:
+            for place in places:
+                files |= closure(program, place)
+        except UnusableProgram as error:
+            message = f'The profile "{profile.name}" lists {program}, which {error}. Fix its list.'
+            raise Refusal(Reason.PROFILE_INVALID, message) from None
+    return _encode(profile, digests(files, digest_of))
+
+
+def freeze_profile(store: Store, directory: Path, name: str) -> str:
+    """Stores the profile as it is now, so that no later edit reaches a frozen dispatch."""
+    return store.put_bytes(profile_record(read_profile(name, directory), store.put_file))
+
+
+def digests(
+    files: Mapping[str, str], digest_of: Callable[[str], str]
+) -> tuple[tuple[str, str], ...]:
+    return tuple((place, digest_of(host)) for place, host in sorted(files.items()))
+
+
+def stored_files(files: tuple[tuple[str, str], ...]) -> list[pb.StoredFile]:
+    return [pb.StoredFile(path=path, digest=digest) for path, digest in files]
+
+
+@functools.lru_cache(64)
+def _encode(profile: Profile, files: tuple[tuple[str, str], ...]) -> bytes:
+    settings = canonical(profile.settings()).decode()
+    frozen = pb.FrozenProfile(name=profile.name, settings=settings, files=stored_files(files))
+    return encode_record("profile", frozen)

@@ -1,0 +1,195 @@
+"""Accepting a checkout, or one of its commits, as a world with its dependencies."""
+
+import errno
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from cloche.core.errors import Reason, Refusal
+from cloche.core.limits import LIMITS
+from cloche.core.text import clean
+from cloche.store.cache import Cache
+from cloche.store.nodes import EMPTY
+from cloche.store.store import Store
+from cloche.store.trees import Tree
+from cloche.v1 import dispatch_pb2 as pb
+from cloche.worlds import confinement, layout
+from cloche.worlds.commit import Commits
+from cloche.worlds.dependencies import LOCKFILES, installed_for
+from cloche.worlds.git import Git
+from cloche.worlds.includes import add_included, check_includes
+from cloche.worlds.roles import Rules
+from cloche.worlds.watcher import Budget
+from cloche.worlds.working_tree import WorkingTree
+
+# Stamps are saved after a pause, or at once when reading this many files again would hurt.
+SAVE_DELAY_S = 2.0
+SAVE_NOW_FILES = 1_000
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    # The checkout's root, as a real path.
+    workspace: str
+    # The caller's directory in the world.
+    place: str
+    world: pb.World
+    dependencies: pb.Dependencies
+    source: Tree
+    installed: Tree
+    # Ignored paths of the checkout.
+    left_out: tuple[str, ...] = ()
+
+
+@dataclass
+class _Checkout:
+    commits: Commits
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    tree: WorkingTree | None = None
+    saver: threading.Timer | None = None
+    # Calls that use it or wait for it.
+    users: int = 0
+
+    def save(self) -> None:
+        with self.lock:
+            self.saver = None
+            if self.tree:
+                self.tree.save()
+
+    def release(self) -> None:
+        if self.saver:
+            self.saver.cancel()
+        if tree := self.tree:
+            self.tree = self.saver = None
+            tree.close()
+            tree.save()
+
+
+class Checkouts:
+    """Blocking and thread-safe. It remembers the checkouts that were used last."""
+
+    def __init__(self, store: Store, cache: Cache, watches: int | None = None) -> None:
+        self._store = store
+        self._cache = cache
+        self._budget = Budget(watches)
+        self._lock = threading.Lock()
+        self._held: dict[tuple[str, object], _Checkout] = {}
+
+    def close(self) -> None:
+        with self._lock:
+            held, self._held = self._held, {}
+        for checkout in held.values():
+            with checkout.lock:
+                checkout.release()
+
+    def locate(self, directory: str) -> tuple[str, str]:
+        """The checkout's root, and the place of `directory` in it."""
+        return layout.locate(directory)
+
+    def snapshot(
+        self, directory: str, *, rev: str, include: Sequence[str], global_ignore: str
+    ) -> Snapshot:
+        """The working tree, or the commit that `rev` names. All of it is durable on return."""
+        workspace, place = layout.locate(directory)
+        rules = Rules(check_includes(workspace, include), global_ignore)
+        checkout = self._take(workspace)
+        try:
+            with checkout.lock:
+                snapshot = self._snapshot(checkout, workspace, place, rev, rules)
+                self._store.sync()
+                self._save_soon(checkout)
+                return snapshot
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            message = f"Cannot read {error.filename or workspace}: {error.strerror}."
+            advice = "Make it readable to the daemon's user, or have Git ignore it."
+            raise Refusal(Reason.WORLD_UNREADABLE, clean(f"{message} {advice}")) from error
+        finally:
+            self._give_back(checkout)
+
+    def _snapshot(
+        self, checkout: _Checkout, workspace: str, place: str, rev: str, rules: Rules
+    ) -> Snapshot:
+        store = self._store
+        git_directory = layout.git_directory_of(workspace)
+        if not git_directory and (not rev or rules.includes.asked):
+            raise layout.not_a_repository(
+                f"{workspace} is a bare repository, with no files to run or include. "
+                "Name a commit with --rev."
+            )
+        world = pb.World(included=rules.includes.asked)
+        dependencies = pb.Dependencies()
+        source = installed = store.tree(EMPTY)
+        git = Git(git_directory, workspace) if git_directory else Git(workspace)
+        commit = checkout.commits.read(git, rev) if rev else None
+        if git_directory:
+            top = self._refresh(checkout, workspace, git_directory, rules).top
+            source = store.tree(top.source.store(store.nodes).digest)
+            installed = store.tree(top.installed.store(store.nodes).digest)
+            world.object_format = top.repository.object_format
+            world.base_commit, world.git_tree = top.repository.commit, top.git_tree().hex()
+            lockfiles = (top.files[name].entry for name in LOCKFILES if name in top.files)
+            dependencies.lockfile_digest = next((each.digest for each in lockfiles if each), "")
+        if commit:
+            world.object_format, world.base_commit, world.git_tree, manifest = commit
+            on_disk, source = (
+                source,
+                add_included(store, store.tree(manifest), source, rules.includes),
+            )
+            if git_directory:
+                tracked = top.repository.tracked
+                installed = installed_for(store, source, on_disk, installed, tracked, rev)
+        world.manifest, dependencies.manifest = source.digest, installed.digest
+        left_out = checkout.tree.left_out() if checkout.tree else ()
+        return Snapshot(workspace, place, world, dependencies, source, installed, left_out)
+
+    def _refresh(
+        self, checkout: _Checkout, workspace: str, git_directory: str, rules: Rules
+    ) -> WorkingTree:
+        if checkout.tree is None:
+            checkout.tree = WorkingTree(
+                workspace, git_directory, self._store, self._cache, self._budget
+            )
+        try:
+            checkout.tree.refresh(rules)
+        except BaseException:
+            checkout.release()
+            raise
+        return checkout.tree
+
+    def _save_soon(self, checkout: _Checkout) -> None:
+        if checkout.tree is None or not checkout.tree.unsaved_files:
+            return
+        if checkout.tree.unsaved_files >= SAVE_NOW_FILES:
+            checkout.tree.save()
+        elif checkout.saver is None:
+            checkout.saver = threading.Timer(SAVE_DELAY_S, checkout.save)
+            checkout.saver.daemon = True
+            checkout.saver.start()
+
+    def _take(self, workspace: str) -> _Checkout:
+        key = workspace, confinement.roots()
+        with self._lock:
+            checkout = self._held.pop(key, None) or _Checkout(Commits(self._store, self._cache))
+            self._held[key] = checkout
+            checkout.users += 1
+            return checkout
+
+    def _give_back(self, checkout: _Checkout) -> None:
+        surplus = []
+        with self._lock:
+            checkout.users -= 1
+            sizes = {
+                name: tree.files if (tree := each.tree) else 0 for name, each in self._held.items()
+            }
+            files = sum(sizes.values())
+            for name in list(self._held)[:-1]:
+                if len(self._held) <= LIMITS.held_checkouts and files <= LIMITS.held_files:
+                    break
+                if not self._held[name].users:
+                    surplus.append(self._held.pop(name))
+                    files -= sizes[name]
+        for old in surplus:
+            with old.lock:
+                old.release()

@@ -1,0 +1,95 @@
+"""Copying one file of a checkout into the store, with one read for the copy and both hashes."""
+
+import errno
+import os
+import stat
+import time
+from collections.abc import Iterator
+
+from cloche.core.limits import LIMITS
+from cloche.store.blobs import BINARY, CHUNK_BYTES, Blobs
+from cloche.store.nodes import Entry, Mode
+from cloche.store.packs import Packer
+from cloche.store.stamps import trusted_stamp
+from cloche.worlds.confinement import check_open
+from cloche.worlds.dependencies import link_target_in_world
+from cloche.worlds.folders import File, Role
+from cloche.worlds.git import object_hasher, object_id
+
+# A pipe that took the file's place must not block the open.
+_FLAGS = os.O_RDONLY | BINARY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+
+
+class _Changed(Exception):
+    """The file changed kind or shrank while it was read."""
+
+
+def read_file(
+    blobs: Blobs | Packer, root: str, path: str, file: File, is_link: bool, form: str
+) -> bool:
+    """Fill in `file`, with its Git id in object format `form`. False when it is gone."""
+    for _ in range(LIMITS.read_attempts):
+        try:
+            (_read_link if is_link else _read_regular)(blobs, root, path, file, form)
+            return True
+        except (FileNotFoundError, NotADirectoryError) as error:
+            if error.filename != f"{root}/{path}":
+                raise
+            return False
+        except _Changed:
+            pass
+        except OSError as error:
+            if error.errno not in (errno.ELOOP, errno.EINVAL):
+                raise
+            is_link = not is_link
+    raise OSError(errno.EAGAIN, "it keeps changing while it is read", f"{root}/{path}")
+
+
+def _read_link(blobs: Blobs | Packer, root: str, path: str, file: File, form: str) -> None:
+    now_ns = time.time_ns()
+    file.stamp = trusted_stamp(os.lstat(f"{root}/{path}"), now_ns)
+    target = os.readlink(f"{root}/{path}")
+    if file.role is Role.INSTALLED:
+        target = link_target_in_world(root, path, target)
+    _keep(blobs, file, Mode.LINK, os.fsencode(target), form)
+
+
+def _read_regular(blobs: Blobs | Packer, root: str, path: str, file: File, form: str) -> None:
+    now_ns = time.time_ns()
+    descriptor = os.open(f"{root}/{path}", _FLAGS)
+    try:
+        check_open(descriptor)
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise _Changed
+        file.stamp = trusted_stamp(status, now_ns)
+        mode = Mode.EXECUTABLE if status.st_mode & stat.S_IXUSR else Mode.FILE
+        if status.st_size <= CHUNK_BYTES:
+            _keep(blobs, file, mode, b"".join(_chunks(descriptor, status.st_size)), form)
+            return
+        hasher = object_hasher(form, b"blob", status.st_size)
+
+        def hashed() -> Iterator[bytes]:
+            for chunk in _chunks(descriptor, status.st_size):
+                if file.role is Role.SOURCE:
+                    hasher.update(chunk)
+                yield chunk
+
+        digest = blobs.put_chunks(hashed(), mode is Mode.EXECUTABLE)
+        file.entry = Entry(mode, digest, status.st_size)
+        file.git_id = hasher.digest() if file.role is Role.SOURCE else b""
+    finally:
+        os.close(descriptor)
+
+
+def _chunks(descriptor: int, size_bytes: int) -> Iterator[bytes]:
+    while size_bytes:
+        if not (chunk := os.read(descriptor, min(size_bytes, CHUNK_BYTES))):
+            raise _Changed
+        size_bytes -= len(chunk)
+        yield chunk
+
+
+def _keep(blobs: Blobs | Packer, file: File, mode: Mode, content: bytes, form: str) -> None:
+    file.entry = Entry(mode, blobs.put(content, mode is Mode.EXECUTABLE), len(content))
+    file.git_id = object_id(form, b"blob", content) if file.role is Role.SOURCE else b""

@@ -1,0 +1,194 @@
+"""Worlds that a caller sends. It can use only what it sent itself, and all of it is checked."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from cloche.core.errors import Reason, Refusal
+from cloche.core.limits import LIMITS
+from cloche.core.records import DIGEST
+from cloche.store.blobs import read_chunks
+from cloche.store.cache import Cache
+from cloche.store.nodes import EMPTY, Children, Entry, Mode
+from cloche.store.store import Store
+from cloche.store.transfer import Holdings, Pull, invalid
+from cloche.v1 import dispatch_pb2 as pb
+from cloche.v1.objects_pb2 import UploadObjectsRequest, Want
+from cloche.v1.service_pb2 import UploadedWorld
+from cloche.worlds.checkouts import Snapshot
+from cloche.worlds.dependencies import LOCKFILES, NODE_MODULES
+from cloche.worlds.git import EXECUTABLE_MODE, FILE_MODE, LINK_MODE, TREE_MODE, object_id
+from cloche.worlds.sizes import check_size
+
+# Starts the name of an uploaded workspace, so that it is never a path of this host.
+UPLOADED = "upload:"
+_GIT_MODES = FILE_MODE, EXECUTABLE_MODE, LINK_MODE, TREE_MODE
+_PATH_BYTES = 3072
+
+
+class _Checked(NamedTuple):
+    """A directory and all that is below it."""
+
+    entries: int
+    size_bytes: int
+    depth: int
+    path_bytes: int
+    # Empty when Git would have no tree for it.
+    git_id: bytes
+
+
+class _Sent(Holdings):
+    """What one caller has sent. Losing the cache only makes it send again."""
+
+    def __init__(self, store: Store, cache: Cache, caller: str) -> None:
+        super().__init__(store)
+        self._cache = cache
+        self._space = f"sent-by-{caller}"
+        self._checked: dict[object, _Checked] = {}
+        self._checked_at = store.evictions
+        self.lock = threading.Lock()
+        self.pulls: dict[tuple[str, ...], Pull] = {}
+
+    def node(self, digest: str) -> Children | None:
+        sent = digest == EMPTY or self._cache.get(self._space, digest)
+        return super().node(digest) if sent else None
+
+    def has_blob(self, digest: str) -> bool:
+        return bool(self._cache.get(self._space, digest)) and super().has_blob(digest)
+
+    def received(self, sizes: dict[str, int]) -> None:
+        self._cache.put(self._space, {digest: b"%d" % size for digest, size in sizes.items()})
+
+    def check(self, manifest: str, git: str, included: Iterable[str] = ()) -> _Checked:
+        """`git` is the object format of a source, or empty for dependencies."""
+        if self._checked_at != self.store.evictions or len(self._checked) > LIMITS.remembered_nodes:
+            self._checked, self._checked_at = {}, self.store.evictions
+        return self._directory(manifest, git, frozenset(included), not git, 0)
+
+    def _directory(
+        self, digest: str, git: str, included: frozenset[str], only_modules: bool, level: int
+    ) -> _Checked:
+        key = digest, git, included, only_modules
+        if level > LIMITS.tree_depth:
+            raise _too_deep()
+        if known := self._checked.get(key):
+            return known
+        if (children := self.node(digest)) is None:
+            raise self._not_sent()
+        parts, rows = [_Checked(0, 0, 0, 0, b"")], []
+        for name, entry in children.items():
+            raw, outside = os.fsencode(name), only_modules and name != NODE_MODULES
+            if is_directory := entry.mode is Mode.DIRECTORY:
+                inner = (path.partition("/") for path in included)
+                below = frozenset(rest for first, _, rest in inner if first == name and rest)
+                part = self._directory(entry.digest, git, below, outside, level + 1)
+            elif outside:
+                # It would be in the sandbox, and in no tree that a receipt names.
+                raise invalid(f"the dependency {name!r} is outside {NODE_MODULES}")
+            else:
+                part = _Checked(0, entry.size_bytes, 0, 0, self._content(name, entry, git))
+            parts.append(part._replace(path_bytes=part.path_bytes + len(raw) + 1))
+            if part.git_id and name not in included:
+                row = b"%s %s\0%s" % (_GIT_MODES[entry.mode], raw, part.git_id)
+                rows.append((raw + b"/" * is_directory, row))
+        checked = _Checked(
+            len(children) + sum(part.entries for part in parts),
+            sum(part.size_bytes for part in parts),
+            1 + max(part.depth for part in parts),
+            max(part.path_bytes for part in parts),
+            object_id(git, b"tree", b"".join(row for _, row in sorted(rows))) if rows else b"",
+        )
+        check_size(checked.entries, checked.size_bytes, "The upload has", "")
+        if checked.depth > LIMITS.tree_depth or checked.path_bytes > _PATH_BYTES:
+            raise _too_deep()
+        self._checked[key] = checked
+        return checked
+
+    def _content(self, name: str, entry: Entry, git: str) -> bytes:
+        """Checks a file or a link, and gives its Git id."""
+        size = self._cache.get(self._space, entry.digest)
+        if not size or not self.store.blobs.has(entry.digest):
+            raise self._not_sent()
+        if int(size) != entry.size_bytes:
+            raise invalid(f"{name!r} is not of the size that its directory gives")
+        if entry.mode is Mode.LINK and (
+            not 0 < entry.size_bytes <= _PATH_BYTES or b"\0" in self.store.read(entry.digest)
+        ):
+            raise invalid(f"the link {name!r} has no usable target")
+        if not git:
+            return b""
+        if known := self._cache.get(f"git-{git}", entry.digest):
+            return known
+        hasher = hashlib.new(git, b"blob %d\0" % entry.size_bytes)
+        with open(self.store.blobs.verified(entry.digest, False, name), "rb") as file:
+            for chunk in read_chunks(file.fileno()):
+                hasher.update(chunk)
+        self._cache.put(f"git-{git}", {entry.digest: hasher.digest()})
+        return hasher.digest()
+
+    def _not_sent(self) -> Refusal:
+        self.whole.clear()
+        message = "Part of this world was not uploaded, or was evicted since. Upload it again."
+        return Refusal(Reason.WORLD_NOT_ACCEPTED, message)
+
+
+class Uploads:
+    """Blocking and thread-safe. Call it inside the store's gate."""
+
+    def __init__(self, store: Store, cache: Cache) -> None:
+        self._store = store
+        self._cache = cache
+        self._callers: dict[str, _Sent] = {}
+
+    def receive(self, caller: str, request: UploadObjectsRequest) -> list[Want]:
+        manifests, sent = tuple(request.manifests), self._sent(caller)
+        if len(manifests) > 2 or not all(map(DIGEST.fullmatch, manifests)):
+            raise Refusal(Reason.INVALID_REQUEST, "`manifests` must be at most two digests.")
+        with sent.lock:
+            pull = sent.pulls.pop(manifests, None)
+            if not pull or not request.pieces:
+                pull = Pull(sent, manifests)
+            self._store.keep(manifests, safe_s=LIMITS.accepted_grace_s)
+            pull.receive(request.pieces)
+            if wanted := pull.wanted():
+                sent.pulls[manifests] = pull
+            if len(sent.pulls) > LIMITS.uploads_at_once:
+                del sent.pulls[next(iter(sent.pulls))]
+        return wanted
+
+    def snapshot(self, caller: str, upload: UploadedWorld) -> Snapshot:
+        git, sent = upload.object_format, self._sent(caller)
+        paths = [*upload.included, *upload.left_out, upload.workspace, upload.place]
+        if (
+            git not in ("sha1", "sha256")
+            or not upload.workspace
+            or sum(map(len, paths)) > LIMITS.upload_path_characters
+            or (upload.place and {"", ".", ".."} & set(upload.place.split("/")))
+        ):
+            message = "`upload` needs an `object_format`, a `workspace` and a plain `place`."
+            raise Refusal(Reason.INVALID_REQUEST, message)
+        with sent.lock:
+            git_id = sent.check(upload.source, git, upload.included).git_id
+            sent.check(upload.dependencies, "")
+        source, installed = self._store.tree(upload.source), self._store.tree(upload.dependencies)
+        # No commit is named, since the daemon has seen none.
+        world = pb.World(
+            object_format=git,
+            git_tree=(git_id or object_id(git, b"tree", b"")).hex(),
+            manifest=source.digest,
+            included=sorted(set(upload.included)),
+        )
+        lockfile = next((entry.digest for entry in map(source.entry, LOCKFILES) if entry), "")
+        dependencies = pb.Dependencies(manifest=installed.digest, lockfile_digest=lockfile)
+        left_out = tuple(upload.left_out[: LIMITS.left_out_paths])
+        workspace = UPLOADED + upload.workspace
+        return Snapshot(workspace, upload.place, world, dependencies, source, installed, left_out)
+
+    def _sent(self, caller: str) -> _Sent:
+        return self._callers.setdefault(caller, _Sent(self._store, self._cache, caller))
+
+
+def _too_deep() -> Refusal:
+    return invalid(f"a path has over {LIMITS.tree_depth} names or {_PATH_BYTES} bytes")

@@ -1,0 +1,343 @@
+"""Keeping the picture of a checkout true, at the cost of what changed in it.
+
+A refresh looks at all that is in doubt, parents first; only then copies the files that changed;
+and last rebuilds the trees, children first. After an exception the picture is not to be used.
+"""
+
+import heapq
+import os
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from stat import S_ISDIR, S_ISLNK, S_ISREG
+
+from cloche.core.limits import LIMITS
+from cloche.core.text import clean
+from cloche.store.cache import Cache
+from cloche.store.packs import Packer
+from cloche.store.stamps import stamp, trusted_stamp
+from cloche.store.store import Store
+from cloche.store.trees import join
+from cloche.worlds import stat_cache
+from cloche.worlds.folders import File, Folder, Role
+from cloche.worlds.includes import is_git_name
+from cloche.worlds.layout import git_directory_of, not_a_repository
+from cloche.worlds.reading import read_file
+from cloche.worlds.repository import Repository
+from cloche.worlds.roles import IGNORE_FILE, Rules
+from cloche.worlds.sizes import check_size
+from cloche.worlds.watcher import Budget, Watcher
+
+PACK_FROM_FILES = 5_000
+
+# A file by its folder and name, or with an empty name the folder itself.
+Place = tuple[Folder, str]
+
+
+@dataclass(slots=True)
+class _Doubt:
+    names: set[str] = field(default_factory=set)
+    # Every name that the folder has or had.
+    listing: bool = False
+    # And all below it, trusting only stamps.
+    deep: bool = False
+
+
+class WorkingTree:
+    def __init__(
+        self, root: str, git_directory: str, store: Store, cache: Cache, budget: Budget
+    ) -> None:
+        self.top = Folder(
+            None, "", "", "", Repository(git_directory, root), Role.SOURCE, is_top=True
+        )
+        self._root = root
+        self._store = store
+        self._cache = cache
+        self._watcher: Watcher[Place] = Watcher(budget)
+        self._basis: tuple[Rules, int] | None = None
+        # Looked at in each refresh: what has no watch, and each `.git`.
+        self._polled: set[Place] = set()
+        self._doubts: dict[Folder, _Doubt] = {}
+        self._queue: list[tuple[int, int, Folder]] = []
+        self._unread: list[tuple[Folder, str, bool]] = []
+        self._unsaved: set[Folder] = set()
+        self.unsaved_files = 0
+        self._left_out: dict[Folder, set[str]] = {}
+        self._topmost_left_out: tuple[str, ...] | None = None
+        # Of the source, and of the dependencies.
+        self._files = [0, 0]
+        self._bytes = [0, 0]
+
+    @property
+    def files(self) -> int:
+        return sum(self._files)
+
+    def left_out(self) -> tuple[str, ...]:
+        """The ignored paths that are nearest the root."""
+        if self._topmost_left_out is None:
+            found = (
+                (f.depth, join(f.path, n)) for f, names in self._left_out.items() for n in names
+            )
+            topmost = heapq.nsmallest(LIMITS.left_out_paths, found)
+            self._topmost_left_out = tuple(clean(path) for _, path in topmost)
+        return self._topmost_left_out
+
+    def save(self) -> None:
+        stat_cache.save(self._cache, self._root, (f for f in self._unsaved if not f.is_gone))
+        self._unsaved.clear()
+        self.unsaved_files = 0
+
+    def close(self) -> None:
+        self._watcher.close()
+
+    def refresh(self, rules: Rules) -> None:
+        self._collect_doubts(rules)
+        visited = []
+        with ExitStack() as scan:
+            while self._queue:
+                folder = heapq.heappop(self._queue)[2]
+                doubt = self._doubts.pop(folder)
+                if not folder.is_gone:
+                    self._visit(folder, doubt, rules, scan)
+                    visited.append(folder)
+        self._read()
+        levels: dict[int, set[Folder]] = {}
+        for folder in visited:
+            levels.setdefault(folder.depth, set()).add(folder)
+        for depth in range(max(levels), 0, -1):
+            for folder in levels[depth]:
+                assert folder.parent
+                folder.enter_in_parent(self._store.nodes)
+                levels.setdefault(depth - 1, set()).add(folder.parent)
+
+    def _collect_doubts(self, rules: Rules) -> None:
+        basis, self._basis = self._basis, (rules, self._store.evictions)
+        events = self._watcher.drain()
+        replaced = self._watch_folder(self.top, os.lstat(self._root))
+        self._doubt(self.top, ".git").deep = replaced or events is None or basis != self._basis
+        for (folder, own_name), name, written in events or ():
+            # What happens to a directory itself, its parent reports too.
+            if name := own_name or name:
+                self._doubt(folder, name)
+                if written and (file := folder.files.get(name)):
+                    file.stamp = b""
+        for folder, name in self._polled:
+            self._doubt(folder, name).listing |= not name
+
+    def _doubt(self, folder: Folder, name: str = "") -> _Doubt:
+        if (doubt := self._doubts.get(folder)) is None:
+            doubt = self._doubts[folder] = _Doubt()
+            heapq.heappush(self._queue, (folder.depth, id(folder), folder))
+        if name:
+            doubt.names.add(name)
+        return doubt
+
+    def _visit(self, folder: Folder, doubt: _Doubt, rules: Rules, scan: ExitStack) -> None:
+        directory = join(self._root, folder.path)
+        if doubt.deep or doubt.listing or ".git" in doubt.names:
+            self._follow_repository(folder, doubt, directory)
+        if doubt.deep or doubt.listing or IGNORE_FILE in doubt.names:
+            doubt.deep |= _restamp_rules(folder, directory)
+        if doubt.deep:
+            folder.ignored.clear()
+            folder.source.digest = folder.installed.digest = None
+            folder.git_id = b""
+        names = present = doubt.names
+        if doubt.deep or doubt.listing:
+            present = set(_list(directory))
+            names = {*present, *folder.files, *folder.folders, *(key[0] for key in folder.ignored)}
+        found = {}
+        for name in sorted(present):
+            if not is_git_name(name) and (status := _status(f"{directory}/{name}")):
+                found[name] = status
+        roles = rules.roles(folder, found, scan)
+        before = self._left_out.pop(folder, set())
+        if left_out := (set() if names is not present else before - names) | (found.keys() - roles):
+            self._left_out[folder] = left_out
+        if left_out != before:
+            self._topmost_left_out = None
+        for name in names - roles.keys():
+            self._drop(folder, name)
+            if name not in found:
+                folder.ignored.pop((name, False), None)
+                folder.ignored.pop((name, True), None)
+        saved = (
+            stat_cache.load(self._cache, self._root, folder)
+            if doubt.deep and not folder.files
+            else {}
+        )
+        for name, role in roles.items():
+            if S_ISDIR(found[name].st_mode):
+                self._see_folder(folder, name, role, found[name], doubt.deep)
+            else:
+                self._see_file(folder, name, role, found[name], saved.get(name), doubt.deep)
+        check_size(self._files[0], self._bytes[0], "The source has", folder.path)
+        check_size(self._files[1], self._bytes[1], "The dependencies have", folder.path)
+
+    def _follow_repository(self, folder: Folder, doubt: _Doubt, directory: str) -> None:
+        """Find which repository a folder belongs to, and if it is its top, what Git changed."""
+        parent = folder.parent
+        has_git = folder.role is Role.SOURCE and os.path.lexists(f"{directory}/.git")
+        self._poll((folder, ".git"), has_git)
+        git_directory = git_directory_of(directory) if has_git else None
+        if parent:
+            path = join(parent.git_path, folder.name)
+            # Git sees no nested repository where it tracks files itself.
+            if not git_directory or path in parent.repository.tracked:
+                doubt.deep |= folder.is_top
+                folder.repository, folder.git_path, folder.is_top = parent.repository, path, False
+                return
+        elif not git_directory:
+            raise not_a_repository(f"{directory} is no longer a Git repository.")
+        assert git_directory
+        if not folder.is_top or folder.repository.git.directory != git_directory:
+            folder.repository, folder.git_path = Repository(git_directory, directory), ""
+            folder.is_top = doubt.deep = True
+        news = folder.repository.refresh()
+        doubt.deep |= news.rules
+        for changed in () if doubt.deep else news.paths:
+            step: Folder | None = folder
+            for name in join(*changed).split("/"):
+                if step:
+                    (doubt if step is folder else self._doubt(step)).names.add(name)
+                    step = step.folders.get(name)
+
+    def _see_folder(
+        self, parent: Folder, name: str, role: Role, status: os.stat_result, deep: bool
+    ) -> None:
+        folder = parent.folders.get(name)
+        if folder is None:
+            self._drop(parent, name)
+            paths = join(parent.path, name), join(parent.git_path, name)
+            folder = Folder(parent, name, *paths, parent.repository, role, parent.depth + 1)
+            parent.folders[name], deep = folder, True
+        replaced = self._watch_folder(folder, status)
+        self._doubt(folder).deep |= deep or replaced or folder.role is not role
+        folder.role = role
+
+    def _watch_folder(self, folder: Folder, status: os.stat_result) -> bool:
+        """Whether it is another directory than before, or may have changed without a watch."""
+        before, path = folder.watch, join(self._root, folder.path).rstrip("/") or "/"
+        if self._watcher.can_watch(path, status.st_dev):
+            folder.watch = self._watcher.watch(path, (folder, ""), before)
+        else:
+            self._watcher.release(before, (folder, ""))
+            folder.watch = None
+        self._poll((folder, ""), folder.watch is None)
+        return folder.watch != before
+
+    def _see_file(
+        self,
+        folder: Folder,
+        name: str,
+        role: Role,
+        status: os.stat_result,
+        saved: File | None,
+        deep: bool,
+    ) -> None:
+        if name in folder.folders:
+            self._drop(folder, name)
+        known, path = folder.files.get(name), f"{self._root}/{join(folder.path, name)}"
+        if known:
+            self._count(known.role, -1, -known.size_bytes)
+        watch = known.watch if known else None
+        # A write through a hard link elsewhere is told only to the inode's own watch. Packages
+        # are too many to watch one by one, unless they have such a link, as pnpm's do.
+        wanted = S_ISREG(status.st_mode) and (role is not Role.INSTALLED or status.st_nlink > 1)
+        if wanted and folder.watch is not None:
+            before, watch = watch, self._watcher.watch(path, (folder, name), watch)
+            if watch != before and (known or saved):
+                # It may have changed between the first look and the watch.
+                status = _status(path) or status
+        elif watch is not None:
+            self._watcher.release(watch, (folder, name))
+            watch = None
+        self._poll((folder, name), wanted and watch is None and folder.watch is not None)
+        file = known or saved
+        if (
+            file
+            and file.role is role
+            and file.stamp == stamp(status)
+            and self._is_usable(folder, file, deep)
+        ):
+            folder.enter_file(name, file)
+        else:
+            file = File(role, 0)
+            self._unread.append((folder, name, S_ISLNK(status.st_mode)))
+        file.size_bytes, file.watch, folder.files[name] = status.st_size, watch, file
+        self._count(role, 1, status.st_size)
+
+    def _is_usable(self, folder: Folder, file: File, deep: bool) -> bool:
+        if not deep:
+            return True
+        id_bytes = 32 if folder.repository.object_format == "sha256" else 20
+        if file.role is Role.SOURCE and len(file.git_id) != id_bytes:
+            return False
+        return bool(file.entry and self._store.blobs.has(file.entry.digest))
+
+    def _read(self) -> None:
+        unread, self._unread = self._unread, []
+        packer = Packer(self._store.blobs)
+        blobs = packer if len(unread) >= PACK_FROM_FILES else self._store.blobs
+        for folder, name, is_link in unread:
+            file, form = folder.files[name], folder.repository.object_format
+            if read_file(blobs, self._root, join(folder.path, name), file, is_link, form):
+                folder.enter_file(name, file)
+            else:
+                self._drop(folder, name)
+            self._unsaved.add(folder)
+        packer.finish()
+        self.unsaved_files += len(unread)
+
+    def _drop(self, parent: Folder, name: str) -> None:
+        parent.remove(name)
+        if file := parent.files.pop(name, None):
+            self._forget_file(parent, name, file)
+        gone = [parent.folders.pop(name)] if name in parent.folders else []
+        while gone:
+            folder = gone.pop()
+            folder.is_gone = True
+            if self._left_out.pop(folder, None):
+                self._topmost_left_out = None
+            self._watcher.release(folder.watch, (folder, ""))
+            self._polled -= {(folder, ""), (folder, ".git")}
+            for child, file in folder.files.items():
+                self._forget_file(folder, child, file)
+            gone += folder.folders.values()
+
+    def _forget_file(self, folder: Folder, name: str, file: File) -> None:
+        self._count(file.role, -1, -file.size_bytes)
+        self._watcher.release(file.watch, (folder, name))
+        self._polled.discard((folder, name))
+
+    def _poll(self, place: Place, wanted: bool) -> None:
+        (self._polled.add if wanted else self._polled.discard)(place)
+
+    def _count(self, role: Role, files: int, size_bytes: int) -> None:
+        self._files[role is Role.INSTALLED] += files
+        self._bytes[role is Role.INSTALLED] += size_bytes
+
+
+def _restamp_rules(folder: Folder, directory: str) -> bool:
+    """Whether the folder's ignore rules may have changed."""
+    now_ns, before = time.time_ns(), folder.rules_stamp
+    status = _status(f"{directory}/{IGNORE_FILE}")
+    folder.rules_stamp = trusted_stamp(status, now_ns) if status else None
+    return before != (stamp(status) if status else None)
+
+
+def _list(directory: str) -> list[str]:
+    try:
+        return os.listdir(directory)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def _status(path: str) -> os.stat_result | None:
+    """None for what is gone, and for pipes, sockets and devices, which no world holds."""
+    try:
+        status = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    mode = status.st_mode
+    return status if S_ISREG(mode) or S_ISDIR(mode) or S_ISLNK(mode) else None

@@ -1,0 +1,269 @@
+import contextlib
+import mmap
+import os
+import random
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from cloche.core.limits import Limits
+from cloche.store.store import Damaged
+from cloche.worlds import checkouts, working_tree
+from tests.store.shapes import damage
+from tests.support import git, write
+from tests.worlds.accepting import Acceptor, commit, contents, let_the_clock_tick
+
+FILES = {"a.js": "aaaa", "lib/b.js": "bbbb", ".gitignore": "*.log\nnode_modules\n"}
+NAMES = ["a", "b", "c", "x.log", "dist", "node_modules", ".env"]
+PATTERNS = ["*.log", "dist/", "a", "!a", "/b/c", "*", "!*/", "node_modules"]
+EDITS = int(os.environ.get("CLOCHE_TEST_EDITS", "120"))
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """The paths whose content is read, and "git" for each process."""
+    done, read_file, popen = [], working_tree.read_file, subprocess.Popen
+
+    def read(blobs, root, path, *rest):
+        done.append(path)
+        return read_file(blobs, root, path, *rest)
+
+    monkeypatch.setattr(working_tree, "read_file", read)
+    monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: done.append("git") or popen(*a, **k))
+    return done
+
+
+def rewrite_in_place(path, byte):
+    before = os.stat(path)
+    with open(path, "r+b") as file:
+        file.write(bytes([byte]) * before.st_size)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def test_a_snapshot_costs_only_what_changed(repo, accept, work):
+    checkout = repo(FILES | {"node_modules/m/index.js": "m", "out.log": ""})
+    write(checkout, {"untracked.js": ""})
+    let_the_clock_tick()
+    first = accept(checkout)
+    work.clear()
+    assert accept(checkout) == first
+    assert work == []
+    write(checkout, {"untracked.js": "edited", "lib/temporary": "saved", "out.log": "more"})
+    os.rename(checkout / "lib/temporary", checkout / "lib/b.js")
+    assert accept(checkout).source.read("lib/b.js") == b"saved"
+    assert sorted(work) == ["lib/b.js", "untracked.js"]
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_new_daemon_reads_only_what_changed(repo, accept, work, monkeypatch, killed):
+    monkeypatch.setattr(checkouts, "SAVE_NOW_FILES", 3 if killed else 100)
+    checkout = repo(FILES | {"node_modules/m/index.js": "m"})
+    let_the_clock_tick()
+    accept(checkout)
+    if not killed:
+        accept.checkouts.close()
+    rewrite_in_place(checkout / "a.js", ord("z"))
+    work.clear()
+    with contextlib.closing(Acceptor(accept.home)) as restarted:
+        assert restarted(checkout).source.read("a.js") == b"zzzz"
+    assert set(work) == {"git", "a.js"}
+
+
+@pytest.mark.parametrize("path", ["a.js", "node_modules/m.js"])
+def test_a_write_through_a_hard_link_elsewhere_is_seen(repo, accept, tmp_path, path):
+    checkout = repo(FILES | {"node_modules/m.js": "mmmm"})
+    os.link(checkout / path, tmp_path / "outside")
+    accept(checkout)
+    rewrite_in_place(tmp_path / "outside", ord("z"))
+    snapshot = accept(checkout)
+    assert snapshot.source.over(snapshot.installed).read(path) == b"zzzz"
+
+
+def test_a_write_through_a_memory_map_is_seen(repo, accept):
+    checkout = repo(FILES)
+    accept(checkout)
+    with open(checkout / "a.js", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        mapped[:] = b"zzzz"
+    assert accept(checkout).source.read("a.js") == b"zzzz"
+
+
+def test_lost_events_cause_a_full_scan(repo, accept):
+    checkout = repo(FILES)
+    accept(checkout)
+    for _ in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) // 2):
+        os.utime(checkout / "a.js")
+        os.utime(checkout / ".gitignore")
+    write(checkout, {"lib/b.js": "after the overflow"})
+    assert accept(checkout).source.read("lib/b.js") == b"after the overflow"
+
+
+def test_a_replaced_root_is_seen(repo, accept, tmp_path):
+    checkout = repo(FILES)
+    accept(checkout)
+    checkout.rename(tmp_path / "old")
+    repo({"lib/b.js": "other"}).rename(checkout)
+    assert contents(accept.matches_head(checkout).source) == {"lib/b.js": "other"}
+
+
+def test_changes_inside_git_are_seen(repo, accept, tmp_path):
+    checkout = repo(FILES)
+    write(checkout, {"x": ""})
+
+    def has_x():
+        let_the_clock_tick()
+        return bool(accept(checkout).source.entry("x"))
+
+    assert has_x()
+    git(checkout, "config", "core.excludesFile", tmp_path / "rules")
+    assert has_x()
+    write(tmp_path, {"rules": "x"})
+    assert not has_x()
+    write(checkout, {".git/info/exclude": "!x"})
+    assert has_x()
+    git(
+        checkout,
+        "update-ref",
+        "refs/heads/main",
+        git(checkout, "commit-tree", "-mx", "HEAD^{tree}"),
+    )
+    assert accept(checkout).world.base_commit == git(checkout, "rev-parse", "HEAD")
+
+
+@pytest.mark.parametrize("rev", ["", "HEAD"])
+def test_accepting_an_unchanged_checkout_again_repairs_the_store(repo, accept, rev):
+    checkout = repo(FILES)
+    let_the_clock_tick()
+    source = accept(checkout, rev).source
+    damage(accept.store.blobs.find(source.entry("lib/b.js").digest))
+    with pytest.raises(Damaged):
+        source.read("lib/b.js")
+    assert contents(accept(checkout, rev).source) == FILES
+
+
+def test_packed_files_last_and_a_damaged_pack_is_stored_again(repo, accept, work, monkeypatch):
+    monkeypatch.setattr(working_tree, "PACK_FROM_FILES", 2)
+    checkout = repo(FILES)
+    (checkout / "lib/b.js").chmod(0o755)
+    let_the_clock_tick()
+    accept(checkout)
+    [pack] = (accept.home / "store/blobs").iterdir()
+    accept.close()
+    accept.open()
+    work.clear()
+    snapshot = accept(checkout)
+    assert set(work) == {"git"}
+    damage(pack)
+    with pytest.raises(Damaged):
+        accept.store.view(snapshot.source, snapshot.installed)
+    assert accept(checkout) == snapshot
+    layer = accept.store.view(snapshot.source, snapshot.installed).layers[0]
+    assert {path: Path(layer, path).read_text() for path in FILES} == FILES
+    assert os.access(f"{layer}/lib/b.js", os.X_OK)
+
+
+def test_the_first_file_in_an_empty_index_is_seen(repo, accept):
+    checkout = repo({".env": ""}, commit=False)
+    let_the_clock_tick()
+    assert not accept(checkout).source.entry(".env")
+    git(checkout, "add", ".env")
+    assert accept(checkout).source.entry(".env")
+
+
+def test_rules_in_node_modules_reach_a_submodules_stray_files(repo, accept):
+    checkout = repo({})
+    write(checkout, {"node_modules/sub/x": ""})
+    git(checkout, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},node_modules/sub")
+    let_the_clock_tick()
+    assert accept(checkout).source.entry("node_modules/sub/x")
+    write(checkout, {"node_modules/.gitignore": "x"})
+    assert not accept(checkout).source.entry("node_modules/sub/x")
+
+
+def test_few_checkouts_keep_an_inotify_instance(repo, accept, monkeypatch):
+    def instances():
+        return sum("inotify" in str(path.resolve()) for path in Path("/proc/self/fd").iterdir())
+
+    monkeypatch.setattr(checkouts, "LIMITS", Limits(held_checkouts=2))
+    before = instances()
+    for _ in range(4):
+        accept(repo(FILES))
+    assert instances() == before + 2
+
+
+def edit_at_random(checkout, outside, chance):
+    def anywhere():
+        return checkout.joinpath(*chance.choices(NAMES, k=chance.randint(1, 3)))
+
+    def create(path, text):
+        write(checkout, {path: text})
+
+    def rules():
+        return "\n".join(chance.sample(PATTERNS, chance.randint(0, 2)))
+
+    def nest():
+        git(directory, "init")
+        commit(directory)
+
+    existing = sorted(path for path in checkout.rglob("*") if ".git" not in path.parts)
+    files = [path for path in existing if path.is_file() and not path.is_symlink()]
+    folders = [path for path in existing if path.is_dir() and not path.is_symlink()]
+    some, file = chance.choice(existing or [anywhere()]), chance.choice(files or [anywhere()])
+    directory = chance.choice([checkout, *folders])
+    edits = [
+        *[lambda: create(anywhere(), str(chance.random()))] * 6,
+        *[lambda: rewrite_in_place(file, chance.randint(97, 122))] * 3,
+        lambda: some.unlink(),
+        lambda: shutil.rmtree(some),
+        lambda: some.rename(anywhere()),
+        lambda: some.rename(outside / str(chance.random())),
+        lambda: chance.choice(sorted(outside.iterdir()) or [some]).rename(anywhere()),
+        lambda: file.chmod(chance.choice([0o644, 0o755])),
+        lambda: anywhere().symlink_to(chance.choice(["absent", checkout / "absent"])),
+        lambda: "node_modules" in file.parts or os.link(file, anywhere()),
+        lambda: create(directory / ".gitignore", rules()),
+        lambda: create(".git/info/exclude", rules()),
+        lambda: git(directory, "add", "--force", "."),
+        lambda: git(checkout, "rm", "-rf", "--cached", some),
+        lambda: git(checkout, "reset", "--hard"),
+        lambda: commit(directory),
+        lambda: chance.random() < 0.3 and nest(),
+        let_the_clock_tick,
+    ]
+    # Many edits do not apply, such as a file below a file.
+    with contextlib.suppress(OSError, AssertionError):
+        chance.choice(edits)()
+
+
+def listed_by_git(checkout):
+    """None when there are submodules, which `ls-files` does not enter."""
+    if any(checkout.glob("*/**/.git")) or "160000 " in git(checkout, "ls-files", "--stage"):
+        return None
+    excluded = "--exclude-standard", "--exclude=.env", "--exclude=node_modules"
+    paths = map(checkout.joinpath, git(checkout, "ls-files", "-co", *excluded).splitlines())
+    return {
+        str(path.relative_to(checkout)) for path in paths if path.is_symlink() or path.is_file()
+    }
+
+
+@pytest.mark.parametrize("watches", [None, 8, 0])
+def test_random_edits_give_what_a_first_look_gives(repo, tmp_path, watches):
+    checkout, chance = repo(FILES), random.Random(f"{watches} {EDITS}")
+    (tmp_path / "outside").mkdir()
+    with contextlib.closing(Acceptor(tmp_path / "home", watches)) as accept:
+        for step in range(EDITS):
+            for _ in range(chance.randint(1, 3)):
+                edit_at_random(checkout, tmp_path / "outside", chance)
+            include = ["."] if step % 40 > 35 else []
+            incremental = accept(checkout, include=include)
+            with contextlib.closing(Acceptor(tmp_path / "fresh", 0)) as fresh:
+                expected = fresh(checkout, include=include)
+                assert contents(incremental.source) == contents(expected.source), step
+                assert incremental == expected, step
+            shutil.rmtree(tmp_path / "fresh")
+            if not include and (listed := listed_by_git(checkout)) is not None:
+                assert contents(incremental.source).keys() == listed, step
+            if step % 50 == 49:
+                accept.close()
+                accept.open()
