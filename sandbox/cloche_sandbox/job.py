@@ -13,6 +13,10 @@ WORLD = "\0world"
 REPORT_FD = 3
 MESSAGE_FD = 4
 
+# In a tracked job, a look at this path and a name is a `Mark`. The second one ends the job.
+MARK = "/cloche-mark/"
+STOP_MARK = "stop"
+
 
 class SandboxError(Exception):
     """The sandbox failed, and not the program in it. The message says how to fix the host."""
@@ -44,6 +48,18 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Tracking:
+    """Asks what each process of a job did, and for the files that they wrote."""
+
+    # An empty host directory, which receives those files.
+    keep_in: str
+    # The names of the executables that may start. Any other ends the job. None allows all.
+    programs: frozenset[str] | None = None
+    # `programs` holds only once there are this many marks.
+    after_marks: int = 0
+
+
+@dataclass(frozen=True)
 class Job:
     # Host directories that are merged into the world, topmost first. They are never written to.
     layers: tuple[str, ...]
@@ -51,6 +67,7 @@ class Job:
     changes: tuple[Change, ...]
     message: bytes
     timeout_s: float
+    tracking: Tracking | None = None
 
 
 class Limit(StrEnum):
@@ -92,6 +109,56 @@ class Observations:
 
 
 @dataclass(frozen=True)
+class KeptFile:
+    """A file or a link that a job wrote."""
+
+    kind: Literal["file", "executable", "link"]
+    # Its copy in `Tracking.keep_in`, or the link's target.
+    source: str
+
+
+# Every name in a directory of the world. None stands for an entry that is as the job gave it.
+Listing = dict[str, "Listing | KeptFile | None"]
+
+
+@dataclass(frozen=True)
+class Process:
+    """One program, from its start to its next exec, with its threads and forks."""
+
+    # Its place in `History.processes`. None when the parent had gone.
+    parent: int | None
+    # The executable's name. For a script, that is its interpreter.
+    program: str
+    argv: tuple[str, ...]
+    directory: str
+    # What its standard output and error were when it started.
+    streams: tuple[str, str]
+    # As `Observations.paths`, by the number of marks that had been made.
+    paths: dict[int, dict[str, int]]
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A moment that a program chose. The program waits while it is noted."""
+
+    name: str
+    # These two are places in `History.processes`.
+    process: int
+    alive: frozenset[int]
+    world: Listing
+
+
+@dataclass(frozen=True)
+class History:
+    """What the processes of a tracked job did. Parents come first."""
+
+    processes: tuple[Process, ...]
+    marks: tuple[Mark, ...]
+    # The process at which the job was ended, by `Tracking.programs` or `STOP_MARK`.
+    stopped_at: int | None
+
+
+@dataclass(frozen=True)
 class Outcome:
     # A program that a signal ended has 128 plus the signal's number.
     exit_code: int
@@ -105,3 +172,6 @@ class Outcome:
     peak_memory_bytes: int
     # None when the backend could not see everything.
     observations: Observations | None
+    # For a tracked job: the world at its end, and what `observations` holds for each process.
+    written: Listing | None = None
+    history: History | None = None

@@ -7,6 +7,11 @@ REPORT_BYTES = 256 << 20
 DISK_BYTES_PER_FILE = 4096
 # Past this many bytes of distinct paths, a run counts as not observed.
 OBSERVED_BYTES = 16 << 20
+# Past either of these, a tracked job counts as not observed.
+TRACKED_PROCESSES = 50_000
+MARKS = 2_000
+# Of the directories that come out of a sandbox.
+WRITTEN_DEPTH = 200
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,9 @@ def test_format_1_verifies(home, capsys):
 
 
 def test_format_1_answers_as_it_did(ledger):
-    assert {event.WhichOneof("body") for event in ledger.events(CALLER, 0, 100)} == KINDS
+    assert {event.WhichOneof("body") for event in ledger.events(CALLER, 0, 100)} == KINDS - {
+        "planned"
+    }
     assert [(each.request_id, each.verdict) for _, each in ledger.operations(CALLER, None, 9)] == [
         ("unsettled", pb.VERDICT_UNSPECIFIED),
         ("recovered", pb.VERDICT_PASSED),

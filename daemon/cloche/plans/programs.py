@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cloche.plans.commands import UNKNOWN, Command, program, take_assignments
-from cloche.plans.suites import (
-    Suite,
+from cloche.plans.suites import Suite
+from cloche.runners.node_options import (
     is_reserved,
     is_reserved_variable,
     node_options,

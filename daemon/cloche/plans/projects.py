@@ -105,7 +105,9 @@ def _parse(directory: str, texts: dict[str, str]) -> Project:
     settings = texts.get("cloche.toml")
     return Project(
         directory,
-        None if settings is None else parse_settings(join(directory, "cloche.toml"), settings),
+        None
+        if settings is None
+        else parse_settings(join(directory, "cloche.toml"), settings.encode()),
         tuple(dict.fromkeys(filter(None, suites))),
         problem,
         next(

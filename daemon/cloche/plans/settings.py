@@ -7,22 +7,18 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from cloche.core.errors import Reason, Refusal
 from cloche.core.text import shorten
-from cloche.plans.suites import (
-    DIRECT,
-    invalid,
+from cloche.runners.known import RUNNERS
+from cloche.runners.node_options import (
     is_reserved,
     is_reserved_variable,
     node_options,
     split_node_options,
 )
-from cloche.runners.launching import runner_name
 from cloche.v1 import dispatch_pb2 as pb
 
-_RUNNERS = {
-    runner_name(runner): runner
-    for runner in (*DIRECT, pb.RUNNER_MOCHA, pb.RUNNER_JEST, pb.RUNNER_VITEST)
-}
+_RUNNERS = {runner.name: kind for kind, runner in sorted(RUNNERS.items())}
 _LISTS = ("files", "exclude", "node_arguments", "runner_arguments")
 
 
@@ -34,6 +30,10 @@ class Settings:
     node_arguments: tuple[str, ...] = ()
     runner_arguments: tuple[str, ...] = ()
     env: tuple[tuple[str, str], ...] = ()
+
+
+def invalid(path: str, problem: str) -> Refusal:
+    return Refusal(Reason.PROJECT_INVALID, f"{path}: {problem}")
 
 
 def _check_known(path: str, kind: str, word: object, known: Collection[str]) -> None:
@@ -79,9 +79,9 @@ def _variables(path: str, table: Any) -> tuple[tuple[str, str], ...]:
     return tuple(table.items())
 
 
-def parse_settings(path: str, text: str) -> Settings:
+def parse_settings(path: str, data: bytes) -> Settings:
     try:
-        table = tomllib.loads(text)
+        table = tomllib.loads(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise invalid(path, f"not valid TOML: {shorten(str(error), 300)}.") from None
     for key in table:

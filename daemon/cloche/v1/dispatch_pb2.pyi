@@ -106,15 +106,25 @@ class Guarantee(_message.Message):
     def __init__(self, name: _Optional[str] = ..., enforcement: _Optional[_Union[Enforcement, str]] = ...) -> None: ...
 
 class TestFile(_message.Message):
-    __slots__ = ("path", "digest")
+    __slots__ = ("path", "digest", "label")
     PATH_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
     path: str
     digest: str
-    def __init__(self, path: _Optional[str] = ..., digest: _Optional[str] = ...) -> None: ...
+    label: str
+    def __init__(self, path: _Optional[str] = ..., digest: _Optional[str] = ..., label: _Optional[str] = ...) -> None: ...
+
+class Layer(_message.Message):
+    __slots__ = ("source", "dependencies")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    DEPENDENCIES_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    dependencies: str
+    def __init__(self, source: _Optional[str] = ..., dependencies: _Optional[str] = ...) -> None: ...
 
 class Group(_message.Message):
-    __slots__ = ("directory", "runner", "node_arguments", "runner_arguments", "variables", "files")
+    __slots__ = ("directory", "runner", "node_arguments", "runner_arguments", "variables", "files", "layer", "command", "why_whole")
     class VariablesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -128,13 +138,69 @@ class Group(_message.Message):
     RUNNER_ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
     VARIABLES_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
+    LAYER_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    WHY_WHOLE_FIELD_NUMBER: _ClassVar[int]
     directory: str
     runner: Runner
     node_arguments: _containers.RepeatedScalarFieldContainer[str]
     runner_arguments: _containers.RepeatedScalarFieldContainer[str]
     variables: _containers.ScalarMap[str, str]
     files: _containers.RepeatedCompositeFieldContainer[TestFile]
-    def __init__(self, directory: _Optional[str] = ..., runner: _Optional[_Union[Runner, str]] = ..., node_arguments: _Optional[_Iterable[str]] = ..., runner_arguments: _Optional[_Iterable[str]] = ..., variables: _Optional[_Mapping[str, str]] = ..., files: _Optional[_Iterable[_Union[TestFile, _Mapping]]] = ...) -> None: ...
+    layer: Layer
+    command: _containers.RepeatedScalarFieldContainer[str]
+    why_whole: str
+    def __init__(self, directory: _Optional[str] = ..., runner: _Optional[_Union[Runner, str]] = ..., node_arguments: _Optional[_Iterable[str]] = ..., runner_arguments: _Optional[_Iterable[str]] = ..., variables: _Optional[_Mapping[str, str]] = ..., files: _Optional[_Iterable[_Union[TestFile, _Mapping]]] = ..., layer: _Optional[_Union[Layer, _Mapping]] = ..., command: _Optional[_Iterable[str]] = ..., why_whole: _Optional[str] = ...) -> None: ...
+
+class Step(_message.Message):
+    __slots__ = ("directory", "command", "exit_code", "limit", "output", "reused")
+    DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    REUSED_FIELD_NUMBER: _ClassVar[int]
+    directory: str
+    command: str
+    exit_code: int
+    limit: str
+    output: str
+    reused: bool
+    def __init__(self, directory: _Optional[str] = ..., command: _Optional[str] = ..., exit_code: _Optional[int] = ..., limit: _Optional[str] = ..., output: _Optional[str] = ..., reused: _Optional[bool] = ...) -> None: ...
+
+class Plan(_message.Message):
+    __slots__ = ("groups", "whole_suite", "steps", "not_run")
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    WHOLE_SUITE_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    NOT_RUN_FIELD_NUMBER: _ClassVar[int]
+    groups: _containers.RepeatedCompositeFieldContainer[Group]
+    whole_suite: bool
+    steps: _containers.RepeatedCompositeFieldContainer[Step]
+    not_run: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., not_run: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class RunOptions(_message.Message):
+    __slots__ = ("script", "checks")
+    SCRIPT_FIELD_NUMBER: _ClassVar[int]
+    CHECKS_FIELD_NUMBER: _ClassVar[int]
+    script: str
+    checks: bool
+    def __init__(self, script: _Optional[str] = ..., checks: _Optional[bool] = ...) -> None: ...
+
+class Selection(_message.Message):
+    __slots__ = ("place", "files", "patterns", "runner", "first_steps")
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    PATTERNS_FIELD_NUMBER: _ClassVar[int]
+    RUNNER_FIELD_NUMBER: _ClassVar[int]
+    FIRST_STEPS_FIELD_NUMBER: _ClassVar[int]
+    place: str
+    files: _containers.RepeatedScalarFieldContainer[str]
+    patterns: _containers.RepeatedScalarFieldContainer[str]
+    runner: Runner
+    first_steps: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, place: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ..., patterns: _Optional[_Iterable[str]] = ..., runner: _Optional[_Union[Runner, str]] = ..., first_steps: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Capabilities(_message.Message):
     __slots__ = ("archive",)
@@ -143,7 +209,7 @@ class Capabilities(_message.Message):
     def __init__(self, archive: _Optional[bool] = ...) -> None: ...
 
 class FrozenDispatch(_message.Message):
-    __slots__ = ("version", "caller", "workspace", "epoch", "world", "world_digest", "dependencies", "toolchain_digest", "node_version", "platform", "profile_name", "profile_digest", "backend", "guarantees", "file_timeout_ms", "deadline_ms", "effect_class", "capabilities", "groups", "whole_suite", "fresh", "fleet", "left_out")
+    __slots__ = ("version", "caller", "workspace", "epoch", "world", "world_digest", "dependencies", "toolchain_digest", "node_version", "platform", "profile_name", "profile_digest", "backend", "guarantees", "file_timeout_ms", "deadline_ms", "effect_class", "capabilities", "groups", "whole_suite", "fresh", "fleet", "left_out", "options", "steps", "not_run", "unplanned")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     CALLER_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_FIELD_NUMBER: _ClassVar[int]
@@ -167,6 +233,10 @@ class FrozenDispatch(_message.Message):
     FRESH_FIELD_NUMBER: _ClassVar[int]
     FLEET_FIELD_NUMBER: _ClassVar[int]
     LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    NOT_RUN_FIELD_NUMBER: _ClassVar[int]
+    UNPLANNED_FIELD_NUMBER: _ClassVar[int]
     version: int
     caller: str
     workspace: str
@@ -190,4 +260,8 @@ class FrozenDispatch(_message.Message):
     fresh: bool
     fleet: bool
     left_out: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, version: _Optional[int] = ..., caller: _Optional[str] = ..., workspace: _Optional[str] = ..., epoch: _Optional[int] = ..., world: _Optional[_Union[World, _Mapping]] = ..., world_digest: _Optional[str] = ..., dependencies: _Optional[_Union[Dependencies, _Mapping]] = ..., toolchain_digest: _Optional[str] = ..., node_version: _Optional[str] = ..., platform: _Optional[str] = ..., profile_name: _Optional[str] = ..., profile_digest: _Optional[str] = ..., backend: _Optional[str] = ..., guarantees: _Optional[_Iterable[_Union[Guarantee, _Mapping]]] = ..., file_timeout_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., effect_class: _Optional[_Union[EffectClass, str]] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., fresh: _Optional[bool] = ..., fleet: _Optional[bool] = ..., left_out: _Optional[_Iterable[str]] = ...) -> None: ...
+    options: RunOptions
+    steps: _containers.RepeatedCompositeFieldContainer[Step]
+    not_run: _containers.RepeatedScalarFieldContainer[str]
+    unplanned: Selection
+    def __init__(self, version: _Optional[int] = ..., caller: _Optional[str] = ..., workspace: _Optional[str] = ..., epoch: _Optional[int] = ..., world: _Optional[_Union[World, _Mapping]] = ..., world_digest: _Optional[str] = ..., dependencies: _Optional[_Union[Dependencies, _Mapping]] = ..., toolchain_digest: _Optional[str] = ..., node_version: _Optional[str] = ..., platform: _Optional[str] = ..., profile_name: _Optional[str] = ..., profile_digest: _Optional[str] = ..., backend: _Optional[str] = ..., guarantees: _Optional[_Iterable[_Union[Guarantee, _Mapping]]] = ..., file_timeout_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., effect_class: _Optional[_Union[EffectClass, str]] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., fresh: _Optional[bool] = ..., fleet: _Optional[bool] = ..., left_out: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[RunOptions, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., not_run: _Optional[_Iterable[str]] = ..., unplanned: _Optional[_Union[Selection, _Mapping]] = ...) -> None: ...

@@ -46,6 +46,16 @@ class Prepared(_message.Message):
     dispatch_digest: str
     def __init__(self, operation_id: _Optional[str] = ..., dispatch: _Optional[_Union[_dispatch_pb2.FrozenDispatch, _Mapping]] = ..., dispatch_digest: _Optional[str] = ...) -> None: ...
 
+class Planned(_message.Message):
+    __slots__ = ("operation_id", "plan", "plan_digest")
+    OPERATION_ID_FIELD_NUMBER: _ClassVar[int]
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    PLAN_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    operation_id: str
+    plan: _dispatch_pb2.Plan
+    plan_digest: str
+    def __init__(self, operation_id: _Optional[str] = ..., plan: _Optional[_Union[_dispatch_pb2.Plan, _Mapping]] = ..., plan_digest: _Optional[str] = ...) -> None: ...
+
 class Attempted(_message.Message):
     __slots__ = ("operation_id", "attempt")
     OPERATION_ID_FIELD_NUMBER: _ClassVar[int]
@@ -73,7 +83,7 @@ class Settled(_message.Message):
     def __init__(self, operation_id: _Optional[str] = ..., result: _Optional[_Union[_result_pb2.Result, _Mapping]] = ..., result_digest: _Optional[str] = ..., receipt: _Optional[str] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("version", "sequence", "previous", "time_unix_ms", "world_accepted", "called", "prepared", "attempted", "cancelled", "settled")
+    __slots__ = ("version", "sequence", "previous", "time_unix_ms", "world_accepted", "called", "prepared", "attempted", "cancelled", "settled", "planned")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     PREVIOUS_FIELD_NUMBER: _ClassVar[int]
@@ -84,6 +94,7 @@ class Event(_message.Message):
     ATTEMPTED_FIELD_NUMBER: _ClassVar[int]
     CANCELLED_FIELD_NUMBER: _ClassVar[int]
     SETTLED_FIELD_NUMBER: _ClassVar[int]
+    PLANNED_FIELD_NUMBER: _ClassVar[int]
     version: int
     sequence: int
     previous: str
@@ -94,4 +105,5 @@ class Event(_message.Message):
     attempted: Attempted
     cancelled: Cancelled
     settled: Settled
-    def __init__(self, version: _Optional[int] = ..., sequence: _Optional[int] = ..., previous: _Optional[str] = ..., time_unix_ms: _Optional[int] = ..., world_accepted: _Optional[_Union[WorldAccepted, _Mapping]] = ..., called: _Optional[_Union[Called, _Mapping]] = ..., prepared: _Optional[_Union[Prepared, _Mapping]] = ..., attempted: _Optional[_Union[Attempted, _Mapping]] = ..., cancelled: _Optional[_Union[Cancelled, _Mapping]] = ..., settled: _Optional[_Union[Settled, _Mapping]] = ...) -> None: ...
+    planned: Planned
+    def __init__(self, version: _Optional[int] = ..., sequence: _Optional[int] = ..., previous: _Optional[str] = ..., time_unix_ms: _Optional[int] = ..., world_accepted: _Optional[_Union[WorldAccepted, _Mapping]] = ..., called: _Optional[_Union[Called, _Mapping]] = ..., prepared: _Optional[_Union[Prepared, _Mapping]] = ..., attempted: _Optional[_Union[Attempted, _Mapping]] = ..., cancelled: _Optional[_Union[Cancelled, _Mapping]] = ..., settled: _Optional[_Union[Settled, _Mapping]] = ..., planned: _Optional[_Union[Planned, _Mapping]] = ...) -> None: ...

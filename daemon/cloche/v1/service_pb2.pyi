@@ -130,7 +130,7 @@ class Pins(_message.Message):
     def __init__(self, epoch: _Optional[int] = ..., world_digest: _Optional[str] = ..., toolchain_digest: _Optional[str] = ..., profile_digest: _Optional[str] = ..., file_digests: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class DispatchRequest(_message.Message):
-    __slots__ = ("request_id", "workspace", "files", "toolchain_digest", "pins", "wait", "patterns", "rev", "include", "remember", "global_ignore", "use_accepted_world", "profile", "runner", "fresh", "file_timeout_ms", "deadline_ms", "jobs", "fleet", "upload")
+    __slots__ = ("request_id", "workspace", "files", "toolchain_digest", "pins", "wait", "patterns", "rev", "include", "remember", "global_ignore", "use_accepted_world", "profile", "runner", "fresh", "file_timeout_ms", "deadline_ms", "jobs", "fleet", "upload", "options")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
@@ -151,6 +151,7 @@ class DispatchRequest(_message.Message):
     JOBS_FIELD_NUMBER: _ClassVar[int]
     FLEET_FIELD_NUMBER: _ClassVar[int]
     UPLOAD_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
     request_id: str
     workspace: str
     files: _containers.RepeatedScalarFieldContainer[str]
@@ -171,7 +172,8 @@ class DispatchRequest(_message.Message):
     jobs: int
     fleet: bool
     upload: UploadedWorld
-    def __init__(self, request_id: _Optional[str] = ..., workspace: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ..., toolchain_digest: _Optional[str] = ..., pins: _Optional[_Union[Pins, _Mapping]] = ..., wait: _Optional[bool] = ..., patterns: _Optional[_Iterable[str]] = ..., rev: _Optional[str] = ..., include: _Optional[_Iterable[str]] = ..., remember: _Optional[bool] = ..., global_ignore: _Optional[str] = ..., use_accepted_world: _Optional[bool] = ..., profile: _Optional[str] = ..., runner: _Optional[_Union[_dispatch_pb2.Runner, str]] = ..., fresh: _Optional[bool] = ..., file_timeout_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., jobs: _Optional[int] = ..., fleet: _Optional[bool] = ..., upload: _Optional[_Union[UploadedWorld, _Mapping]] = ...) -> None: ...
+    options: _dispatch_pb2.RunOptions
+    def __init__(self, request_id: _Optional[str] = ..., workspace: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ..., toolchain_digest: _Optional[str] = ..., pins: _Optional[_Union[Pins, _Mapping]] = ..., wait: _Optional[bool] = ..., patterns: _Optional[_Iterable[str]] = ..., rev: _Optional[str] = ..., include: _Optional[_Iterable[str]] = ..., remember: _Optional[bool] = ..., global_ignore: _Optional[str] = ..., use_accepted_world: _Optional[bool] = ..., profile: _Optional[str] = ..., runner: _Optional[_Union[_dispatch_pb2.Runner, str]] = ..., fresh: _Optional[bool] = ..., file_timeout_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., jobs: _Optional[int] = ..., fleet: _Optional[bool] = ..., upload: _Optional[_Union[UploadedWorld, _Mapping]] = ..., options: _Optional[_Union[_dispatch_pb2.RunOptions, _Mapping]] = ...) -> None: ...
 
 class DispatchResponse(_message.Message):
     __slots__ = ("operation_id", "result")
@@ -182,16 +184,20 @@ class DispatchResponse(_message.Message):
     def __init__(self, operation_id: _Optional[str] = ..., result: _Optional[_Union[_result_pb2.Result, _Mapping]] = ...) -> None: ...
 
 class AdmitRequest(_message.Message):
-    __slots__ = ("dispatch",)
+    __slots__ = ("dispatch", "forecast")
     DISPATCH_FIELD_NUMBER: _ClassVar[int]
+    FORECAST_FIELD_NUMBER: _ClassVar[int]
     dispatch: DispatchRequest
-    def __init__(self, dispatch: _Optional[_Union[DispatchRequest, _Mapping]] = ...) -> None: ...
+    forecast: bool
+    def __init__(self, dispatch: _Optional[_Union[DispatchRequest, _Mapping]] = ..., forecast: _Optional[bool] = ...) -> None: ...
 
 class AdmitResponse(_message.Message):
-    __slots__ = ("dispatch",)
+    __slots__ = ("dispatch", "files")
     DISPATCH_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
     dispatch: _dispatch_pb2.FrozenDispatch
-    def __init__(self, dispatch: _Optional[_Union[_dispatch_pb2.FrozenDispatch, _Mapping]] = ...) -> None: ...
+    files: _containers.RepeatedCompositeFieldContainer[_result_pb2.FileSummary]
+    def __init__(self, dispatch: _Optional[_Union[_dispatch_pb2.FrozenDispatch, _Mapping]] = ..., files: _Optional[_Iterable[_Union[_result_pb2.FileSummary, _Mapping]]] = ...) -> None: ...
 
 class Operation(_message.Message):
     __slots__ = ("operation_id", "request_id", "workspace", "prepared_unix_ms", "verdict", "counts")
@@ -218,16 +224,18 @@ class GetOperationRequest(_message.Message):
     def __init__(self, operation_id: _Optional[str] = ..., hydrate: _Optional[bool] = ...) -> None: ...
 
 class GetOperationResponse(_message.Message):
-    __slots__ = ("operation", "dispatch", "result", "receipt")
+    __slots__ = ("operation", "dispatch", "result", "receipt", "plan")
     OPERATION_FIELD_NUMBER: _ClassVar[int]
     DISPATCH_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    PLAN_FIELD_NUMBER: _ClassVar[int]
     operation: Operation
     dispatch: _dispatch_pb2.FrozenDispatch
     result: _result_pb2.Result
     receipt: str
-    def __init__(self, operation: _Optional[_Union[Operation, _Mapping]] = ..., dispatch: _Optional[_Union[_dispatch_pb2.FrozenDispatch, _Mapping]] = ..., result: _Optional[_Union[_result_pb2.Result, _Mapping]] = ..., receipt: _Optional[str] = ...) -> None: ...
+    plan: _dispatch_pb2.Plan
+    def __init__(self, operation: _Optional[_Union[Operation, _Mapping]] = ..., dispatch: _Optional[_Union[_dispatch_pb2.FrozenDispatch, _Mapping]] = ..., result: _Optional[_Union[_result_pb2.Result, _Mapping]] = ..., receipt: _Optional[str] = ..., plan: _Optional[_Union[_dispatch_pb2.Plan, _Mapping]] = ...) -> None: ...
 
 class WatchOperationRequest(_message.Message):
     __slots__ = ("operation_id",)

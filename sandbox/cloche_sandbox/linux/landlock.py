@@ -19,6 +19,7 @@ from cloche_sandbox.linux.plan import PRIVATE, PRIVATE_WORLD
 from cloche_sandbox.linux.wire import Settings, Start
 from cloche_sandbox.watchdog import disk_usage_bytes
 from cloche_sandbox.world import copy_world, remove_tree
+from cloche_sandbox.written import WrittenFiles, in_copy
 
 if sys.platform != "linux":
     raise ImportError(f"{__name__} needs Linux")
@@ -90,6 +91,9 @@ class LandlockCell:
         copy_world(job, copy, self._owner)
         os.rename(copy, self.world)
         self._given_bytes = disk_usage_bytes(self._private)
+
+    def written_files(self, keep_in: str) -> WrittenFiles:
+        return in_copy(self.world, keep_in, self._plan.limits.disk_bytes)
 
     def _rules(self) -> dict[str, int]:
         root = self._plan.root

@@ -15,6 +15,7 @@ from cloche_sandbox.linux.observer import Emulator
 from cloche_sandbox.linux.plan import HOME, OPTIONS_FD, RUN, STAGE, WORLD_PATH
 from cloche_sandbox.linux.wire import Settings, Start
 from cloche_sandbox.world import apply_changes, copy_world
+from cloche_sandbox.written import WrittenFiles, in_copy
 
 if sys.platform != "linux":
     raise ImportError(f"{__name__} needs Linux")
@@ -126,6 +127,13 @@ class NamespaceCell:
         # Only now, or a running program could put a link in the way of our writes.
         kernel.mount(world, _WORLD, flags=MS_BIND)
 
+    def written_files(self, keep_in: str) -> WrittenFiles:
+        """Called once the world is open, and before the program has it."""
+        most_bytes = self._plan.limits.disk_bytes
+        if self._plan.world == "copy":
+            return in_copy(f"{RUN}/upper", keep_in, most_bytes)
+        return WrittenFiles(f"{RUN}/merged", keep_in, most_bytes, _is_lower, _was_renamed)
+
     def enter(self) -> Callable[[], NoReturn]:
         """In the forked child, while it still has its privileges. Returns its last step."""
         path = self._settings.bubblewrap
@@ -161,6 +169,15 @@ class NamespaceCell:
 
 with open("/proc/self/uid_map") as _map:
     _real_root = os.geteuid() == 0 and _map.read().split() == ["0", "0", "4294967295"]
+
+
+def _is_lower(path: str, _status: os.stat_result) -> bool:
+    return not os.path.lexists(f"{RUN}/upper/{path}")
+
+
+def _was_renamed(path: str) -> bool:
+    """Such a directory shows the lower files of another path."""
+    return "trusted.overlay.redirect" in os.listxattr(f"{RUN}/upper/{path}", follow_symlinks=False)
 
 
 def _mount_overlay(layers: tuple[str, ...], target: str, options: str) -> None:

@@ -8,10 +8,11 @@ import struct
 import sys
 from collections.abc import Callable, Sequence
 
-from cloche_sandbox.job import Access, Observations
+from cloche_sandbox.job import MARK, Access, Observations
 from cloche_sandbox.limits import OBSERVED_BYTES
 from cloche_sandbox.linux.calls import ADDRESS_CALLS, FREEING_CALLS, OPEN_FLAGS, PATH_CALLS
 from cloche_sandbox.linux.kernel import libc
+from cloche_sandbox.linux.tracker import Tracker
 
 if sys.platform != "linux":
     raise ImportError(f"{__name__} needs Linux")
@@ -28,6 +29,7 @@ AT_FDCWD = -100 & _INT
 _PATH_MAX, _USUAL_PATH_BYTES = 4096, 256
 _AF_UNIX, _AF_INET, _AF_INET6 = 1, 2, 10
 _DNS_PORT = 53
+_MARK = MARK.encode()
 _IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
 
 # Does a call in the program's place, given its name, thread and arguments. Returns an errno or 0.
@@ -61,6 +63,7 @@ class Observer:
         self.started = False
         self._recording = False
         self._paths: dict[bytes, int] = {}
+        self._tracker: Tracker | None = None
         self._room_bytes = OBSERVED_BYTES
         self._complete = False
         self._wanted_network = False
@@ -72,13 +75,15 @@ class Observer:
         with contextlib.suppress(OSError):
             fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)
 
-    def begin(self) -> None:
+    def begin(self, tracker: Tracker | None = None) -> None:
+        self._tracker = tracker
         self._recording = self._complete = True
 
     def observations(self, world: str) -> Observations | None:
         if not self._complete:
             return None
-        paths = {os.fsdecode(path): access for path, access in self._paths.items()}
+        named = self._tracker.all_paths() if self._tracker else self._paths
+        paths = {os.fsdecode(path): access for path, access in named.items()}
         return Observations(world, paths, self._wanted_network)
 
     def answer(self) -> None:
@@ -95,6 +100,8 @@ class Observer:
         if self.started:
             try:
                 if self._recording:
+                    if self._tracker:
+                        self._paths = self._tracker.paths_of(thread, name)
                     for directory_at, path_at, access in operands:
                         self._operand(call, directory_at, path_at, access)
                     if special and name in ADDRESS_CALLS:
@@ -131,7 +138,9 @@ class Observer:
             directory = AT_FDCWD if directory_at is None else call[_ARGUMENTS + directory_at]
             path = self._absolute(call[1], directory & _INT, path)
         known = self._paths.get(path)
-        if known is None:
+        if self._tracker and path.startswith(_MARK):
+            self._tracker.mark(call[1], os.fsdecode(path.removeprefix(_MARK)))
+        elif known is None:
             self._add(path, access)
         elif access & ~known:
             self._paths[path] = known | access

@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING
 from cloche_sandbox.job import Job, Limit, Outcome, SandboxError
 from cloche_sandbox.limits import REPORT_BYTES
 from cloche_sandbox.linux.observer import Observer
+from cloche_sandbox.linux.tracker import Tracker
 from cloche_sandbox.linux.tree import Tree
 from cloche_sandbox.linux.wire import Settings, Start
 from cloche_sandbox.output import HeadAndTail
+from cloche_sandbox.written import WrittenFiles
 
 if sys.platform != "linux":
     raise ImportError(f"{__name__} needs Linux")
@@ -48,6 +50,8 @@ class Supervisor:
         self._sinks: dict[int, Callable[[bytes], None]] = {}
         self._listener: int | None = None
         self._observer: Observer | None = None
+        self._written: WrittenFiles | None = None
+        self._tracker: Tracker | None = None
         self._limit: Limit | None = None
         self._began: float | None = None
         self._deadline = self._next_look = 0.0
@@ -81,13 +85,16 @@ class Supervisor:
             self._tree.end()
             raise SandboxError("The sandbox was stopped.")
         self._cell.open_world(message)
+        if message.tracking:
+            self._written = self._cell.written_files(message.tracking.keep_in)
+            self._tracker = Tracker(message.tracking, self._written.listing, self._exited)
         self._began = time.monotonic()
         self._deadline = self._began + message.timeout_s
         self._next_look = min(self._deadline, self._began + _WATCHDOG_INTERVAL_S)
         if not self._tree.pid:
             self._spawn()
         if self._observer:
-            self._observer.begin()
+            self._observer.begin(self._tracker)
         self._message = memoryview(message.message)
         self._watch(self._message_pipe.fileno(), self._send_message, select.POLLOUT)
         self._send_message()
@@ -198,12 +205,13 @@ class Supervisor:
         self._limit = self._limit or tree.limit_hit()
         self._look_at_disk(thorough=True)
         # Without a cgroup, the usage is known only once every process is collected.
-        tree.end(self._listener if tree.group else None)
+        tree.end(self._listener if tree.group and not self._written else None)
         for pipe in list(self._sinks):
             while self._drain(pipe):
                 pass
         output = self._output.kept()
-        if not self._limit:
+        history = self._tracker.history() if self._tracker else None
+        if not self._limit and (history is None or history.stopped_at is None):
             if not self._cell.ran_program(bytes(self._status)):
                 said = output[-1000:].decode(errors="replace").strip()
                 raise SandboxError(said or "The sandbox was ended from outside.")
@@ -219,4 +227,6 @@ class Supervisor:
             wall_s,
             *tree.usage(),
             observations,
+            self._written.listing() if self._written and not self._limit else None,
+            history if observations else None,
         )

@@ -1,0 +1,34 @@
+"""Reading a plan: its files' names, the trees that they run on, and its place in a dispatch."""
+
+from cloche.v1 import dispatch_pb2 as pb
+
+# The manifests of the source and of the dependencies.
+Trees = tuple[str, str]
+
+
+def name_of(file: pb.TestFile) -> str:
+    """What results, progress and workers call it."""
+    return file.label or file.path
+
+
+def world_trees(dispatch: pb.FrozenDispatch) -> Trees:
+    return dispatch.world.manifest, dispatch.dependencies.manifest
+
+
+def trees_of(dispatch: pb.FrozenDispatch, group: pb.Group) -> Trees:
+    if group.HasField("layer"):
+        return group.layer.source, group.layer.dependencies
+    return world_trees(dispatch)
+
+
+def all_manifests(dispatch: pb.FrozenDispatch) -> set[str]:
+    layered = (trees_of(dispatch, group) for group in dispatch.groups)
+    return {manifest for trees in (world_trees(dispatch), *layered) for manifest in trees}
+
+
+def with_plan(dispatch: pb.FrozenDispatch, plan: pb.Plan) -> pb.FrozenDispatch:
+    """The dispatch as it would be if T1 had frozen this plan."""
+    planned = pb.FrozenDispatch(**{field.name: value for field, value in plan.ListFields()})
+    planned.MergeFrom(dispatch)
+    planned.ClearField("unplanned")
+    return planned

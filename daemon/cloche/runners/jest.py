@@ -1,0 +1,14 @@
+"""jest, which lists its own files."""
+
+from cloche.runners.runner import Call, Reading, Runner, Sharing
+from cloche.v1.dispatch_pb2 import RUNNER_JEST
+
+
+def _read(call: Call) -> Reading:
+    arguments = tuple(word for word in call.arguments if not word.startswith("--watch"))
+    return Reading(call.node_arguments, arguments)
+
+
+JEST = Runner(
+    RUNNER_JEST, "jest", _read, programs={"jest": ""}, package="jest", sharing=Sharing.SANDBOX
+)

@@ -1,0 +1,15 @@
+"""Every runner that Cloche knows."""
+
+from cloche.runners.jest import JEST
+from cloche.runners.mocha import MOCHA
+from cloche.runners.node import NODE
+from cloche.runners.script import SCRIPT
+from cloche.runners.tape import TAPE
+from cloche.runners.vitest import VITEST
+
+# When only a package's dependencies tell its runner, the first of these wins.
+RUNNERS = {runner.kind: runner for runner in (VITEST, JEST, MOCHA, TAPE, NODE, SCRIPT)}
+# For a project that names none.
+DEFAULT = NODE
+# For a command that starts none.
+BY_EXIT_CODE = SCRIPT

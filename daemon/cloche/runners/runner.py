@@ -1,0 +1,72 @@
+"""What Cloche knows of one test runner, and what it learns from one start of it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from cloche.store.trees import Tree
+from cloche.v1 import dispatch_pb2 as pb
+
+
+class Sharing(Enum):
+    """What the files of one group have in common when they run."""
+
+    NOTHING = auto()
+    # They run one after another in a sandbox, each in a realm of its own.
+    SANDBOX = auto()
+    # They are all loaded into one realm, where each can set up or upset the others.
+    REALM = auto()
+
+
+@dataclass(frozen=True)
+class Call:
+    """One start of a runner, as a script made it or as `cloche.toml` describes it."""
+
+    # One of `Runner.programs`. It is "node" too for `node FILE`, where FILE loads `Runner.library`.
+    program: str
+    # Node's own options. Under `node --test` they are among `arguments`.
+    node_arguments: tuple[str, ...]
+    arguments: tuple[str, ...]
+    # Relative to the world's root.
+    directory: str
+    variables: Mapping[str, str]
+    # The source, as the script's steps had left it.
+    tree: Tree
+    node_version: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a call means. Its arguments and files hold even if it is `whole`, for named files."""
+
+    node_arguments: tuple[str, ...] = ()
+    runner_arguments: tuple[str, ...] = ()
+    # Paths in the world, in the runner's order. With None, the runner is asked in a sandbox.
+    files: tuple[str, ...] | None = None
+    # Why splitting it could change its verdict, to complete "It runs whole because".
+    whole: str = ""
+    # It runs only some of the tests in its files.
+    filtered: bool = False
+    # These replace the call's variables of the same names.
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Runner:
+    """A test runner. Its JavaScript is js/NAME.cjs."""
+
+    kind: pb.Runner
+    # In `--runner` and `cloche.toml`.
+    name: str
+    read: Callable[[Call], Reading]
+    # The commands that start it, each with an argument that it must have for that, or "".
+    programs: Mapping[str, str] = field(default_factory=dict)
+    # The npm package that must be installed, if any.
+    package: str = ""
+    # What a test file loads in order to declare tests, where `node FILE` is enough to run them.
+    library: str = ""
+    sharing: Sharing = Sharing.NOTHING
+    # It runs any file that it is given. The others find their own files and configuration.
+    is_direct: bool = False
+    # The call that runs its usual files, after the program's name.
+    usual_arguments: tuple[str, ...] = ()
