@@ -70,6 +70,9 @@ async function supervise(job, waiting, living, shared) {
 // Wraps a runner's start function. With `shared`, the runner loads all files into one realm before
 // it runs any. Then a file waits until it is done, and the last child's natural end proves them all.
 module.exports = (start, { shared = false } = {}) => (job) => {
+  ending.watch();
+  // An earlier child may have died while the output was a file's.
+  if (job.restarted && job.files.length) report.output();
   if (job.restarted || !job.files.length) return start(job);
   (async () => {
     const files = shared ? job.files.toSorted() : job.files;

@@ -21,9 +21,11 @@ const watchers = {
   // A child process reports from now on, and how this one ends proves nothing.
   delegate: () => void (state = 'delegated'),
   followReplacedEmit,
+  // Nothing is changed or reported before this is called.
+  watch,
 };
 
-let state = 'running';
+let state = 'unwatched';
 let awaiting = false;
 
 function crashed(error) {
@@ -105,8 +107,12 @@ function watchEvents() {
   Object.defineProperty(prototype, 'emit', { value: emit, writable: true, configurable: true });
 }
 
-watchExit('exit');
-watchExit('reallyExit');
-watchEvents();
+function watch() {
+  if (state !== 'unwatched') return;
+  state = 'running';
+  watchExit('exit');
+  watchExit('reallyExit');
+  watchEvents();
+}
 
 module.exports = watchers;

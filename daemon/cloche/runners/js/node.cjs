@@ -7,6 +7,8 @@ const nodeTest = require('node:test');
 const ending = require('./ending.cjs');
 const report = require('./report.cjs');
 
+ending.watch();
+
 const FORCED_EXIT_POLL_MS = 50;
 
 const { apply } = Reflect;

@@ -14,6 +14,9 @@ const BRIEF_CHARACTERS = 200;
 const CAUSES = 4;
 const INSPECT = { __proto__: null, depth: 8, maxStringLength: TEXT_CHARACTERS };
 
+// No test prints this by chance, and each process of a batch has its own.
+const MARKER = Math.random().toString(36).slice(2) + process.pid.toString(36);
+
 const { stringify } = JSON;
 const { isNativeError } = types;
 const toBytes = Buffer.from.bind(Buffer);
@@ -21,6 +24,9 @@ const slice = Function.prototype.call.bind(String.prototype.slice);
 
 let pending = '';
 let failures = 0;
+let sink;
+let markers = 0;
+let outputOwner;
 
 // Only primitives are stringified, since an object would consult a patched toJSON.
 function queue(...fields) {
@@ -30,17 +36,22 @@ function queue(...fields) {
   pending += ']\n';
 }
 
-function flush() {
-  const bytes = toBytes(pending);
-  pending = '';
+function write(descriptor, bytes) {
   for (let done = 0; done < bytes.length; ) {
     try {
-      done += writeSync(REPORT_FD, bytes, done);
+      done += writeSync(descriptor, bytes, done);
     } catch (error) {
       // A test closed the descriptor. The proof of its end is lost with the rest, so it fails.
       if (error.code !== 'EAGAIN') return;
     }
   }
+}
+
+function flush() {
+  const bytes = toBytes(pending);
+  pending = '';
+  if (sink) sink(bytes);
+  else write(REPORT_FD, bytes);
 }
 
 // Getters and proxies can throw.
@@ -99,9 +110,23 @@ function send(kind, first, second) {
   flush();
 }
 
-// Answers a probe, which ends there.
-function found(files) {
-  pending += `\n["found",${stringify(files)}]\n`;
+// What the process prints from now on belongs to this file, or with none to the whole batch.
+function output(file) {
+  // A command that runs whole has one output, which its own programs may be reading.
+  if (sink || (markers && file === outputOwner)) return;
+  outputOwner = file;
+  // Node queues what a full pipe does not take, and a marker would overtake that.
+  for (const stream of markers ? [] : ['stdout', 'stderr']) {
+    attempt(() => process[stream]._handle.setBlocking(true));
+  }
+  const marker = `${MARKER}.${++markers}`;
+  send('output', marker, file);
+  write(1, toBytes(`\0cloche:${marker}\0`));
+}
+
+// Answers a listing, which ends there. `whyWhole` completes "It runs whole because".
+function found(files, whyWhole = '') {
+  pending += `\n["found",${stringify(files)},${stringify(whyWhole)}]\n`;
   flush();
   process.reallyExit(0);
 }
@@ -120,9 +145,17 @@ module.exports = {
   describe,
   failure,
   flush,
+  output,
   queue,
   send,
   show,
+  // In a whole command: `to` gets each flushed Buffer, synchronously, in place of the descriptor.
+  redirect: (to) => void (sink = to),
+  // In a batch: events, output, a crash and a hang now belong to this file, or with none to all.
+  begin(file) {
+    send(file ? 'begin' : 'rest', file);
+    output(file);
+  },
   // A test or suite starts. If the process dies, the innermost one is named.
   enter: (depth, name) => send('enter', depth, cut(name)),
   // In a batch: the runner has reported all of this file.

@@ -1,6 +1,9 @@
 // Runs a plain script, which is judged by its exit code.
 'use strict';
 
-require('./ending.cjs');
+const ending = require('./ending.cjs');
 
-module.exports = (job) => job.files;
+module.exports = (job) => {
+  ending.watch();
+  return job.files;
+};

@@ -19,7 +19,7 @@ const turns = {
     if (turns.current) spent[turns.current] = (spent[turns.current] ?? 0) + now() - since;
     since = now();
     turns.current = file;
-    report.send(file ? 'begin' : 'rest', file);
+    report.begin(file);
   },
 
   // Forgets the tests of a run that another file cut short.
