@@ -1,4 +1,4 @@
-"""The system calls that Python's standard library lacks."""
+"""The system calls that Python's standard library lacks, in all of its builds or in some."""
 
 import ctypes
 import os
@@ -13,7 +13,9 @@ libc = ctypes.CDLL(None, use_errno=True)
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_REMOUNT = 1, 2, 4, 8, 32
 MS_BIND, MS_REC, MS_SLAVE, MS_SHARED = 1 << 12, 1 << 14, 1 << 19, 1 << 20
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 36, 38
-_MNT_DETACH, _AT_FDCWD = 2, -100
+_MNT_DETACH, _AT_FDCWD, _MFD_CLOEXEC = 2, -100, 1
+# Since number 424 all architectures share their numbers.
+_PIDFD_OPEN = 434
 _CAPABILITY_VERSION_3 = 0x20080522
 
 
@@ -27,6 +29,15 @@ def _checked(result: int, what: str) -> int:
 def syscall(what: str, number: int, *arguments: int | bytes | None) -> int:
     words = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
     return _checked(libc.syscall(ctypes.c_long(number), *words), what)
+
+
+def memory_file() -> int:
+    return _checked(libc.memfd_create(b"cloche", _MFD_CLOEXEC), "memfd_create")
+
+
+def open_process(pid: int) -> int:
+    """A descriptor that becomes readable when the process ends."""
+    return syscall("pidfd_open", _PIDFD_OPEN, pid, 0)
 
 
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:

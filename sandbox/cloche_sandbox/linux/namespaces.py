@@ -192,7 +192,7 @@ def _mount_overlay(layers: tuple[str, ...], target: str, options: str) -> None:
 
 
 def _memory_file(content: bytes, cleanup: contextlib.ExitStack) -> int:
-    descriptor = os.memfd_create("cloche")
+    descriptor = kernel.memory_file()
     cleanup.callback(os.close, descriptor)
     os.pwrite(descriptor, content, 0)
     return descriptor

@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 from cloche_sandbox.job import SandboxError
+from cloche_sandbox.linux import kernel
 from cloche_sandbox.linux.calls import ADDRESS_CALLS, PATH_CALLS, Filters
 
 if sys.platform != "linux":
@@ -112,7 +113,7 @@ def _refuse_newer_calls() -> bytes:
 
 
 def _export(rules: Any) -> bytes:
-    with open(os.memfd_create("filter"), "w+b", buffering=0) as file:
+    with open(kernel.memory_file(), "w+b", buffering=0) as file:
         rules.export_bpf(file)
         file.seek(0)
         return file.readall()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from cloche_sandbox.job import Job, Limit, Outcome, SandboxError
 from cloche_sandbox.limits import REPORT_BYTES
+from cloche_sandbox.linux import kernel
 from cloche_sandbox.linux.observer import Observer
 from cloche_sandbox.linux.tracker import Tracker
 from cloche_sandbox.linux.tree import Tree
@@ -159,7 +160,7 @@ class Supervisor:
         finally:
             for descriptor in (nothing, output, report, message, status):
                 os.close(descriptor)
-        process = os.pidfd_open(self._tree.pid)
+        process = kernel.open_process(self._tree.pid)
         self._cleanup.callback(os.close, process)
         self._watch(process, self._exited)
         if self._listener is not None:

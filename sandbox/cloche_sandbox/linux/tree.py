@@ -143,7 +143,7 @@ class Tree:
             if not children:
                 continue
             waiting = select.poll()
-            waiting.register(first := os.pidfd_open(children[0]), select.POLLIN)
+            waiting.register(first := kernel.open_process(children[0]), select.POLLIN)
             if listener is not None:
                 waiting.register(listener, 0)
             ready = dict(waiting.poll())
