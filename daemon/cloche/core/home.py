@@ -30,6 +30,8 @@ class Home:
         self.server_certs = self.tls / "server"
         self.store = self.root / "store"
         self.includes = self.root / "includes.json"
+        # Which cursors of `WatchLedger` belong to this ledger's history.
+        self.cursors = self.root / "cursors.json"
         # One file for each accepted toolchain, named by its digest.
         self.toolchains = self.root / "toolchains"
         # When this exists, only the digests on its lines may run.

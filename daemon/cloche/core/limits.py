@@ -108,6 +108,15 @@ class Limits(NamedTuple):
     fleet_check_s: float = 1
     temporal_call_s: float = 5
 
+    # Clients
+    # A version manager may download Node first.
+    shim_s: float = 120
+    version_file_bytes: int = MIB
+    watch_poll_s: float = 0.1
+    # A file that only grows must be quiet this long to start a run, and longer each time.
+    watch_quiet_s: float = 1
+    watch_tail_bytes: int = 128 * KIB
+
     # Upkeep
     log_bytes: int = 8 * MIB
     # What AcceptToolchain or AcceptWorld stored is safe from eviction for this long.

@@ -11,11 +11,13 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class DescribeDaemonRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("successor",)
+    SUCCESSOR_FIELD_NUMBER: _ClassVar[int]
+    successor: str
+    def __init__(self, successor: _Optional[str] = ...) -> None: ...
 
 class DescribeDaemonResponse(_message.Message):
-    __slots__ = ("version", "pid", "address", "caller", "capabilities", "public_key", "slots", "active_operations", "auto_started", "tcp_address", "outdated", "has_roots", "toolchains")
+    __slots__ = ("version", "pid", "address", "caller", "capabilities", "public_key", "slots", "active_operations", "auto_started", "tcp_address", "outdated", "has_roots", "toolchains", "retiring")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
@@ -29,6 +31,7 @@ class DescribeDaemonResponse(_message.Message):
     OUTDATED_FIELD_NUMBER: _ClassVar[int]
     HAS_ROOTS_FIELD_NUMBER: _ClassVar[int]
     TOOLCHAINS_FIELD_NUMBER: _ClassVar[int]
+    RETIRING_FIELD_NUMBER: _ClassVar[int]
     version: str
     pid: int
     address: str
@@ -42,15 +45,18 @@ class DescribeDaemonResponse(_message.Message):
     outdated: bool
     has_roots: bool
     toolchains: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., address: _Optional[str] = ..., caller: _Optional[str] = ..., capabilities: _Optional[_Union[_dispatch_pb2.Capabilities, _Mapping]] = ..., public_key: _Optional[str] = ..., slots: _Optional[int] = ..., active_operations: _Optional[int] = ..., auto_started: _Optional[bool] = ..., tcp_address: _Optional[str] = ..., outdated: _Optional[bool] = ..., has_roots: _Optional[bool] = ..., toolchains: _Optional[_Iterable[str]] = ...) -> None: ...
+    retiring: bool
+    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., address: _Optional[str] = ..., caller: _Optional[str] = ..., capabilities: _Optional[_Union[_dispatch_pb2.Capabilities, _Mapping]] = ..., public_key: _Optional[str] = ..., slots: _Optional[int] = ..., active_operations: _Optional[int] = ..., auto_started: _Optional[bool] = ..., tcp_address: _Optional[str] = ..., outdated: _Optional[bool] = ..., has_roots: _Optional[bool] = ..., toolchains: _Optional[_Iterable[str]] = ..., retiring: _Optional[bool] = ...) -> None: ...
 
 class AcceptToolchainRequest(_message.Message):
-    __slots__ = ("path", "profile")
+    __slots__ = ("path", "profile", "sha256")
     PATH_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
+    SHA256_FIELD_NUMBER: _ClassVar[int]
     path: str
     profile: str
-    def __init__(self, path: _Optional[str] = ..., profile: _Optional[str] = ...) -> None: ...
+    sha256: str
+    def __init__(self, path: _Optional[str] = ..., profile: _Optional[str] = ..., sha256: _Optional[str] = ...) -> None: ...
 
 class AcceptToolchainResponse(_message.Message):
     __slots__ = ("digest", "node_version")
@@ -286,18 +292,22 @@ class ListOperationsResponse(_message.Message):
     def __init__(self, operations: _Optional[_Iterable[_Union[Operation, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class WatchLedgerRequest(_message.Message):
-    __slots__ = ("cursor", "until_caught_up")
+    __slots__ = ("cursor", "until_caught_up", "cursor_digest")
     CURSOR_FIELD_NUMBER: _ClassVar[int]
     UNTIL_CAUGHT_UP_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_DIGEST_FIELD_NUMBER: _ClassVar[int]
     cursor: int
     until_caught_up: bool
-    def __init__(self, cursor: _Optional[int] = ..., until_caught_up: _Optional[bool] = ...) -> None: ...
+    cursor_digest: str
+    def __init__(self, cursor: _Optional[int] = ..., until_caught_up: _Optional[bool] = ..., cursor_digest: _Optional[str] = ...) -> None: ...
 
 class WatchLedgerResponse(_message.Message):
-    __slots__ = ("event",)
+    __slots__ = ("event", "digest")
     EVENT_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
     event: _ledger_pb2.Event
-    def __init__(self, event: _Optional[_Union[_ledger_pb2.Event, _Mapping]] = ...) -> None: ...
+    digest: str
+    def __init__(self, event: _Optional[_Union[_ledger_pb2.Event, _Mapping]] = ..., digest: _Optional[str] = ...) -> None: ...
 
 class CollectGarbageRequest(_message.Message):
     __slots__ = ("store_budget_bytes", "archive_age_s")
