@@ -1,3 +1,4 @@
+import asyncio
 import os
 import time
 
@@ -60,6 +61,22 @@ def test_a_promise_and_a_need_outrank_the_budget(store):
     store.keep([promised.digest], safe_s=600)
     store.collect(0, [f"tree-{needed.digest}"])
     assert promised.read("data") != needed.read("data")
+
+
+def test_a_pinned_tree_stays_until_its_task_next_awaits(store):
+    tree = tree_of(store)
+
+    async def work():
+        async with store.pinned() as pins:
+            pins.add([tree.digest])
+        store.collect(0, ())
+        assert tree.read("data")
+        await asyncio.sleep(0)
+
+    asyncio.run(work())
+    store.collect(0, ())
+    with pytest.raises(Missing):
+        store.tree(tree.digest)
 
 
 def test_a_pack_stays_for_one_of_its_contents(store, tmp_path):

@@ -99,6 +99,19 @@ def test_what_is_untracked_in_node_modules_is_a_dependency(repo, accept, ignore)
     assert contents(snapshot.installed).keys() == set(installed)
 
 
+def test_exactly_the_caches_of_tools_are_no_dependencies(repo, accept):
+    checkout = repo({"p/a": "", "node_modules/.cache/tracked": ""})
+    installed = [f"node_modules/{name}/x" for name in (".bin", ".prisma", ".vite2", "m/.cache")]
+    write(checkout, dict.fromkeys(installed, ""))
+    before = accept(checkout)
+    for place in ("", "p/", "node_modules/m/"):
+        for name in (".cache", ".vite", ".vite-temp", ".vitest"):
+            write(checkout, {f"{place}node_modules/{name}/x": ""})
+    assert accept(checkout) == before
+    assert contents(before.installed).keys() == set(installed)
+    assert contents(before.source).keys() == {"p/a", "node_modules/.cache/tracked"}
+
+
 def test_links_into_the_checkout_land_in_the_world(repo, accept, tmp_path):
     checkout = repo({"lib/a.js": ""})
     (tmp_path / "alias").symlink_to(checkout)

@@ -1,5 +1,6 @@
 """The content-addressed store: bytes go in under their digest, and come out verified."""
 
+import asyncio
 import contextlib
 import hashlib
 import json
@@ -7,9 +8,10 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
+from cloche.core.groups import all_manifests
 from cloche.core.limits import MIB
 from cloche.core.version import VERSION
 from cloche.store.blobs import Blobs, read_chunks
@@ -20,6 +22,7 @@ from cloche.store.errors import Damaged, Missing
 from cloche.store.gate import Gate
 from cloche.store.index import Index
 from cloche.store.nodes import EMPTY, Entry, Mode, Nodes
+from cloche.store.pins import Pins, names_of
 from cloche.store.stamps import stamp, trusted_stamp
 from cloche.store.trees import Tree
 from cloche.store.uses import Uses
@@ -32,14 +35,9 @@ _HOST_FILES = "host-files"
 _SWEEP_ROOM_BYTES = 256 * MIB
 
 
-def _names(trees: Iterable[str], blobs: Iterable[str]) -> list[str]:
-    return [*(f"tree-{each}" for each in trees), *(f"blob-{each}" for each in blobs)]
-
-
 def frozen_names(dispatch: FrozenDispatch) -> list[str]:
     """What `collect` must be told to keep for a dispatch, beside its root."""
-    trees = dispatch.world.manifest, dispatch.dependencies.manifest
-    return _names(trees, (dispatch.toolchain_digest, dispatch.profile_digest))
+    return names_of(all_manifests(dispatch), (dispatch.toolchain_digest, dispatch.profile_digest))
 
 
 def _hand_over(directory: Path, owner: tuple[int, int] | None) -> None:
@@ -79,6 +77,7 @@ class Store:
         self._views = Views(self._index, self.blobs, self._directories, self.tree)
         self.gate = Gate()
         self._uses = Uses(self._index)
+        self._pins: set[Pins] = set()
         self._collected = directory / "collected"
         if not self._collected.exists():
             self._collected.touch()
@@ -106,8 +105,17 @@ class Store:
 
     def keep(self, trees: Iterable[str] = (), blobs: Iterable[str] = (), safe_s: float = 0) -> None:
         """These were used just now. For `safe_s` they stay, whatever the budget."""
-        for name in _names(trees, blobs):
+        for name in names_of(trees, blobs):
             self._uses.note(name, safe_s)
+
+    @contextlib.asynccontextmanager
+    async def pinned(self) -> AsyncIterator[Pins]:
+        """What is added stays until the task next awaits after this, so it can commit first."""
+        self._pins.add(pins := Pins(self._uses.note))
+        try:
+            yield pins
+        finally:
+            asyncio.get_running_loop().call_soon(self._pins.discard, pins)
 
     def hold(self, holder: object, directory: str) -> None:
         """A root stays for as long as `holder` lives, as a view's layers do."""
@@ -116,7 +124,7 @@ class Store:
     def collect(self, budget_bytes: int, needed: Iterable[str]) -> tuple[int, int]:
         """The sizes before and after. One call at a time. Reads `needed` with the gate closed."""
         with self.gate.closed():
-            needed = list(needed)
+            needed = [*(name for pins in [*self._pins] for name in pins.names), *needed]
             self._views.forget()
             # On a full disk this fails, which is when a collection is wanted most.
             with contextlib.suppress(OSError):

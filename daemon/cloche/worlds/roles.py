@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from stat import S_ISDIR
 
 from cloche.store.trees import join
-from cloche.worlds.dependencies import LOCKFILES, NODE_MODULES
+from cloche.worlds.dependencies import LOCKFILES, NODE_MODULES, TOOL_CACHES
 from cloche.worlds.folders import Folder, Role
 from cloche.worlds.git import GITLINK_MODE
 from cloche.worlds.includes import Includes
@@ -15,6 +15,10 @@ from cloche.worlds.includes import Includes
 IGNORE_FILE = ".gitignore"
 # These matter even when they are ignored, so they are read but enter no tree.
 _ALWAYS_READ = (IGNORE_FILE, *LOCKFILES)
+
+
+def is_tool_cache(folder: Folder, name: str) -> bool:
+    return name in TOOL_CACHES and folder.name == NODE_MODULES
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,9 @@ class Rules:
             is_directory = S_ISDIR(status.st_mode)
             if name in tracked and (not is_directory or tracked[name].startswith(GITLINK_MODE)):
                 roles[name] = Role.SOURCE
+            elif is_tool_cache(folder, name):
+                if self._holds_tracked(folder, name):
+                    roles[name] = Role.IGNORED
             elif folder.role is Role.INSTALLED or name == NODE_MODULES:
                 roles[name] = Role.INSTALLED
             elif folder.role is not Role.SOURCE or name.startswith(".env") or name == ".npmrc":

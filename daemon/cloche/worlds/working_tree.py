@@ -24,7 +24,7 @@ from cloche.worlds.includes import is_git_name
 from cloche.worlds.layout import git_directory_of, not_a_repository
 from cloche.worlds.reading import read_file
 from cloche.worlds.repository import Repository
-from cloche.worlds.roles import IGNORE_FILE, Rules
+from cloche.worlds.roles import IGNORE_FILE, Rules, is_tool_cache
 from cloche.worlds.sizes import check_size
 from cloche.worlds.watcher import Budget, Watcher
 
@@ -152,7 +152,8 @@ class WorkingTree:
                 found[name] = status
         roles = rules.roles(folder, found, scan)
         before = self._left_out.pop(folder, set())
-        if left_out := (set() if names is not present else before - names) | (found.keys() - roles):
+        ignored = {name for name in found.keys() - roles if not is_tool_cache(folder, name)}
+        if left_out := (set() if names is not present else before - names) | ignored:
             self._left_out[folder] = left_out
         if left_out != before:
             self._topmost_left_out = None
