@@ -38,6 +38,8 @@ class Profile:
     child_processes: bool
     # The guarantees that must be enforced.
     require: tuple[str, ...]
+    # Whether it has what any host has: the POSIX tools, bash, Git and the package managers.
+    usual_programs: bool = False
 
     @property
     def replay_safe(self) -> bool:
@@ -74,11 +76,17 @@ _DEFAULT = Profile(
     read_only=(),
     child_processes=True,
     require=BACKENDS[NATIVE].require,
+    usual_programs=True,
 )
 BUILT_IN = {
     "default": _DEFAULT,
     "strict": replace(
-        _DEFAULT, name="strict", network="none", world="read-only", child_processes=False
+        _DEFAULT,
+        name="strict",
+        network="none",
+        world="read-only",
+        child_processes=False,
+        usual_programs=False,
     ),
     "landlock": replace(
         _DEFAULT,
@@ -92,7 +100,10 @@ BUILT_IN = {
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _FILE_BYTES = 1 << 20
-_KEYS = ("extends", *(key for key in vars(_DEFAULT) if key not in ("name", "backend")))
+_KEYS = (
+    "extends",
+    *(key for key in vars(_DEFAULT) if key not in ("name", "backend", "usual_programs")),
+)
 _SECONDS = {"ms": Decimal("0.001"), "s": Decimal(1), "m": Decimal(60), "h": Decimal(3600)}
 _BYTES = {"B": Decimal(1)} | {
     prefix + suffix: Decimal(base**power)
@@ -107,6 +118,23 @@ _LIMITS = {
     "output": ("output_bytes", _BYTES, "1KiB", "256MiB"),
 }
 _PROCESSES = range(16, 1_000_001)
+
+
+def planning_profile(profile: Profile) -> Profile:
+    """What a script is planned under: the default's programs, and no effect on the host."""
+    backend = BACKENDS[profile.backend]
+    was_open = profile.network == "host"
+    required = {*profile.require, *(["network"] if was_open else [])}
+    return replace(
+        profile,
+        programs=backend.programs,
+        usual_programs=True,
+        network=backend.networks[0] if was_open else profile.network,
+        world=backend.worlds[0] if profile.world == "read-only" else profile.world,
+        read_only=(),
+        child_processes=True,
+        require=tuple(name for name in GUARANTEES if name in required),
+    )
 
 
 def profile_names(directory: Path) -> list[str]:

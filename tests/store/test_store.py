@@ -28,7 +28,7 @@ def program(tmp_path):
 def test_an_unchanged_program_is_read_once_ever(open_store, program, hashed, monkeypatch):
     store = open_store()
     files = {"opt/bin/node": store.put_file(program), "empty": store.put_bytes(b"")}
-    root = store.root(files, prepare)
+    root = store.root(files, prepare).path
     assert files["opt/bin/node"] == hashlib.sha256(program.read_bytes()).hexdigest()
     assert (root / "opt/bin/node").read_bytes() == program.read_bytes()
     assert os.access(root / "empty", os.X_OK)
@@ -36,7 +36,7 @@ def test_an_unchanged_program_is_read_once_ever(open_store, program, hashed, mon
     store = open_store()
     monkeypatch.delattr(os, "read")
     assert store.put_file(program) == files["opt/bin/node"]
-    assert store.root(files, None) == root
+    assert store.root(files, None).path == root
     assert hashed == []
 
 
@@ -50,7 +50,7 @@ def test_a_damaged_root_is_refused_until_its_file_is_put_again(store, program):
     files = {"bin/node": store.put_file(program)}
     other = files | {"more": store.put_bytes(b"more")}
     store.root(other, prepare)
-    damage(store.root(files, prepare) / "bin/node")
+    damage(store.root(files, prepare).path / "bin/node")
     with pytest.raises(Damaged) as caught:
         store.root(files, prepare)
     assert caught.value.path == "bin/node"
@@ -58,7 +58,7 @@ def test_a_damaged_root_is_refused_until_its_file_is_put_again(store, program):
         store.root(files, prepare)
     store.put_file(program)
     for each in (files, other):
-        assert (store.root(each, prepare) / "bin/node").read_bytes() == program.read_bytes()
+        assert (store.root(each, prepare).path / "bin/node").read_bytes() == program.read_bytes()
 
 
 def test_a_blob_that_a_crash_cut_short_is_not_trusted(open_store):
@@ -85,7 +85,7 @@ def test_what_threads_put_and_sync_survives(open_store):
     def work(number):
         digest = store.put_bytes(b"%d" % (number % 70))
         store.sync()
-        return digest, store.root({"file": digest}, prepare)
+        return digest, store.root({"file": digest}, prepare).path
 
     with ThreadPoolExecutor(8) as pool:
         done = list(pool.map(work, range(140)))

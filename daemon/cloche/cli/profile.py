@@ -55,7 +55,7 @@ def _digest(profile: Profile) -> str:
         with open(path, "rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
-    return sha256(profile_record(profile, file_digest))
+    return sha256(profile_record(profile, file_digest, lambda _, gather: gather().manifest()))
 
 
 def _effect_class(profile: Profile) -> str:

@@ -108,7 +108,8 @@ class WorkerService:
         wanted = request.wanted[: LIMITS.transfer_objects]
         image = dispatch.toolchain_digest, dispatch.profile_digest, *self._images.programs(dispatch)
         foreign = {(want.is_node, want.digest) for want in wanted} - {(False, d) for d in image}
-        for manifest in (dispatch.world.manifest, dispatch.dependencies.manifest):
+        trees = dispatch.world.manifest, dispatch.dependencies.manifest
+        for manifest in (*trees, *self._images.trees(dispatch)):
             foreign = foreign and foreign - self._objects_of(manifest)
         if foreign:
             raise Refusal(Reason.NOT_ALLOWED, "A worker reads only the objects of its operation.")

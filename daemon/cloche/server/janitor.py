@@ -102,3 +102,4 @@ class Janitor:
             if (key := (dispatch.toolchain_digest, dispatch.profile_digest)) not in images:
                 with suppress(Refusal):  # The operation finds the damage for itself.
                     images[key] = self._images.frozen(dispatch)
+                    yield from (f"tree-{each}" for each in self._images.trees(dispatch))

@@ -7,7 +7,7 @@ import sys
 import threading
 import uuid
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -116,16 +116,23 @@ class Directories:
                 self._index.evict("directories", directory.key)
 
     def build(
-        self, key: str, contents: Contents, prepare: Callable[[Path], None] | None = None
+        self,
+        key: str,
+        contents: Contents,
+        prepare: Callable[[Path], None] | None = None,
+        share: bool = False,
     ) -> Directory:
-        """Make the directory for `key`, unless another thread has. Parents come first."""
+        """Makes the directory for `key`, unless another thread has. Parents come first.
+
+        With `share`, equal files are one inode, which suits only a directory that is read-only.
+        """
         with self._build_locks.setdefault(key, threading.Lock()):
             if existing := self._known.get(key):
                 return existing
             name = f"{key[:21]}-{uuid.uuid4().hex[:12]}"
             directory = Directory(key, str(self._parent / name), 0, self._index.evictions)
             try:
-                self._fill(directory, contents, prepare)
+                self._fill(directory, contents, prepare, share)
                 self._index.put(
                     "directories", key, json.dumps([key, name, directory.entries]).encode()
                 )
@@ -140,15 +147,20 @@ class Directories:
             return directory
 
     def _fill(
-        self, directory: Directory, contents: Contents, prepare: Callable[[Path], None] | None
+        self,
+        directory: Directory,
+        contents: Contents,
+        prepare: Callable[[Path], None] | None,
+        share: bool,
     ) -> None:
         os.mkdir(directory.path)
         folders = [directory.path]
         # Two paths with one inode would break `fs.cp` between them.
         linked: set[str] = set()
+        placed: set[str] = set()
         for path, entry in contents:
             directory.entries += 1
-            target = f"{directory.path}/{path}"
+            placed.add(target := f"{directory.path}/{path}")
             if entry.mode is Mode.DIRECTORY:
                 os.mkdir(target)
                 folders.append(target)
@@ -158,17 +170,17 @@ class Directories:
             else:
                 executable = entry.mode is Mode.EXECUTABLE
                 self._blobs.place(
-                    entry.digest, executable, target, path, entry.digest not in linked
+                    entry.digest, executable, target, path, share or entry.digest not in linked
                 )
                 linked.add(entry.digest)
         if prepare:
             prepare(Path(directory.path))
-            for made in Path(directory.path).rglob("*"):
-                if made.lstat().st_mtime_ns != FIXED_TIMES_NS[1]:
-                    self._settle(str(made))
+            for made in _below(directory.path):
+                if made.path not in placed:
+                    self._settle(made.path)
                     # No digest covers it, so no later check would find it cut short by a crash.
-                    if made.is_file() and not made.is_symlink():
-                        fsync(str(made))
+                    if made.is_file(follow_symlinks=False):
+                        fsync(made.path)
         for folder in folders:
             os.chmod(folder, 0o755)
             self._settle(folder)
@@ -177,3 +189,10 @@ class Directories:
         if sys.platform != "win32" and self._owner:
             os.lchown(path, *self._owner)
         os.utime(path, ns=FIXED_TIMES_NS, follow_symlinks=os.name != "posix")
+
+
+def _below(directory: str) -> Iterator[os.DirEntry[str]]:
+    for entry in list(os.scandir(directory)):
+        yield entry
+        if entry.is_dir(follow_symlinks=False):
+            yield from _below(entry.path)

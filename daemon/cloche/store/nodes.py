@@ -45,6 +45,12 @@ def encode_row(name: str, entry: Entry) -> bytes:
     return os.fsencode(name) + b"\0" + fields
 
 
+def node_digest(children: Children) -> str:
+    """What `Nodes.put` would return."""
+    rows = sorted(encode_row(name, entry) for name, entry in children.items())
+    return hashlib.sha256(_TAG + b"".join(rows)).hexdigest()
+
+
 def _decode(data: bytes) -> Children:
     children = {}
     for name, fields in _ROW.findall(data, len(_TAG)):

@@ -2,27 +2,27 @@
 
 import asyncio
 import contextlib
-import hashlib
-import json
+import functools
 import os
 import shutil
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from pathlib import Path, PurePosixPath
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 
 from cloche.core.groups import all_manifests
 from cloche.core.limits import MIB
-from cloche.core.version import VERSION
 from cloche.store.blobs import Blobs, read_chunks
 from cloche.store.cache import Cache
 from cloche.store.collector import ENTRY_BYTES, Collector
 from cloche.store.directories import Directories
 from cloche.store.errors import Damaged, Missing
 from cloche.store.gate import Gate
+from cloche.store.host_trees import HostTrees
 from cloche.store.index import Index
-from cloche.store.nodes import EMPTY, Entry, Mode, Nodes
+from cloche.store.nodes import EMPTY, Nodes
 from cloche.store.pins import Pins, names_of
+from cloche.store.roots import Root, Roots
 from cloche.store.stamps import stamp, trusted_stamp
 from cloche.store.trees import Tree
 from cloche.store.uses import Uses
@@ -75,6 +75,8 @@ class Store:
         self.nodes = Nodes(self._index)
         self._directories = Directories(directory / "directories", self._index, self.blobs, owner)
         self._views = Views(self._index, self.blobs, self._directories, self.tree)
+        self.roots = Roots(self.blobs, self._directories)
+        self.host_trees = HostTrees(cache, self._index, self.blobs, self.nodes)
         self.gate = Gate()
         self._uses = Uses(self._index)
         self._pins: set[Pins] = set()
@@ -173,20 +175,19 @@ class Store:
         """Make everything that was put so far durable."""
         self.blobs.sync()
 
-    def root(self, files: Mapping[str, str], prepare: Callable[[Path], None]) -> Path:
-        """A directory of executable files, from path to digest. Each call verifies them all."""
-        listing = sorted(files.items())
-        # Another version may prepare a root in another way.
-        key = f"root-{hashlib.sha256(json.dumps([VERSION, listing]).encode()).hexdigest()}"
-        contents = [(path, Entry(Mode.EXECUTABLE, digest, 0)) for path, digest in listing]
+    def root(
+        self, files: Mapping[str, str], prepare: Callable[[Path], None], trees: Sequence[str] = ()
+    ) -> Root:
+        """A directory of executable files, from path to digest, over trees that come topmost first.
+
+        Each call verifies the files. `roots.verify` is for what a run has read of the trees.
+        """
         with self.gate.passed():
-            self._uses.note(key)
-            root = self._directories.sound(key, lambda: contents, always=True)
-            if root is None:
-                parents = {str(each) for path in files for each in PurePosixPath(path).parents[:-1]}
-                folders = [(path, Entry(Mode.DIRECTORY, EMPTY, 0)) for path in sorted(parents)]
-                root = self._directories.build(key, folders + contents, prepare)
-        return Path(root.path)
+            self.keep(trees)
+            tree = functools.reduce(Tree.over, map(self.tree, trees or [EMPTY]))
+            root = self.roots.get(files, tree, prepare)
+            self._uses.note(root.directory.key)
+        return root
 
     def view(self, world: Tree, dependencies: Tree) -> View:
         with self.gate.passed():

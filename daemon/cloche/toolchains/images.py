@@ -6,12 +6,13 @@ import os
 import platform
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
 
 from google.protobuf.json_format import ParseDict
 
 from cloche.core.errors import Reason, Refusal
+from cloche.store.roots import Root
 from cloche.store.store import Damaged, Missing, Store
 from cloche.v1 import dispatch_pb2 as pb
 from cloche_sandbox.host import Host, prepare_root
@@ -36,6 +37,13 @@ class Image:
     root: str
     # Differs once the root has been evicted and built again.
     root_stamp: tuple[int, int]
+    stored: Root = field(compare=False, repr=False)
+
+
+class _FrozenProfile(NamedTuple):
+    profile: Profile
+    files: dict[str, str]
+    trees: tuple[str, ...]
 
 
 class Images:
@@ -49,23 +57,28 @@ class Images:
         self._profile = functools.lru_cache(64)(self._frozen_profile)
 
     def verified(self, toolchain: pb.Toolchain, profile_digest: str) -> Image:
-        """Checks every stored byte that the sandbox will start from. Blocks."""
-        profile, programs = self._profile(profile_digest)
-        files = programs | _by_path(toolchain.files)
+        """Checks Node, Cloche's scripts and the profile's own programs. Blocks."""
+        frozen = self._profile(profile_digest)
+        files = frozen.files | _by_path(toolchain.files)
         try:
-            root = self._store.root(files, prepare_root)
+            root = self._store.root(files, prepare_root, _trees(toolchain, frozen))
         except Damaged as damage:
             raise _damaged(damage, toolchain) from None
         except Missing:
             message = f"Part of this toolchain or profile is no longer stored. {_ACCEPT_AGAIN}"
             raise Refusal(Reason.TOOLCHAIN_UNKNOWN, message) from None
-        status = os.stat(root)
-        return Image(profile, str(root), (status.st_ino, status.st_ctime_ns))
+        status = os.stat(path := root.directory.path)
+        return Image(frozen.profile, path, (status.st_ino, status.st_ctime_ns), root)
+
+    def trees(self, dispatch: pb.FrozenDispatch) -> list[str]:
+        """The manifests of the rest of its root."""
+        toolchain = self.toolchain(dispatch.toolchain_digest)
+        return _trees(toolchain, self._profile(dispatch.profile_digest))
 
     def programs(self, dispatch: pb.FrozenDispatch) -> list[str]:
         """The digests of the files of its toolchain and its profile."""
         files = self.toolchain(dispatch.toolchain_digest).files
-        return [*_by_path(files).values(), *self._profile(dispatch.profile_digest)[1].values()]
+        return [*_by_path(files).values(), *self._profile(dispatch.profile_digest).files.values()]
 
     def frozen(self, dispatch: pb.FrozenDispatch) -> Image:
         return self.verified(self.toolchain(dispatch.toolchain_digest), dispatch.profile_digest)
@@ -84,10 +97,10 @@ class Images:
     def _toolchain(self, digest: str) -> pb.Toolchain:
         return self._record(digest, pb.Toolchain(), Reason.TOOLCHAIN_DAMAGED)
 
-    def _frozen_profile(self, digest: str) -> tuple[Profile, dict[str, str]]:
+    def _frozen_profile(self, digest: str) -> _FrozenProfile:
         frozen = self._record(digest, pb.FrozenProfile(), Reason.PROGRAM_DAMAGED)
         profile = Profile.from_settings(frozen.name, json.loads(frozen.settings))
-        return profile, _by_path(frozen.files)
+        return _FrozenProfile(profile, _by_path(frozen.files), tuple(frozen.trees))
 
     def _record(self, digest: str, record: _Record, reason: Reason) -> _Record:
         try:
@@ -95,6 +108,11 @@ class Images:
         except (Damaged, Missing):
             message = f"The stored record {digest} is damaged or missing. {_ACCEPT_AGAIN}"
             raise Refusal(reason, message) from None
+
+
+def _trees(toolchain: pb.Toolchain, frozen: _FrozenProfile) -> list[str]:
+    wanted = frozen.profile.usual_programs and toolchain.package_managers
+    return [*frozen.trees, *([toolchain.package_managers] if wanted else [])]
 
 
 def _by_path(files: Iterable[pb.StoredFile]) -> dict[str, str]:

@@ -2,17 +2,20 @@
 
 import functools
 import posixpath
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from cloche.core.errors import Reason, Refusal
 from cloche.core.records import canonical, encode_record
+from cloche.core.version import VERSION
+from cloche.store.host_trees import HostFiles
 from cloche.store.store import Store
+from cloche.toolchains.host_files import ON_PATH
 from cloche.toolchains.libraries import UnusableProgram, closure
+from cloche.toolchains.usual_programs import RECIPE, usual_programs
 from cloche.v1 import dispatch_pb2 as pb
 from cloche_sandbox.profile import Profile, ProfileError, UnknownProfile, load_profile
-
-_ON_PATH = ("bin", "usr/bin")
 
 
 def read_profile(name: str, directory: Path) -> Profile:
@@ -24,12 +27,16 @@ def read_profile(name: str, directory: Path) -> Profile:
         raise Refusal(Reason.PROFILE_INVALID, str(error)) from None
 
 
-def profile_record(profile: Profile, digest_of: Callable[[str], str]) -> bytes:
+def profile_record(
+    profile: Profile,
+    digest_of: Callable[[str], str],
+    manifest_of: Callable[[str, Callable[[], HostFiles]], str],
+) -> bytes:
     """The record whose SHA-256 is the profile's digest."""
     files: dict[str, str] = {}
     for program in profile.programs:
         places = [program.lstrip("/")]
-        if posixpath.dirname(places[0]) not in _ON_PATH:
+        if posixpath.dirname(places[0]) not in ON_PATH:
             places.append(f"usr/bin/{posixpath.basename(program)}")
         try:
             for place in places:
@@ -37,12 +44,19 @@ def profile_record(profile: Profile, digest_of: Callable[[str], str]) -> bytes:
         except UnusableProgram as error:
             message = f'The profile "{profile.name}" lists {program}, which {error}. Fix its list.'
             raise Refusal(Reason.PROFILE_INVALID, message) from None
-    return _encode(profile, digests(files, digest_of))
+    # The other systems' sandboxes see the host's own.
+    usual = profile.usual_programs and sys.platform == "linux"
+    trees = (manifest_of(f"{VERSION} {RECIPE}", usual_programs),) if usual else ()
+    return _encode(profile, digests(files, digest_of), trees)
 
 
 def freeze_profile(store: Store, directory: Path, name: str) -> str:
+    return freeze(store, read_profile(name, directory))
+
+
+def freeze(store: Store, profile: Profile) -> str:
     """Stores the profile as it is now, so that no later edit reaches a frozen dispatch."""
-    return store.put_bytes(profile_record(read_profile(name, directory), store.put_file))
+    return store.put_bytes(profile_record(profile, store.put_file, store.host_trees.put))
 
 
 def digests(
@@ -56,7 +70,9 @@ def stored_files(files: tuple[tuple[str, str], ...]) -> list[pb.StoredFile]:
 
 
 @functools.lru_cache(64)
-def _encode(profile: Profile, files: tuple[tuple[str, str], ...]) -> bytes:
+def _encode(profile: Profile, files: tuple[tuple[str, str], ...], trees: tuple[str, ...]) -> bytes:
     settings = canonical(profile.settings()).decode()
-    frozen = pb.FrozenProfile(name=profile.name, settings=settings, files=stored_files(files))
+    frozen = pb.FrozenProfile(
+        name=profile.name, settings=settings, files=stored_files(files), trees=trees
+    )
     return encode_record("profile", frozen)

@@ -12,10 +12,12 @@ from cloche.core.identities import Identity
 from cloche.core.limits import LIMITS
 from cloche.core.records import DIGEST, encode_record, sha256
 from cloche.core.text import shorten
+from cloche.core.version import VERSION
 from cloche.store.cache import Cache
 from cloche.store.store import Store
 from cloche.toolchains.images import NODE, NODE_FLAGS, PLATFORM, SCRIPTS_DIRECTORY, Images
 from cloche.toolchains.libraries import UnusableProgram, closure
+from cloche.toolchains.package_managers import MANAGERS, package_managers
 from cloche.toolchains.probes import Probes, evaluating
 from cloche.toolchains.profiles import digests, freeze_profile, stored_files
 from cloche.v1 import dispatch_pb2 as pb
@@ -69,16 +71,16 @@ class Toolchains:
         return [line.partition(" ")[2] for line in marker.read_text().split("\n")[:-1]]
 
     async def _accept(self, path: str, profile: str) -> tuple[str, str]:
-        files = await asyncio.to_thread(self._copy, path)
+        files, managers = await asyncio.to_thread(self._copy, path)
         key = sha256(repr(files).encode())
         if known := self._cache.get("node-version", key):
             version = known.decode()
         else:
-            version = await self._ask_version(path, files, profile)
+            version = await self._ask_version(path, files, managers, profile)
             self._cache.put("node-version", {key: version.encode()})
-        digest = self._store.put_bytes(_record(files, version))
+        digest = self._store.put_bytes(_record(files, managers, version))
         blobs = digest, *(each for _, each in files)
-        self._store.keep(blobs=blobs, safe_s=LIMITS.accepted_grace_s)
+        self._store.keep(filter(None, [managers]), blobs, safe_s=LIMITS.accepted_grace_s)
         self._store.sync()
         # A blob with a record's bytes could come from any world. Only this makes it a toolchain.
         if (origin := path.replace("\n", "?")) not in self._origins(digest):
@@ -108,7 +110,8 @@ class Toolchains:
             message = "This toolchain has another Cloche's entrypoint. Accept the toolchain again."
             raise Refusal(Reason.ENTRYPOINT_DAMAGED, message)
 
-    def _copy(self, path: str) -> _Files:
+    def _copy(self, path: str) -> tuple[_Files, str]:
+        """The files of the toolchain, and the manifest of its package managers."""
         try:
             if not os.path.isabs(path) or "\0" in path:
                 raise UnusableProgram("is not an absolute path")
@@ -117,10 +120,15 @@ class Toolchains:
             raise _unsupported(path, str(error)) from None
         put = self._store.blobs.put
         scripts = ((place, put(text, executable=True)) for place, text in self._scripts.items())
-        return tuple(sorted((*files, *scripts)))
+        managers = ""
+        # On Windows the links to their commands would need a privilege.
+        if os.name == "posix":
+            key = f"{VERSION} {MANAGERS} {os.path.realpath(path)}"
+            managers = self._store.host_trees.put(key, lambda: package_managers(path))
+        return tuple(sorted((*files, *scripts))), managers
 
-    async def _ask_version(self, path: str, files: _Files, profile: str) -> str:
-        candidate = pb.Toolchain(files=stored_files(files))
+    async def _ask_version(self, path: str, files: _Files, managers: str, profile: str) -> str:
+        candidate = pb.Toolchain(files=stored_files(files), package_managers=managers)
         digest = await asyncio.to_thread(freeze_profile, self._store, self._home.profiles, profile)
         image = await asyncio.to_thread(self._images.verified, candidate, digest)
         await self._images.guarantees(image)
@@ -145,9 +153,13 @@ def allowed_toolchains(home: Home) -> list[str] | None:
 
 
 @functools.lru_cache(64)
-def _record(files: _Files, version: str) -> bytes:
+def _record(files: _Files, managers: str, version: str) -> bytes:
     toolchain = pb.Toolchain(
-        files=stored_files(files), node_version=version, flags=NODE_FLAGS, platform=PLATFORM
+        files=stored_files(files),
+        node_version=version,
+        flags=NODE_FLAGS,
+        platform=PLATFORM,
+        package_managers=managers,
     )
     return encode_record("toolchain", toolchain)
 

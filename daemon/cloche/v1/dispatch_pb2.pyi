@@ -76,26 +76,30 @@ class StoredFile(_message.Message):
     def __init__(self, path: _Optional[str] = ..., digest: _Optional[str] = ...) -> None: ...
 
 class Toolchain(_message.Message):
-    __slots__ = ("files", "node_version", "flags", "platform")
+    __slots__ = ("files", "node_version", "flags", "platform", "package_managers")
     FILES_FIELD_NUMBER: _ClassVar[int]
     NODE_VERSION_FIELD_NUMBER: _ClassVar[int]
     FLAGS_FIELD_NUMBER: _ClassVar[int]
     PLATFORM_FIELD_NUMBER: _ClassVar[int]
+    PACKAGE_MANAGERS_FIELD_NUMBER: _ClassVar[int]
     files: _containers.RepeatedCompositeFieldContainer[StoredFile]
     node_version: str
     flags: _containers.RepeatedScalarFieldContainer[str]
     platform: str
-    def __init__(self, files: _Optional[_Iterable[_Union[StoredFile, _Mapping]]] = ..., node_version: _Optional[str] = ..., flags: _Optional[_Iterable[str]] = ..., platform: _Optional[str] = ...) -> None: ...
+    package_managers: str
+    def __init__(self, files: _Optional[_Iterable[_Union[StoredFile, _Mapping]]] = ..., node_version: _Optional[str] = ..., flags: _Optional[_Iterable[str]] = ..., platform: _Optional[str] = ..., package_managers: _Optional[str] = ...) -> None: ...
 
 class FrozenProfile(_message.Message):
-    __slots__ = ("name", "settings", "files")
+    __slots__ = ("name", "settings", "files", "trees")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
+    TREES_FIELD_NUMBER: _ClassVar[int]
     name: str
     settings: str
     files: _containers.RepeatedCompositeFieldContainer[StoredFile]
-    def __init__(self, name: _Optional[str] = ..., settings: _Optional[str] = ..., files: _Optional[_Iterable[_Union[StoredFile, _Mapping]]] = ...) -> None: ...
+    trees: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., settings: _Optional[str] = ..., files: _Optional[_Iterable[_Union[StoredFile, _Mapping]]] = ..., trees: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Guarantee(_message.Message):
     __slots__ = ("name", "enforcement")

@@ -54,7 +54,7 @@ class Fetcher:
         async with self._machine.store.gate.entered():
             await self._pull(operation_id, (), (demands.toolchain_digest, demands.profile_digest))
             self._machine.toolchains.check_entrypoint(images.toolchain(demands.toolchain_digest))
-            await self._pull(operation_id, (), images.programs(demands))
+            await self._pull(operation_id, images.trees(demands), images.programs(demands))
             image = await asyncio.to_thread(images.frozen, demands)
         proven = {each.name: each.enforcement for each in await images.guarantees(image)}
         # A firmer enforcement has a lower number.

@@ -15,7 +15,7 @@ from typing import NoReturn
 from cloche_sandbox.job import MESSAGE_FD, Job, SandboxError
 from cloche_sandbox.linux import kernel
 from cloche_sandbox.linux.observer import AT_FDCWD, Emulator, Observer, descriptor_link
-from cloche_sandbox.linux.plan import PRIVATE, PRIVATE_WORLD
+from cloche_sandbox.linux.plan import PRIVATE, PRIVATE_WORLD, host_twins
 from cloche_sandbox.linux.wire import Settings, Start
 from cloche_sandbox.watchdog import disk_usage_bytes
 from cloche_sandbox.world import copy_world, remove_tree
@@ -100,11 +100,7 @@ class LandlockCell:
         rules = dict.fromkeys(
             (root, os.path.dirname(self.world), *self._plan.read_only, *_HOST_FACTS), _READ
         )
-        # The loader and `#!` lines name host paths, so those of the frozen files are readable too.
-        for parent, _, names in os.walk(root):
-            if parent != f"{root}/etc":
-                paths = (f"{parent.removeprefix(root)}/{name}" for name in names)
-                rules |= dict.fromkeys(filter(os.path.isfile, paths), _READ)
+        rules |= dict.fromkeys(host_twins(root), _READ)
         rules |= dict.fromkeys(_DEVICES, _FOR_FILES)
         return rules | dict.fromkeys(self._writable, _EVERYTHING)
 

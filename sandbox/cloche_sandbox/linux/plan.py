@@ -1,6 +1,8 @@
 """Everything that a launcher needs to make one sandbox, decided before anything runs."""
 
 import os
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -29,12 +31,18 @@ PRIVATE_WORLD = f"{PRIVATE}/in/world"
 _ETC = {
     "passwd": f"cloche:x:{INSIDE_UID}:{INSIDE_UID}:cloche:{HOME}:/bin/sh\n",
     "group": f"cloche:x:{INSIDE_UID}:\n",
-    # As on Ubuntu, localhost has one address, so a client finds a server that bound the name.
-    "hosts": "127.0.0.1 localhost cloche\n::1 ip6-localhost\n",
+    "hosts": "127.0.0.1 localhost cloche\n::1 localhost ip6-localhost ip6-loopback\n",
+    # IPv4 comes first, so a server that binds the name is found at 127.0.0.1 too.
+    "gai.conf": "precedence ::ffff:0:0/96 100\nprecedence ::1/128 50\nprecedence ::/0 40\n",
     "host.conf": "multi on\n",
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
     "resolv.conf": "",
 }
+_NO_TWINS = ("/etc", "/opt/cloche", "/opt/node")
+# These directories are frozen whole, so one rule serves for each.
+_WHOLE_TWINS = re.compile(
+    r"/usr/share/zoneinfo|/usr/lib/locale/[^/]+|.*/(share/git-core/templates|lib(exec)?/git(-core)?)"
+)
 _HOST_NETWORK_FILES = ("/etc/hosts", "/etc/resolv.conf")
 
 
@@ -98,6 +106,8 @@ def landlock_plan(profile: "Profile", boot: Boot, root: str) -> LinuxPlan:
     argv, env = _command(profile, boot, root, world, f"{PRIVATE}/home", f"{PRIVATE}/tmp")
     # OpenSSL gives up on a configuration file that exists and cannot be read.
     env.setdefault("OPENSSL_CONF", "/dev/null")
+    # Git complains of its own, and so does bash, which reads one if it seems to be the first shell.
+    env = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1", "SHLVL": "1"} | env
     directory = None if boot.directory is None else f"{world}/{boot.directory}".rstrip("/")
     return LinuxPlan(
         profile.limits,
@@ -109,6 +119,21 @@ def landlock_plan(profile: "Profile", boot: Boot, root: str) -> LinuxPlan:
         profile.network,
         _read_only(profile),
     )
+
+
+def host_twins(root: str, directory: str = "") -> Iterator[str]:
+    """The host's paths of what is frozen in `root`, which a Landlock sandbox may read.
+
+    It has no root of its own, so the loader, `#!` lines and built-in paths all lead to the host.
+    """
+    for entry in list(os.scandir(root + directory)):
+        path = f"{directory}/{entry.name}"
+        if path in _NO_TWINS or entry.is_symlink():
+            continue
+        if entry.is_dir() and not _WHOLE_TWINS.fullmatch(path):
+            yield from host_twins(root, path)
+        elif os.path.exists(path) and os.path.isdir(path) == entry.is_dir():
+            yield path
 
 
 def _read_only(profile: "Profile") -> dict[str, str]:
