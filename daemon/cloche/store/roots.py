@@ -53,7 +53,7 @@ class Roots:
         return Root(found or directories.build(key, contents(), prepare, share=True), files, tree)
 
     def verify(self, root: Root, paths: Iterable[str]) -> None:
-        """Checks the tree's files at these paths, and the links on the way to them."""
+        """Checks the tree's files at these paths, and for a link what it leads to."""
         for path in paths:
             resolved = root.tree.resolve(path)
             for place in {path, resolved or path} - root.files.keys():

@@ -220,7 +220,17 @@ class Landlock(_Launchers):
 
 
 def _copy_root(root: str, copy: str) -> None:
-    shutil.copytree(root, copy, symlinks=True, dirs_exist_ok=True)
+    """Files that share an inode still do, since some hosts have one program under many names."""
+    first: dict[int, str] = {}
+
+    def place(source: str, target: str) -> None:
+        earlier = first.setdefault(os.stat(source).st_ino, target)
+        if earlier == target:
+            shutil.copy2(source, target)
+        else:
+            os.link(earlier, target)
+
+    shutil.copytree(root, copy, symlinks=True, copy_function=place, dirs_exist_ok=True)
 
 
 async def _remove(directory: Path) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import os
 import resource
 import signal
@@ -14,8 +15,9 @@ from typing import NoReturn
 
 from cloche_sandbox.job import MESSAGE_FD, Job, SandboxError
 from cloche_sandbox.linux import kernel
+from cloche_sandbox.linux.host_twins import covering, host_twins
 from cloche_sandbox.linux.observer import AT_FDCWD, Emulator, Observer, descriptor_link
-from cloche_sandbox.linux.plan import PRIVATE, PRIVATE_WORLD, host_twins
+from cloche_sandbox.linux.plan import PRIVATE, PRIVATE_WORLD
 from cloche_sandbox.linux.wire import Settings, Start
 from cloche_sandbox.watchdog import disk_usage_bytes
 from cloche_sandbox.world import copy_world, remove_tree
@@ -33,7 +35,8 @@ _READ = _EXECUTE | _READ_FILE | _READ_DIR
 _EVERYTHING = (1 << 15) - 1
 _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS, _SCOPES_VERSION = 3, 6
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
-_HOST_FACTS = ("/etc/ld.so.cache", "/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat")
+_LOADER_CACHE = "/etc/ld.so.cache"
+_HOST_FACTS = (_LOADER_CACHE, "/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat")
 _AT_SYMLINK_NOFOLLOW, _INT = 0x100, 0xFFFFFFFF
 
 
@@ -53,6 +56,56 @@ def version_lack(*, own_user: bool) -> str | None:
         f"Landlock version {needed} is needed, and this host has {found or 'none'}. "
         f"Use Linux {linux} or later, with `landlock` in the kernel's `lsm=` list."
     )
+
+
+def _ruleset(rules: dict[str, int]) -> int:
+    scopes = _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if version() >= _SCOPES_VERSION else 0
+    handled = struct.pack("QQQ", _EVERYTHING, 0, scopes)
+    ruleset = kernel.syscall("Landlock", _CREATE_RULESET, handled, len(handled), 0)
+    for path, rights in rules.items():
+        with contextlib.suppress(FileNotFoundError):
+            opened = os.open(path, os.O_PATH)
+            rule = struct.pack("=Qi", rights & (-1 if os.path.isdir(path) else _FOR_FILES), opened)
+            kernel.syscall("Landlock", _ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
+            os.close(opened)
+    return ruleset
+
+
+class _SharedRules:
+    """The rules for each of a root's host files, which a launcher makes once for many sandboxes.
+
+    A sandbox may do only what both these and its own rules allow. These allow every sandbox's
+    private directory, and its own allow whole directories of programs, so together they are exact.
+    """
+
+    def __init__(self, root: str, read_only: tuple[str, ...], directory: str) -> None:
+        self._root = root
+        self._directory = directory
+        self._others = dict.fromkeys((root, *read_only, _LOADER_CACHE, "/proc"), _READ)
+        self._others |= dict.fromkeys(_DEVICES, _FOR_FILES) | {directory: _EVERYTHING}
+        self.around_twins: set[str] = set()
+        self.ruleset = -1
+        self._stamps: object = None
+
+    def refresh(self) -> None:
+        """A rule holds for an inode, so it is made again when an installer has replaced a file."""
+        if self._stamps != self._look():
+            twins = tuple(host_twins(self._root))
+            self.around_twins = covering(twins, self._directory)
+            stamps, ruleset = self._look(), _ruleset(dict.fromkeys(twins, _READ) | self._others)
+            self.__del__()
+            self._stamps, self.ruleset = stamps, ruleset
+
+    def _look(self) -> object:
+        inodes = [os.stat(path).st_ino for path in self._others if os.path.exists(path)]
+        return inodes, [os.stat(p).st_ctime_ns for p in self.around_twins if os.path.exists(p)]
+
+    def __del__(self) -> None:
+        if self.ruleset >= 0:
+            os.close(self.ruleset)
+
+
+_shared_rules = functools.lru_cache(8)(_SharedRules)
 
 
 class LandlockCell:
@@ -78,6 +131,8 @@ class LandlockCell:
         for path in plan.read_only:
             if not os.path.exists(path):
                 raise SandboxError(f"The profile's path {path} does not exist")
+        self._shared = _shared_rules(plan.root, (*plan.read_only,), settings.directory)
+        self._shared.refresh()
         # Landlock does not cover modes and times. A user of their own keeps sandboxes off the
         # host's; otherwise we make those calls for them.
         emulated = () if self._owner else ("chmod", "fchmod", "fchmodat", "utimensat")
@@ -96,27 +151,15 @@ class LandlockCell:
         return in_copy(self.world, keep_in, self._plan.limits.disk_bytes)
 
     def _rules(self) -> dict[str, int]:
-        root = self._plan.root
-        rules = dict.fromkeys(
-            (root, os.path.dirname(self.world), *self._plan.read_only, *_HOST_FACTS), _READ
-        )
-        rules |= dict.fromkeys(host_twins(root), _READ)
+        world = os.path.dirname(self.world)
+        readable = *self._shared.around_twins, self._plan.root, world, *self._plan.read_only
+        rules = dict.fromkeys((*readable, *_HOST_FACTS), _READ)
         rules |= dict.fromkeys(_DEVICES, _FOR_FILES)
         return rules | dict.fromkeys(self._writable, _EVERYTHING)
 
     def enter(self) -> Callable[[], NoReturn]:
         """In the forked child, while it still has its privileges. Returns its last step."""
-        scopes = _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if version() >= _SCOPES_VERSION else 0
-        handled = struct.pack("QQQ", _EVERYTHING, 0, scopes)
-        ruleset = kernel.syscall("Landlock", _CREATE_RULESET, handled, len(handled), 0)
-        for path, rights in self._rules().items():
-            with contextlib.suppress(FileNotFoundError):
-                opened = os.open(path, os.O_PATH)
-                rule = struct.pack(
-                    "=Qi", rights & (-1 if os.path.isdir(path) else _FOR_FILES), opened
-                )
-                kernel.syscall("Landlock", _ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
-                os.close(opened)
+        ruleset = _ruleset(self._rules())
         os.setsid()
         os.set_inheritable(MESSAGE_FD + 1, False)
         os.chdir(self._place(self._plan.directory or "/"))
@@ -133,7 +176,8 @@ class LandlockCell:
 
     def _execute(self, ruleset: int) -> NoReturn:
         kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
-        kernel.syscall("Landlock", _RESTRICT_SELF, ruleset, 0)
+        for each in (self._shared.ruleset, ruleset):
+            kernel.syscall("Landlock", _RESTRICT_SELF, each, 0)
         kernel.install_filter(self._filters.seccomp_number, self._filters.confining)
         # The canary's shell cannot make sockets, so each sandbox tries for itself.
         for family in (

@@ -1,8 +1,6 @@
 """Everything that a launcher needs to make one sandbox, decided before anything runs."""
 
 import os
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -38,11 +36,6 @@ _ETC = {
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
     "resolv.conf": "",
 }
-_NO_TWINS = ("/etc", "/opt/cloche", "/opt/node")
-# These directories are frozen whole, so one rule serves for each.
-_WHOLE_TWINS = re.compile(
-    r"/usr/share/zoneinfo|/usr/lib/locale/[^/]+|.*/(share/git-core/templates|lib(exec)?/git(-core)?)"
-)
 _HOST_NETWORK_FILES = ("/etc/hosts", "/etc/resolv.conf")
 
 
@@ -119,21 +112,6 @@ def landlock_plan(profile: "Profile", boot: Boot, root: str) -> LinuxPlan:
         profile.network,
         _read_only(profile),
     )
-
-
-def host_twins(root: str, directory: str = "") -> Iterator[str]:
-    """The host's paths of what is frozen in `root`, which a Landlock sandbox may read.
-
-    It has no root of its own, so the loader, `#!` lines and built-in paths all lead to the host.
-    """
-    for entry in list(os.scandir(root + directory)):
-        path = f"{directory}/{entry.name}"
-        if path in _NO_TWINS or entry.is_symlink():
-            continue
-        if entry.is_dir() and not _WHOLE_TWINS.fullmatch(path):
-            yield from host_twins(root, path)
-        elif os.path.exists(path) and os.path.isdir(path) == entry.is_dir():
-            yield path
 
 
 def _read_only(profile: "Profile") -> dict[str, str]:
