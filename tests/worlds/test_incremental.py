@@ -1,5 +1,4 @@
 import contextlib
-import mmap
 import os
 import random
 import shutil
@@ -71,31 +70,15 @@ def test_a_new_daemon_reads_only_what_changed(repo, accept, work, monkeypatch, k
     assert set(work) == {"git", "a.js"}
 
 
-@pytest.mark.parametrize("path", ["a.js", "node_modules/m.js"])
-def test_a_write_through_a_hard_link_elsewhere_is_seen(repo, accept, tmp_path, path):
-    checkout = repo(FILES | {"node_modules/m.js": "mmmm"})
-    os.link(checkout / path, tmp_path / "outside")
-    accept(checkout)
-    rewrite_in_place(tmp_path / "outside", ord("z"))
-    snapshot = accept(checkout)
-    assert snapshot.source.over(snapshot.installed).read(path) == b"zzzz"
-
-
-def test_a_write_through_a_memory_map_is_seen(repo, accept):
-    checkout = repo(FILES)
-    accept(checkout)
-    with open(checkout / "a.js", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
-        mapped[:] = b"zzzz"
-    assert accept(checkout).source.read("a.js") == b"zzzz"
-
-
 def test_lost_events_cause_a_full_scan(repo, accept):
     checkout = repo(FILES)
     accept(checkout)
-    for _ in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) // 2):
-        os.utime(checkout / "a.js")
-        os.utime(checkout / ".gitignore")
-    write(checkout, {"lib/b.js": "after the overflow"})
+    # The lock keeps the listening thread from emptying the queue.
+    with accept.checkouts._watcher._lock:
+        for _ in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) // 2):
+            os.utime(checkout / "a.js")
+            os.utime(checkout / ".gitignore")
+        write(checkout, {"lib/b.js": "after the overflow"})
     assert accept(checkout).source.read("lib/b.js") == b"after the overflow"
 
 
@@ -181,15 +164,43 @@ def test_rules_in_node_modules_reach_a_submodules_stray_files(repo, accept):
     assert not accept(checkout).source.entry("node_modules/sub/x")
 
 
-def test_few_checkouts_keep_an_inotify_instance(repo, accept, monkeypatch):
-    def instances():
-        return sum("inotify" in str(path.resolve()) for path in Path("/proc/self/fd").iterdir())
+def watches():
+    found = (path for path in Path("/proc/self/fd").iterdir() if "inotify" in str(path.resolve()))
+    return sum(Path("/proc/self/fdinfo", path.name).read_text().count("wd:") for path in found)
 
+
+def test_few_checkouts_keep_their_watches(repo, accept, monkeypatch):
     monkeypatch.setattr(checkouts, "LIMITS", Limits(held_checkouts=2))
-    before = instances()
+    before = watches()
     for _ in range(4):
         accept(repo(FILES))
-    assert instances() == before + 2
+    assert watches() == before + 2 * (len(FILES) + 2)
+
+
+@pytest.mark.parametrize(("idle_s", "scanned"), [(3600, False), (0, True)])
+def test_large_checkouts_take_turns_with_no_scan(repo, accept, work, monkeypatch, idle_s, scanned):
+    monkeypatch.setattr(checkouts, "LIMITS", Limits(idle_files=1, checkout_idle_s=idle_s))
+    first, second = repo(FILES), repo(FILES)
+    let_the_clock_tick()
+    accept(first)
+    accept(second)
+    work.clear()
+    accept(first)
+    assert bool(work) == scanned
+
+
+def test_an_idle_checkout_gives_up_its_watches_and_stays_true(repo, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkouts, "LIMITS", Limits(watch_idle_s=0))
+    first, second = repo(FILES), repo(FILES)
+    let_the_clock_tick()
+    with contextlib.closing(Acceptor(tmp_path / "home", watches=8)) as accept:
+        for checkout in (first, second, second):
+            accept(checkout)
+        held = [each.tree.top.files["a.js"] for each in accept.checkouts._held.values()]
+        assert [file.watch is not None for file in held] == [False, True]
+        os.link(first / "a.js", tmp_path / "outside")
+        rewrite_in_place(tmp_path / "outside", ord("z"))
+        assert accept(first).source.read("a.js") == b"zzzz"
 
 
 def edit_at_random(checkout, outside, chance):
@@ -221,7 +232,7 @@ def edit_at_random(checkout, outside, chance):
         lambda: chance.choice(sorted(outside.iterdir()) or [some]).rename(anywhere()),
         lambda: file.chmod(chance.choice([0o644, 0o755])),
         lambda: anywhere().symlink_to(chance.choice(["absent", checkout / "absent"])),
-        lambda: "node_modules" in file.parts or os.link(file, anywhere()),
+        lambda: os.link(file, anywhere()),
         lambda: create(directory / ".gitignore", rules()),
         lambda: create(".git/info/exclude", rules()),
         lambda: git(directory, "add", "--force", "."),

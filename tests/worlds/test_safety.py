@@ -1,4 +1,5 @@
 import hashlib
+import os
 import subprocess
 import threading
 
@@ -172,3 +173,11 @@ def test_a_file_that_changes_while_it_is_read_agrees_with_its_digests(repo, acce
         write(checkout, {"a": data})
         git(checkout, "add", "a")
         assert snapshot.world.git_tree == git(checkout, "write-tree")
+
+
+def test_a_git_that_the_checkout_holds_is_not_run(repo, accept, tmp_path, monkeypatch):
+    checkout = repo({"bin/git": f"#!/bin/sh\n: > {tmp_path}/ran\n"})
+    (checkout / "bin/git").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{checkout}/bin:{os.environ['PATH']}")
+    assert accept(checkout).source.entry("bin/git")
+    assert not (tmp_path / "ran").exists()

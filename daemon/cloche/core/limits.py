@@ -29,9 +29,16 @@ class Limits(NamedTuple):
     git_object_bytes: int = 128 * MIB
     link_target_bytes: int = 4095
     read_attempts: int = 3
-    # Each checkout in memory has an inotify instance, of which a user has 128 by default.
-    held_checkouts: int = 48
-    held_files: int = 300_000
+    # Checkouts stay in memory up to these.
+    held_checkouts: int = 256
+    held_files: int = 2_000_000
+    # Past this many files in all, a checkout goes once it has not been used for this long.
+    idle_files: int = 300_000
+    checkout_idle_s: float = 4 * 3600
+    # A checkout that has not been used for this long gives its watches to one that lacks some.
+    watch_idle_s: float = 120
+    # Past this many changes between two accepts, all of the checkout is compared instead.
+    unread_changes: int = 100_000
     # Each sandbox copies the changes. These hold for the source and for the dependencies apart.
     view_changes: int = 64
     view_change_bytes: int = 2 * MIB

@@ -25,6 +25,10 @@ def stamp(status: os.stat_result) -> bytes:
     )
 
 
+def ctime_of(stamped: bytes) -> int:
+    return int(_STAMP.unpack(stamped)[4])
+
+
 def trusted_stamp(status: os.stat_result, now_ns: int) -> bytes:
     """The stamp, or nothing when a change after `now_ns` could still leave it as it is."""
     if sys.platform == "win32":

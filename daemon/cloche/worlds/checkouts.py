@@ -2,6 +2,7 @@
 
 import errno
 import threading
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -19,7 +20,8 @@ from cloche.worlds.dependencies import LOCKFILES, installed_for
 from cloche.worlds.git import Git
 from cloche.worlds.includes import add_included, check_includes
 from cloche.worlds.roles import Rules
-from cloche.worlds.watcher import Budget
+from cloche.worlds.sentry import Place
+from cloche.worlds.watcher import Watcher
 from cloche.worlds.working_tree import WorkingTree
 
 # Stamps are saved after a pause, or at once when reading this many files again would hurt.
@@ -29,15 +31,17 @@ SAVE_NOW_FILES = 1_000
 
 @dataclass(frozen=True)
 class Snapshot:
-    # The checkout's root, as a real path.
+    """A world and its dependencies, both in the store."""
+
+    # This is the checkout's root, as a real path.
     workspace: str
-    # The caller's directory in the world.
+    # This is the caller's directory in the world.
     place: str
     world: pb.World
     dependencies: pb.Dependencies
     source: Tree
     installed: Tree
-    # Ignored paths of the checkout.
+    # These paths of the checkout are ignored.
     left_out: tuple[str, ...] = ()
 
 
@@ -47,8 +51,19 @@ class _Checkout:
     lock: threading.Lock = field(default_factory=threading.Lock)
     tree: WorkingTree | None = None
     saver: threading.Timer | None = None
-    # Calls that use it or wait for it.
+    # This many calls use it or wait for it.
     users: int = 0
+    used_s: float = 0
+    has_watches: bool = True
+
+    @property
+    def files(self) -> int:
+        return tree.files if (tree := self.tree) else 0
+
+    def give_up_watches(self) -> None:
+        with self.lock:
+            if self.tree:
+                self.tree.sentry.give_up_watches(self.tree.top)
 
     def save(self) -> None:
         with self.lock:
@@ -71,7 +86,7 @@ class Checkouts:
     def __init__(self, store: Store, cache: Cache, watches: int | None = None) -> None:
         self._store = store
         self._cache = cache
-        self._budget = Budget(watches)
+        self._watcher = Watcher[Place](watches)
         self._lock = threading.Lock()
         self._held: dict[tuple[str, object], _Checkout] = {}
 
@@ -81,6 +96,7 @@ class Checkouts:
         for checkout in held.values():
             with checkout.lock:
                 checkout.release()
+        self._watcher.close()
 
     def locate(self, directory: str) -> tuple[str, str]:
         """The checkout's root, and the place of `directory` in it."""
@@ -149,7 +165,7 @@ class Checkouts:
     ) -> WorkingTree:
         if checkout.tree is None:
             checkout.tree = WorkingTree(
-                workspace, git_directory, self._store, self._cache, self._budget
+                workspace, git_directory, self._store, self._cache, self._watcher
             )
         try:
             checkout.tree.refresh(rules)
@@ -177,19 +193,35 @@ class Checkouts:
             return checkout
 
     def _give_back(self, checkout: _Checkout) -> None:
-        surplus = []
         with self._lock:
             checkout.users -= 1
-            sizes = {
-                name: tree.files if (tree := each.tree) else 0 for name, each in self._held.items()
-            }
-            files = sum(sizes.values())
-            for name in list(self._held)[:-1]:
-                if len(self._held) <= LIMITS.held_checkouts and files <= LIMITS.held_files:
-                    break
-                if not self._held[name].users:
-                    surplus.append(self._held.pop(name))
-                    files -= sizes[name]
+            checkout.used_s, checkout.has_watches = time.monotonic(), True
+            surplus = self._take_surplus()
+            lenders = []
+            if (tree := checkout.tree) and tree.sentry.wants_watches:
+                lenders = [each for each in self._idle(LIMITS.watch_idle_s) if each.has_watches]
+            for lender in lenders:
+                lender.has_watches = False
         for old in surplus:
             with old.lock:
                 old.release()
+        for lender in lenders:
+            lender.give_up_watches()
+
+    def _idle(self, idle_s: float) -> list[_Checkout]:
+        """The least recently used comes first, and the last one used is never idle."""
+        before_s = time.monotonic() - idle_s
+        others = list(self._held.values())[:-1]
+        return [each for each in others if not each.users and each.used_s <= before_s]
+
+    def _take_surplus(self) -> list[_Checkout]:
+        """Checkouts that take turns all stay, since coming back to one would scan it again."""
+        surplus: list[_Checkout] = []
+        files = sum(each.files for each in self._held.values())
+        for idle_s, most in ((LIMITS.checkout_idle_s, LIMITS.idle_files), (0, LIMITS.held_files)):
+            for old in self._idle(idle_s):
+                if files > most or len(self._held) > LIMITS.held_checkouts:
+                    self._held = {key: each for key, each in self._held.items() if each is not old}
+                    surplus.append(old)
+                    files -= old.files
+        return surplus

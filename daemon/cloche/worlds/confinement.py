@@ -17,6 +17,7 @@ from typing import IO
 from cloche.core.errors import Reason, Refusal
 from cloche.core.identities import Identity
 from cloche.core.limits import LIMITS
+from cloche.worlds.host_paths import Untrusted
 
 # Stands for the workspace in code that looks at the disk only to word a message.
 NO_CHECKOUT = "<checkout>"
@@ -119,13 +120,15 @@ def temporary_directory() -> Iterator[str]:
             lent.remove(directory)
 
 
-def git_command(directory: str, search_path: str) -> list[str]:
-    """The words that start Git in `directory`."""
-    bounds = _bounds.get()
-    if not bounds or not (git := shutil.which("git", path=search_path)):
-        return ["git"]
+def git_command(directory: str, untrusted: Untrusted) -> list[str]:
+    """The words that start Git in `directory`. No program that a checkout holds is among them."""
+    if not (git := untrusted.which("git")):
+        message = "Git is not on the daemon's PATH. Install it, then run `cloche stop`."
+        raise Refusal(Reason.WORLD_UNREADABLE, message)
+    if not (bounds := _bounds.get()):
+        return [git]
     named = bounds.bubblewrap or os.environ.get("CLOCHE_BWRAP", "bwrap")
-    if not (bubblewrap := shutil.which(named, path=search_path)):
+    if not (bubblewrap := shutil.which(named) if os.path.isabs(named) else untrusted.which(named)):
         message = "Reading a checkout for a caller on TCP takes bubblewrap. Have it installed."
         raise Refusal(Reason.SANDBOX_UNAVAILABLE, message)
     git = os.path.realpath(git)

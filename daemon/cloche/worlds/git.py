@@ -14,6 +14,7 @@ from cloche.core.errors import Reason, Refusal
 from cloche.core.limits import LIMITS
 from cloche.core.text import clean, shorten
 from cloche.worlds.confinement import git_command
+from cloche.worlds.host_paths import Untrusted
 
 # Requests are written before any answer is read, so they must fit the smallest pipe.
 PIPE_BYTES = 4096
@@ -126,24 +127,18 @@ class Git:
         self, arguments: Sequence[str], env: Mapping[str, str], errors: int | IO[bytes]
     ) -> Iterator["subprocess.Popen[bytes]"]:
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        # A relative entry would find a program in the checkout.
-        inherited["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
+        untrusted = Untrusted(self.work_tree or self.directory)
+        inherited["PATH"] = untrusted.search_path()
         place = f"--work-tree={self.work_tree}" if self.work_tree else "--bare"
-        git = git_command(self.work_tree or self.directory, inherited["PATH"])
-        try:
-            process = subprocess.Popen(
-                [*git, *_OPTIONS, f"--git-dir={self.directory}", place, *arguments],
-                cwd=self.work_tree or self.directory,
-                env={**inherited, **_VARIABLES, **env},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-            )
-        except FileNotFoundError as error:
-            if error.filename != "git":
-                raise
-            message = "Git is not on the daemon's PATH. Install it, then run `cloche stop`."
-            raise Refusal(Reason.WORLD_UNREADABLE, message) from error
+        git = git_command(self.work_tree or self.directory, untrusted)
+        process = subprocess.Popen(
+            [*git, *_OPTIONS, f"--git-dir={self.directory}", place, *arguments],
+            cwd=self.work_tree or self.directory,
+            env={**inherited, **_VARIABLES, **env},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+        )
         watchdog = threading.Timer(LIMITS.git_s, process.kill)
         watchdog.daemon = True
         with process:

@@ -4,10 +4,10 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from cloche.core.limits import LIMITS
-from cloche.store.blobs import BINARY, CHUNK_BYTES, Blobs
+from cloche.store.blobs import CHUNK_BYTES, Blobs
 from cloche.store.nodes import Entry, Mode
 from cloche.store.packs import Packer
 from cloche.store.stamps import trusted_stamp
@@ -15,9 +15,10 @@ from cloche.worlds.confinement import check_open
 from cloche.worlds.dependencies import link_target_in_world
 from cloche.worlds.folders import File, Role
 from cloche.worlds.git import object_hasher, object_id
+from cloche.worlds.writers import READ_FLAGS
 
-# A pipe that took the file's place must not block the open.
-_FLAGS = os.O_RDONLY | BINARY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+# It is given the descriptor before any byte is read, and says whether a stamp can prove anything.
+OnOpen = Callable[[int], bool]
 
 
 class _Changed(Exception):
@@ -25,12 +26,21 @@ class _Changed(Exception):
 
 
 def read_file(
-    blobs: Blobs | Packer, root: str, path: str, file: File, is_link: bool, form: str
+    blobs: Blobs | Packer,
+    root: str,
+    path: str,
+    file: File,
+    is_link: bool,
+    form: str,
+    on_open: OnOpen,
 ) -> bool:
     """Fill in `file`, with its Git id in object format `form`. False when it is gone."""
     for _ in range(LIMITS.read_attempts):
         try:
-            (_read_link if is_link else _read_regular)(blobs, root, path, file, form)
+            if is_link:
+                _read_link(blobs, root, path, file, form)
+            else:
+                _read_regular(blobs, root, path, file, form, on_open)
             return True
         except (FileNotFoundError, NotADirectoryError) as error:
             if error.filename != f"{root}/{path}":
@@ -54,15 +64,18 @@ def _read_link(blobs: Blobs | Packer, root: str, path: str, file: File, form: st
     _keep(blobs, file, Mode.LINK, os.fsencode(target), form)
 
 
-def _read_regular(blobs: Blobs | Packer, root: str, path: str, file: File, form: str) -> None:
+def _read_regular(
+    blobs: Blobs | Packer, root: str, path: str, file: File, form: str, on_open: OnOpen
+) -> None:
     now_ns = time.time_ns()
-    descriptor = os.open(f"{root}/{path}", _FLAGS)
+    descriptor = os.open(f"{root}/{path}", READ_FLAGS)
     try:
         check_open(descriptor)
+        is_provable = on_open(descriptor)
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
             raise _Changed
-        file.stamp = trusted_stamp(status, now_ns)
+        file.stamp = trusted_stamp(status, now_ns) if is_provable else b""
         mode = Mode.EXECUTABLE if status.st_mode & stat.S_IXUSR else Mode.FILE
         if status.st_size <= CHUNK_BYTES:
             _keep(blobs, file, mode, b"".join(_chunks(descriptor, status.st_size)), form)

@@ -18,7 +18,11 @@ _ALWAYS_READ = (IGNORE_FILE, *LOCKFILES)
 
 
 def is_tool_cache(folder: Folder, name: str) -> bool:
-    return name in TOOL_CACHES and folder.name == NODE_MODULES
+    """Whether the entry is the cache of a tool, or lies in one that holds a tracked file."""
+    if name in TOOL_CACHES and folder.name == NODE_MODULES:
+        return True
+    parent = folder.parent
+    return folder.role is Role.IGNORED and bool(parent and is_tool_cache(parent, folder.name))
 
 
 @dataclass(frozen=True)

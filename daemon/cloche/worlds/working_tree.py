@@ -4,6 +4,7 @@ A refresh looks at all that is in doubt, parents first; only then copies the fil
 and last rebuilds the trees, children first. After an exception the picture is not to be used.
 """
 
+import functools
 import heapq
 import os
 import time
@@ -11,9 +12,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 
-from cloche.core.limits import LIMITS
+from cloche.core.limits import KIB, LIMITS
 from cloche.core.text import clean
 from cloche.store.cache import Cache
+from cloche.store.nodes import Mode
 from cloche.store.packs import Packer
 from cloche.store.stamps import stamp, trusted_stamp
 from cloche.store.store import Store
@@ -25,27 +27,31 @@ from cloche.worlds.layout import git_directory_of, not_a_repository
 from cloche.worlds.reading import read_file
 from cloche.worlds.repository import Repository
 from cloche.worlds.roles import IGNORE_FILE, Rules, is_tool_cache
+from cloche.worlds.sentry import Place, Sentry
 from cloche.worlds.sizes import check_size
-from cloche.worlds.watcher import Budget, Watcher
+from cloche.worlds.watcher import Watcher
 
 PACK_FROM_FILES = 5_000
-
-# A file by its folder and name, or with an empty name the folder itself.
-Place = tuple[Folder, str]
+# Up to this much is cheaper to read again at each refresh than a search of every process is.
+FEW_FILES, FEW_BYTES = 8, 256 * KIB
 
 
 @dataclass(slots=True)
 class _Doubt:
+    """What must be looked at in one folder."""
+
     names: set[str] = field(default_factory=set)
-    # Every name that the folder has or had.
+    # It covers every name that the folder has or had.
     listing: bool = False
-    # And all below it, trusting only stamps.
+    # It also covers all below the folder, where only stamps are trusted.
     deep: bool = False
 
 
 class WorkingTree:
+    """The picture of one checkout, for one thread at a time."""
+
     def __init__(
-        self, root: str, git_directory: str, store: Store, cache: Cache, budget: Budget
+        self, root: str, git_directory: str, store: Store, cache: Cache, watcher: Watcher[Place]
     ) -> None:
         self.top = Folder(
             None, "", "", "", Repository(git_directory, root), Role.SOURCE, is_top=True
@@ -53,10 +59,8 @@ class WorkingTree:
         self._root = root
         self._store = store
         self._cache = cache
-        self._watcher: Watcher[Place] = Watcher(budget)
+        self.sentry = Sentry(root, watcher)
         self._basis: tuple[Rules, int] | None = None
-        # Looked at in each refresh: what has no watch, and each `.git`.
-        self._polled: set[Place] = set()
         self._doubts: dict[Folder, _Doubt] = {}
         self._queue: list[tuple[int, int, Folder]] = []
         self._unread: list[tuple[Folder, str, bool]] = []
@@ -64,7 +68,7 @@ class WorkingTree:
         self.unsaved_files = 0
         self._left_out: dict[Folder, set[str]] = {}
         self._topmost_left_out: tuple[str, ...] | None = None
-        # Of the source, and of the dependencies.
+        # Each has one count for the source and one for the dependencies.
         self._files = [0, 0]
         self._bytes = [0, 0]
 
@@ -88,7 +92,7 @@ class WorkingTree:
         self.unsaved_files = 0
 
     def close(self) -> None:
-        self._watcher.close()
+        self.sentry.close()
 
     def refresh(self, rules: Rules) -> None:
         self._collect_doubts(rules)
@@ -112,17 +116,11 @@ class WorkingTree:
 
     def _collect_doubts(self, rules: Rules) -> None:
         basis, self._basis = self._basis, (rules, self._store.evictions)
-        events = self._watcher.drain()
-        replaced = self._watch_folder(self.top, os.lstat(self._root))
-        self._doubt(self.top, ".git").deep = replaced or events is None or basis != self._basis
-        for (folder, own_name), name, written in events or ():
-            # What happens to a directory itself, its parent reports too.
-            if name := own_name or name:
-                self._doubt(folder, name)
-                if written and (file := folder.files.get(name)):
-                    file.stamp = b""
-        for folder, name in self._polled:
+        for folder, name in self.sentry.news():
             self._doubt(folder, name).listing |= not name
+        replaced = self.sentry.see_folder(self.top, os.lstat(self._root))
+        is_blind = self.sentry.has_lost_news or basis != self._basis
+        self._doubt(self.top, ".git").deep = replaced or is_blind
 
     def _doubt(self, folder: Folder, name: str = "") -> _Doubt:
         if (doubt := self._doubts.get(folder)) is None:
@@ -179,7 +177,7 @@ class WorkingTree:
         """Find which repository a folder belongs to, and if it is its top, what Git changed."""
         parent = folder.parent
         has_git = folder.role is Role.SOURCE and os.path.lexists(f"{directory}/.git")
-        self._poll((folder, ".git"), has_git)
+        self.sentry.poll((folder, ".git"), has_git)
         git_directory = git_directory_of(directory) if has_git else None
         if parent:
             path = join(parent.git_path, folder.name)
@@ -212,20 +210,9 @@ class WorkingTree:
             paths = join(parent.path, name), join(parent.git_path, name)
             folder = Folder(parent, name, *paths, parent.repository, role, parent.depth + 1)
             parent.folders[name], deep = folder, True
-        replaced = self._watch_folder(folder, status)
+        replaced = self.sentry.see_folder(folder, status)
         self._doubt(folder).deep |= deep or replaced or folder.role is not role
         folder.role = role
-
-    def _watch_folder(self, folder: Folder, status: os.stat_result) -> bool:
-        """Whether it is another directory than before, or may have changed without a watch."""
-        before, path = folder.watch, join(self._root, folder.path).rstrip("/") or "/"
-        if self._watcher.can_watch(path, status.st_dev):
-            folder.watch = self._watcher.watch(path, (folder, ""), before)
-        else:
-            self._watcher.release(before, (folder, ""))
-            folder.watch = None
-        self._poll((folder, ""), folder.watch is None)
-        return folder.watch != before
 
     def _see_file(
         self,
@@ -238,34 +225,21 @@ class WorkingTree:
     ) -> None:
         if name in folder.folders:
             self._drop(folder, name)
-        known, path = folder.files.get(name), f"{self._root}/{join(folder.path, name)}"
-        if known:
+        if known := folder.files.get(name):
             self._count(known.role, -1, -known.size_bytes)
-        watch = known.watch if known else None
-        # A write through a hard link elsewhere is told only to the inode's own watch. Packages
-        # are too many to watch one by one, unless they have such a link, as pnpm's do.
-        wanted = S_ISREG(status.st_mode) and (role is not Role.INSTALLED or status.st_nlink > 1)
-        if wanted and folder.watch is not None:
-            before, watch = watch, self._watcher.watch(path, (folder, name), watch)
-            if watch != before and (known or saved):
-                # It may have changed between the first look and the watch.
-                status = _status(path) or status
-        elif watch is not None:
-            self._watcher.release(watch, (folder, name))
-            watch = None
-        self._poll((folder, name), wanted and watch is None and folder.watch is not None)
-        file = known or saved
+        file, is_link = known or saved, S_ISLNK(status.st_mode)
         if (
             file
             and file.role is role
             and file.stamp == stamp(status)
             and self._is_usable(folder, file, deep)
+            and (is_link or self.sentry.see_unchanged((folder, name), file, status))
         ):
             folder.enter_file(name, file)
         else:
-            file = File(role, 0)
-            self._unread.append((folder, name, S_ISLNK(status.st_mode)))
-        file.size_bytes, file.watch, folder.files[name] = status.st_size, watch, file
+            file = File(role, 0, watch=file.watch if file else None)
+            self._unread.append((folder, name, is_link))
+        file.size_bytes, folder.files[name] = status.st_size, file
         self._count(role, 1, status.st_size)
 
     def _is_usable(self, folder: Folder, file: File, deep: bool) -> bool:
@@ -280,10 +254,17 @@ class WorkingTree:
         unread, self._unread = self._unread, []
         packer = Packer(self._store.blobs)
         blobs = packer if len(unread) >= PACK_FROM_FILES else self._store.blobs
+        sizes = (folder.files[name].size_bytes for folder, name, _ in unread)
+        self.sentry.begin_reading(thorough=len(unread) > FEW_FILES or sum(sizes) > FEW_BYTES)
         for folder, name, is_link in unread:
-            file, form = folder.files[name], folder.repository.object_format
-            if read_file(blobs, self._root, join(folder.path, name), file, is_link, form):
+            file, form, place = folder.files[name], folder.repository.object_format, (folder, name)
+            on_open = functools.partial(self.sentry.see_opened, place, file)
+            if read_file(blobs, self._root, join(folder.path, name), file, is_link, form, on_open):
                 folder.enter_file(name, file)
+                if file.entry and file.entry.mode is Mode.LINK:
+                    self.sentry.forget_file(place, file)
+                else:
+                    self.sentry.settle(place, file)
             else:
                 self._drop(folder, name)
             self._unsaved.add(folder)
@@ -300,19 +281,14 @@ class WorkingTree:
             folder.is_gone = True
             if self._left_out.pop(folder, None):
                 self._topmost_left_out = None
-            self._watcher.release(folder.watch, (folder, ""))
-            self._polled -= {(folder, ""), (folder, ".git")}
+            self.sentry.forget_folder(folder)
             for child, file in folder.files.items():
                 self._forget_file(folder, child, file)
             gone += folder.folders.values()
 
     def _forget_file(self, folder: Folder, name: str, file: File) -> None:
         self._count(file.role, -1, -file.size_bytes)
-        self._watcher.release(file.watch, (folder, name))
-        self._polled.discard((folder, name))
-
-    def _poll(self, place: Place, wanted: bool) -> None:
-        (self._polled.add if wanted else self._polled.discard)(place)
+        self.sentry.forget_file((folder, name), file)
 
     def _count(self, role: Role, files: int, size_bytes: int) -> None:
         self._files[role is Role.INSTALLED] += files
