@@ -16,7 +16,7 @@ from cloche.v1 import service_pb2
 
 PROJECT = Path(__file__).resolve().parent.parent
 TOOLS = PROJECT / ".tools"
-NODES = {major: str(TOOLS / f"node{major}/bin/node") for major in (20, 22, 24)}
+NODES = {major: str(TOOLS / f"node{major}/bin/node") for major in (20, 22, 24, 26)}
 CLOCHE = str(Path(sys.executable).with_name("cloche"))
 
 PASSING = "require('node:test')('passes', () => {});\n"

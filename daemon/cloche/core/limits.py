@@ -48,6 +48,13 @@ class Limits(NamedTuple):
     oldest_node: int = 20
     probe_s: float = 120
 
+    # Runners
+    runner_configuration_bytes: int = MIB
+    # The matches of runners' patterns are remembered for each directory, up to this many in all.
+    searched_paths: int = 200_000
+    # A larger file, or source map, gives a failure no lines of source.
+    source_bytes: int = 16 * MIB
+
     # What one sandbox reports. Each event counts with its size and its overheads.
     report_memory_bytes: int = 256 * MIB
     report_event_bytes: int = 8 * MIB

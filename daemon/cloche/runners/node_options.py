@@ -5,13 +5,13 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 # Node's options that take the next word as their value.
-_VALUED = re.compile(
+VALUED = re.compile(
     r"-[rCep]|--(require|import|(experimental-)?loader|conditions|env-file(-if-exists)?|eval|print"
     r"|run|title|input-type|disable-warning|unhandled-rejections|dns-result-order|watch-path"
     r"|redirect-warnings|max-http-header-size|localstorage-file|icu-data-dir|tsconfig"
-    r"|experimental-(default-type|config-file|test-isolation|specifier-resolution)"
+    r"|experimental-(default-type|config-file|test-(isolation|tag-filter)|specifier-resolution)"
     r"|test-(concurrency|timeout|shard|isolation|global-setup|rerun-failures|random-seed"
-    r"|(name|skip)-pattern|reporter(-destination)?|coverage-\w+))"
+    r"|(name|skip)-pattern|reporter(-destination)?|coverage-\w+)|disable-proto|config-file)"
 )
 # Those that run something other than the file, lose failures, or are Cloche's to decide.
 _RESERVED = re.compile(
@@ -31,7 +31,7 @@ def node_options(words: Sequence[str]) -> Iterator[tuple[str, ...]]:
     """Each option with its value, and each other word alone."""
     rest = iter(words)
     for word in rest:
-        valued = "=" not in word and _VALUED.fullmatch(option_name(word))
+        valued = "=" not in word and VALUED.fullmatch(option_name(word))
         yield (word, next(rest, "")) if valued else (word,)
 
 

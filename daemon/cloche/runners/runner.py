@@ -68,5 +68,5 @@ class Runner:
     sharing: Sharing = Sharing.NOTHING
     # It runs any file that it is given. The others find their own files and configuration.
     is_direct: bool = False
-    # The call that runs its usual files, after the program's name.
+    # These follow the program's name in the call that runs its usual files.
     usual_arguments: tuple[str, ...] = ()

@@ -3,14 +3,10 @@
 'use strict';
 
 const { spawn } = require('node:child_process');
-const { once } = require('node:events');
 const { constants } = require('node:os');
-const { createInterface } = require('node:readline');
+const openChannel = require('./channel.cjs');
 const ending = require('./ending.cjs');
 const report = require('./report.cjs');
-
-// A process that the child started can hold its end of the pipe open.
-const DRAIN_MS = 1000;
 
 function blame(files, kind, value) {
   for (const file of files) {
@@ -25,15 +21,15 @@ function blame(files, kind, value) {
 async function supervise(job, waiting, living, shared) {
   const words = [...process.execArgv, process.argv[1]];
   const part = { files: [...waiting], living: [...living] };
-  const child = spawn(process.execPath, words, job.spawnOptions(part, 'pipe'));
+  const channel = openChannel();
+  const child = spawn(process.execPath, words, job.spawnOptions(part, channel.stdio));
   let current, timer, timedOut, ended, failed, reporter;
   function expire() {
     timedOut = true;
     if (reporter) report.attempt(() => process.kill(reporter, 'SIGKILL'));
     child.kill('SIGKILL');
   }
-  const lines = createInterface({ input: child.stdio[report.REPORT_FD] });
-  lines.on('line', (line) => {
+  await channel.read(child, (line) => {
     const kind = /^\["(\w+)"/.exec(line)?.[1];
     const value = () => report.attempt(() => JSON.parse(line)[1], null);
     if (!kind) return;
@@ -48,13 +44,8 @@ async function supervise(job, waiting, living, shared) {
     }
     report.relay(line);
   });
-  const closed = once(lines, 'close');
-  const [code, signal] = await once(child, 'exit');
-  const drain = setTimeout(() => child.stdio[report.REPORT_FD].push(null), DRAIN_MS);
-  await closed;
-  clearTimeout(drain);
   clearTimeout(timer);
-  const status = code ?? 128 + constants.signals[signal];
+  const status = child.exitCode ?? 128 + constants.signals[child.signalCode];
   if (current) {
     blame([current], timedOut ? 'expired' : 'died', timedOut ? job.timeout_ms : status);
     waiting.delete(current);
@@ -75,8 +66,7 @@ module.exports = (start, { shared = false } = {}) => (job) => {
   if (job.restarted && job.files.length) report.output();
   if (job.restarted || !job.files.length) return start(job);
   (async () => {
-    const files = shared ? job.files.toSorted() : job.files;
-    const [waiting, living] = [new Set(files), new Set(files)];
+    const [waiting, living] = [new Set(job.files), new Set(job.files)];
     while ((await supervise(job, waiting, living, shared)) && (shared ? living : waiting).size);
     ending.finished = () => true;
     process.exit(0);

@@ -8,15 +8,17 @@ const report = require('./report.cjs');
 const { apply, getOwnPropertyDescriptor } = Reflect;
 const { captureStackTrace } = Error;
 
-// A runner may set these.
+// A runner may set the first five.
 const watchers = {
-  // The test file, where that is the main module.
+  // This is the test file, where that is the main module.
   main: undefined,
-  // Called at a natural end, before exit handlers run.
+  // This is called at a natural end, before exit handlers run.
   end() {},
-  // Called after a handler took an uncaught error or rejection.
-  caught() {},
-  // Whether the runner itself may now call process.exit().
+  // This is called next, and reports that end.
+  prove: (code) => report.send('end', code),
+  // This is called after a handler took an uncaught error or rejection.
+  caught(_error) {},
+  // This tells whether the runner itself may now call process.exit().
   finished: () => false,
   // A child process reports from now on, and how this one ends proves nothing.
   delegate: () => void (state = 'delegated'),
@@ -49,7 +51,7 @@ function ended(code) {
   state = 'ended';
   if (awaiting) report.failure('', { message: 'A top-level await never settled.' });
   watchers.end();
-  report.send('end', +(code ?? 0));
+  watchers.prove(+(code ?? 0));
 }
 
 function watchExit(name) {
@@ -74,7 +76,7 @@ function notice(type, code, replaced) {
   if (type === 'exit' && state === 'running' && process._exiting) ended(code);
 }
 
-// For when the tests are over: one may have left a `process.emit` that passes nothing on.
+// A test, or a package that was loaded first, may have left a `process.emit` that passes nothing on.
 function followReplacedEmit() {
   const { value: replaced, writable } = getOwnPropertyDescriptor(process, 'emit') ?? {};
   if (!writable || typeof replaced !== 'function') return;
@@ -116,3 +118,6 @@ function watch() {
 }
 
 module.exports = watchers;
+
+// Node's coverage leaves out a script that has no file: URL.
+//# sourceURL=/opt/cloche/ending.cjs

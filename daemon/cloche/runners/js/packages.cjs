@@ -26,3 +26,6 @@ function replaceExports(file, wrap) {
 }
 
 module.exports = { directoryOf, programOf, replaceExports };
+
+// Node's coverage leaves out a script that has no file: URL.
+//# sourceURL=/opt/cloche/packages.cjs

@@ -25,6 +25,7 @@ const slice = Function.prototype.call.bind(String.prototype.slice);
 let pending = '';
 let failures = 0;
 let sink;
+let intact = true;
 let markers = 0;
 let outputOwner;
 
@@ -36,25 +37,27 @@ function queue(...fields) {
   pending += ']\n';
 }
 
+// Tells whether all was written.
 function write(descriptor, bytes) {
   for (let done = 0; done < bytes.length; ) {
     try {
       done += writeSync(descriptor, bytes, done);
     } catch (error) {
-      // A test closed the descriptor. The proof of its end is lost with the rest, so it fails.
-      if (error.code !== 'EAGAIN') return;
+      if (error.code !== 'EAGAIN') return false;
     }
   }
+  return true;
 }
 
 function flush() {
   const bytes = toBytes(pending);
   pending = '';
   if (sink) sink(bytes);
-  else write(REPORT_FD, bytes);
+  // Once an event is lost, so is the proof of the end. A test may have closed the descriptor.
+  else intact &&= write(REPORT_FD, bytes);
 }
 
-// Getters and proxies can throw.
+/** Getters and proxies can throw. @param {any} otherwise */
 function attempt(read, otherwise = '') {
   try {
     return read();
@@ -98,7 +101,7 @@ function describe(error) {
 }
 
 // The kinds are "failure", "consequence" (of another failure) and "excused" (by the runner).
-function failure(name, { message, stack = '', expected = '', actual = '', line, column }, kind) {
+function failure(name, { message, stack = '', expected = '', actual = '', line = 0, column = 0 }, kind) {
   const size = ++failures > DETAILED_FAILURES ? BRIEF_CHARACTERS : TEXT_CHARACTERS;
   queue(kind ?? 'failure', cut(name), cut(message, size), cut(stack, size * 2),
     cut(expected, size), cut(actual, size), line ?? 0, column ?? 0);
@@ -109,6 +112,9 @@ function send(kind, first, second) {
   queue(kind, first, second);
   flush();
 }
+
+// Adds to the output, whatever tests have done to `process.stdout`.
+const print = (text) => void write(1, toBytes(text));
 
 // What the process prints from now on belongs to this file, or with none to the whole batch.
 function output(file) {
@@ -121,7 +127,7 @@ function output(file) {
   }
   const marker = `${MARKER}.${++markers}`;
   send('output', marker, file);
-  write(1, toBytes(`\0cloche:${marker}\0`));
+  print(`\0cloche:${marker}\0`);
 }
 
 // Answers a listing, which ends there. `whyWhole` completes "It runs whole because".
@@ -146,6 +152,7 @@ module.exports = {
   failure,
   flush,
   output,
+  print,
   queue,
   send,
   show,
@@ -163,3 +170,6 @@ module.exports = {
   leave: (depth) => queue('leave', depth),
   test: (status, name, milliseconds) => queue('test', status, cut(name), milliseconds | 0),
 };
+
+// Node's coverage leaves out a script that has no file: URL.
+//# sourceURL=/opt/cloche/report.cjs

@@ -1,18 +1,23 @@
 // Reports tape files. As in tape's own summary, each assertion counts as a test.
+// Under tape's own command the arguments are `--command`, and each `--require=` and `--import=`.
 'use strict';
 
+const Module = require('node:module');
 const path = require('node:path');
-const { pathToFileURL } = require('node:url');
-const batch = require('./batch.cjs');
+const { fileURLToPath, pathToFileURL } = require('node:url');
+const claim = require('./claim.cjs');
 const ending = require('./ending.cjs');
 const { directoryOf } = require('./packages.cjs');
 const report = require('./report.cjs');
 const turns = require('./turns.cjs');
 
+const RESULTS = /[\\/]tape[\\/]lib[\\/]results\.js$/;
+const NOT_THE_PROJECTS = /^node:|[\\/]node_modules[\\/]/;
+
 const { apply } = Reflect;
 const { setImmediate } = globalThis;
 
-// For each file that is not done, how many of its tests have not ended.
+// This counts the tests that have not ended, for each file that is not done.
 const unfinished = new Map();
 let loading = false;
 let lastFile;
@@ -38,7 +43,7 @@ function finishOthers(running) {
   }
 }
 
-function watch(test, file, depth, name) {
+function follow(test, file, depth, name) {
   count(file, 1);
   test.once('prerun', () => {
     if (!loading) finishOthers(file);
@@ -50,7 +55,7 @@ function watch(test, file, depth, name) {
     const waited = process._exiting && turns.current && turns.current !== file;
     if (typeof result !== 'string' && !waited) turns.as(file, () => asserted(name, result));
   });
-  test.on('test', (subtest) => watch(subtest, file, depth + 1, `${name} > ${subtest.name}`));
+  test.on('test', (subtest) => follow(subtest, file, depth + 1, `${name} > ${subtest.name}`));
   test.once('end', () => {
     count(file, -1);
     report.leave(depth);
@@ -73,46 +78,114 @@ function end() {
   else report.failure('', { message: 'A test never ended.' }, 'consequence');
 }
 
-// As tape's own command does: no test starts before the last file has loaded.
-async function loadAll(files, tape) {
+async function load(file) {
+  try {
+    require(file);
+  } catch (error) {
+    if (!/^ERR_REQUIRE_(ESM|ASYNC_MODULE)$/.test(error?.code)) throw error;
+    await import(pathToFileURL(file).href);
+  }
+}
+
+// As under tape's own command, no test starts before the last file has loaded.
+async function loadAll(job, tape) {
   loading = true;
   tape.wait?.();
-  for (const file of files) {
+  for (const word of job.arguments) {
+    const name = /^--(?:require|import)=(.+)/s.exec(word)?.[1];
+    // The tests of a preload count for the first file.
+    lastFile = job.files[0];
+    if (name) await load(require.resolve(name, { paths: [process.cwd()] }));
+  }
+  for (const file of job.files) {
     turns.load((lastFile = file));
     count(file, 0);
-    try {
-      require(file);
-    } catch (error) {
-      if (!/^ERR_REQUIRE_(ESM|ASYNC_MODULE)$/.test(error?.code)) throw error;
-      await import(pathToFileURL(file).href);
-    }
+    await load(file);
   }
   loading = false;
   turns.begin();
   tape.run?.();
 }
 
-function start(job) {
-  const directory = directoryOf('tape', path.dirname(job.living[0]));
-  const { prototype } = require(path.join(directory, 'lib/results.js'));
-  const { push } = prototype;
-  // A later harness is made by a test, such as one of a reporter, and its failures are meant.
-  let first;
+// Follows the tests of the first harness. A later one is made by a test, such as one of a reporter,
+// and its failures are meant.
+function followHarness({ prototype }, fileOfTest, begin = () => true) {
+  const { push, only } = prototype;
+  let first, isFollowed;
   prototype.push = function (test) {
-    if (this === (first ??= this)) watch(test, lastFile, 0, `${test.name}`);
+    if (!first) {
+      first = this;
+      isFollowed = begin();
+      // `onFinish(() => process.exit())` is tape's way to end a suite that leaves handles open.
+      if (isFollowed) this.prependListener('done', () => void (ending.finished = isIdle));
+    }
+    if (this === first && isFollowed) follow(test, fileOfTest(), 0, `${test.name}`);
     return apply(push, this, arguments);
   };
-  prototype.only = () => {};
+  prototype.only = function () {
+    if (this !== first || !isFollowed) apply(only, this, arguments);
+  };
+}
+
+function start(job) {
+  const directory = directoryOf('tape', path.dirname(job.living[0]));
+  followHarness(require(path.join(directory, 'lib/results.js')), () => lastFile);
   ending.end = end;
   // A lone file is the main module, as under `node test.js`.
-  if (job.files.length === 1) {
+  if (job.files.length === 1 && !job.arguments.includes('--command')) {
     turns.load((lastFile = job.files[0]));
     count(lastFile, 0);
     return job.files;
   }
   const crashed = (error) => turns.abandon(report.describe(error));
-  setImmediate(() => loadAll(job.files, require(directory)).catch(crashed));
+  setImmediate(() => loadAll(job, require(directory)).catch(crashed));
   return process.argv.slice(1);
 }
 
-module.exports = batch(start, { shared: true });
+// In a whole command, only the stack tells which file declares a test.
+function declaringFile() {
+  const { prepareStackTrace } = Error;
+  let names;
+  try {
+    Error.prepareStackTrace = (_, sites) => sites.map((site) => site.getFileName());
+    names = new Error().stack;
+  } finally {
+    Error.prepareStackTrace = prepareStackTrace;
+  }
+  const isProjects = (name) => name && name !== __filename && !NOT_THE_PROJECTS.test(name);
+  const name = [names].flat().find(isProjects) ?? process.argv[1];
+  const file = name?.startsWith('file:') ? fileURLToPath(name) : name;
+  // From here on, the file needs proof.
+  turns.as(file, () => {});
+  return file;
+}
+
+function beginProcess() {
+  if (claim.isTaken()) return false;
+  claim.take();
+  ending.end = end;
+  ending.prove = () => {};
+  ending.watch();
+  ending.followReplacedEmit();
+  return true;
+}
+
+// Reports from inside a command that runs whole.
+function watch({ nested }) {
+  if (nested || claim.isTaken()) return;
+  const prototype = /** @type {any} */ (Module.prototype);
+  const { load: loadModule } = prototype;
+  prototype.load = function (file) {
+    const loaded = apply(loadModule, this, arguments);
+    if (RESULTS.test(file)) followHarness(this.exports, declaringFile, beginProcess);
+    return loaded;
+  };
+}
+
+// Every Node process of a whole command loads this file, and none of those needs batch.cjs.
+const startBatch = (job) => require('./batch.cjs')(start, { shared: true })(job);
+
+module.exports = Object.assign(startBatch, { watch });
+
+// Node's coverage leaves out a script that has no file: URL.
+//# sourceURL=/opt/cloche/tape.cjs

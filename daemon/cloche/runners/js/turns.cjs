@@ -47,3 +47,6 @@ const turns = {
 };
 
 module.exports = turns;
+
+// Node's coverage leaves out a script that has no file: URL.
+//# sourceURL=/opt/cloche/turns.cjs
