@@ -10,9 +10,10 @@ from cloche_sandbox.profile import Profile
 GREETING = "confined;"
 # A child can be handed only three descriptors by number, so a confined shell moves them.
 _ENTER = f'printf "{GREETING}" >&2; exec "$@" {REPORT_FD}>&2 2>&1 {MESSAGE_FD}<&0 </dev/null'
+_F_MAKECOMPRESSED, _F_TRANSFEREXTENTS = 80, 110
 
 # The system's programs and libraries are on a sealed volume. /System as a whole is not:
-# /System/Volumes/Data holds every user's files.
+# /System/Volumes/Data holds every user's files. `fs.watch` needs the FSEvents service.
 _BASE = """\
 (version 1)
 (deny default)
@@ -23,7 +24,8 @@ _BASE = """\
   (sysctl-name-prefix "hw.") (sysctl-name-prefix "machdep.cpu.") (sysctl-name-prefix "kern.os")
   (sysctl-name "kern.argmax" "kern.boottime" "kern.hostname" "kern.maxfilesperproc"
     "kern.secure_kernel" "kern.usrstack64" "kern.version" "sysctl.proc_translated" "vm.loadavg"))
-(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
+(allow mach-lookup
+  (global-name "com.apple.system.opendirectoryd.libinfo") (global-name "com.apple.FSEvents"))
 (allow file-read* file-map-executable process-exec (subpath "/bin") (subpath "/usr/bin"))
 (allow file-read* file-map-executable
   (subpath "/usr/lib") (subpath "/System/Library")
@@ -44,6 +46,8 @@ _HOST_NETWORK = """\
 
 @dataclass(frozen=True)
 class SeatbeltPlan:
+    """Everything that sandbox-exec is given for one sandbox."""
+
     policy: str
     parameters: dict[str, str]
     env: dict[str, str]
@@ -51,7 +55,7 @@ class SeatbeltPlan:
     directory: str
 
     def arguments(self) -> list[str]:
-        """For sandbox-exec. The variables come last, so that none reaches an unconfined process."""
+        """The variables come last, so that none reaches an unconfined process."""
         defined = (f"-D{name}={path}" for name, path in self.parameters.items())
         variables = (f"{name}={value}" for name, value in self.env.items())
         enter = ("/bin/bash", "-c", _ENTER, "cloche", "/usr/bin/env", "-i", "--")
@@ -83,6 +87,8 @@ def seatbelt_plan(profile: Profile, boot: Boot, private: str) -> SeatbeltPlan:
     allow("file-link", "subpath", **own)
     # Nothing could remove a file that was made immutable.
     rules.append("(deny file-write-flags)")
+    # These two commands change a file through a descriptor that was opened for reading.
+    rules.append(f"(deny system-fcntl (fcntl-command {_F_MAKECOMPRESSED} {_F_TRANSFEREXTENTS}))")
     if profile.child_processes:
         rules.append("(allow process-fork)")
     if profile.network == "host":

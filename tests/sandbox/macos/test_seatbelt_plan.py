@@ -60,3 +60,9 @@ def test_the_network_and_children_follow_the_profile():
 def test_variables_are_set_only_inside():
     arguments = plan(env=(("DYLD_INSERT_LIBRARIES", "a"),)).arguments()
     assert arguments.index("DYLD_INSERT_LIBRARIES=a") > arguments.index("/usr/bin/env")
+
+
+def test_no_descriptor_for_reading_changes_a_file_and_files_can_be_watched():
+    policy = plan(read_only=("/opt/data",)).policy
+    assert "(deny system-fcntl (fcntl-command 80 110))" in policy
+    assert re.search(r'\(allow mach-lookup\s[^\n]*"com.apple.FSEvents"', policy)
