@@ -1,4 +1,7 @@
-"""The wheel, installed outside the checkout, runs a test for root and for an ordinary user."""
+"""The wheel, installed outside the checkout, runs a test for root and for an ordinary user.
+
+It is installed on conda-forge's Python, whose `os` lacks calls that other builds have.
+"""
 
 import json
 import os
@@ -10,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.sandbox.linux.test_users import USER, as_ordinary_user
-from tests.support import NODES, PASSING, PROJECT, make_repo
+from tests.sandbox.linux.hosts import USER, as_ordinary_user
+from tests.support import NODES, PASSING, PROJECT, TOOLS, make_repo
 
 
 def run(*command, **options):
@@ -27,7 +30,8 @@ def installed():
         place = Path(name)
         place.chmod(0o755)
         run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", place, cwd=PROJECT)
-        run(sys.executable, "-m", "venv", "--without-pip", place / "venv", umask=0o022)
+        conda = TOOLS / "conda-python/bin/python"
+        run(conda, "-m", "venv", "--without-pip", place / "venv", umask=0o022)
         python = place / "venv/bin/python"
         pip = [sys.executable, "-m", "pip", "--python", python, "install"]
         run(*pip, "--no-deps", "--no-index", "--no-compile", *place.glob("*.whl"), umask=0o022)

@@ -42,4 +42,4 @@ jobs:
         run: |
           CLOCHE_TEST_NODE=$(node --print process.execPath)
           export CLOCHE_TEST_NODE
-          python -m pytest tests/sandbox/test_conformance.py
+          python -m pytest tests/sandbox/test_conformance.py tests/sandbox/test_abilities.py

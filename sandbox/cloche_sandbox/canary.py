@@ -6,12 +6,13 @@ import os
 import selectors
 import socket
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
 
-from cloche_sandbox.backends import BACKENDS, Backend
+from cloche_sandbox.backends import BACKENDS
+from cloche_sandbox.contract import Backend
 from cloche_sandbox.guarantee import GUARANTEES, Enforcement
 from cloche_sandbox.job import WORLD, Boot, Change, Job, Limit, Outcome, SandboxError
 from cloche_sandbox.profile import Profile
@@ -32,18 +33,31 @@ def is_running(mark: str) -> bool:
 
 
 @dataclass(frozen=True)
+class Proof:
+    """What the canary found."""
+
+    guarantees: dict[str, Enforcement]
+    # No run of the canary's had its paths observed.
+    unobserved: bool
+
+
+@dataclass(frozen=True)
 class _Canary:
     backend: Backend
     profile: Profile
     root: str
-    # A host directory that the canary owns.
+    # The canary owns this host directory.
     directory: Path
     shell: Shell
+    port: int = 0
+    outcomes: list[Outcome] = field(default_factory=list)
 
     async def run(self, script: str, *arguments: str, **limits: int) -> Outcome:
         """The outcome's report is what the script said."""
         profile = replace(self.profile, limits=replace(self.profile.limits, **limits))
-        boot = Boot(self.root, self.shell.argv(script, *arguments), directory="")
+        boot = Boot(
+            self.root, self.shell.argv(script, *arguments), directory="", canary_port=self.port
+        )
         changes = []
         if self.shell.ballast_bytes and limits.keys() & {"memory_bytes", "disk_bytes"}:
             with (self.directory / "ballast").open("wb") as ballast:
@@ -52,6 +66,7 @@ class _Canary:
             changes.append(Change("ballast", "file", ballast.name))
         job = Job((str(self.directory / "layer"),), tuple(changes), b"", _TIMEOUT_S)
         outcome = await (await self.backend.start(profile, boot)).run(job)
+        self.outcomes.append(outcome)
         return replace(outcome, report=self.shell.said(outcome))
 
     async def files(self) -> bool:
@@ -77,9 +92,12 @@ class _Canary:
 
     async def network(self) -> bool:
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            script = self.backend.network_script(listener.getsockname()[1])
+            port = listener.getsockname()[1]
+            script = self.backend.network_script(port)
             children = self.profile.child_processes or self.shell.connects_by_child
-            canary = replace(self, profile=replace(self.profile, child_processes=children))
+            canary = replace(
+                self, profile=replace(self.profile, child_processes=children), port=port
+            )
             closed = (await canary.run(script)).report == b"closed\n"
             with selectors.DefaultSelector() as knocks:
                 knocks.register(listener, selectors.EVENT_READ)
@@ -113,9 +131,7 @@ class _Canary:
         return False
 
 
-async def prove(
-    backend: Backend, profile: Profile, root: str, scratch: Path
-) -> dict[str, Enforcement]:
+async def prove(backend: Backend, profile: Profile, root: str, scratch: Path) -> Proof:
     found = backend.claims(profile)
     scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="canary-", dir=scratch) as name:
@@ -136,4 +152,4 @@ async def prove(
                     f"The profile {profile.name!r} requires the guarantee {guarantee!r}, "
                     f"but {why}. {_ADVICE.get(guarantee, _DOCTOR)}"
                 )
-    return found
+    return Proof(found, unobserved=not any(each.observations for each in canary.outcomes))

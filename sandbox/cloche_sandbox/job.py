@@ -34,6 +34,8 @@ class Boot:
     # A place in the world, relative to its root. With None, the program starts outside the world,
     # so it can start before the world is known.
     directory: str | None = None
+    # The canary listens on this port of the host. A backend whose shell cannot connect tries it.
+    canary_port: int = 0
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ class Tracking:
 
 @dataclass(frozen=True)
 class Job:
+    """The world, the message and the time that a started program is given."""
+
     # Host directories that are merged into the world, topmost first. They are never written to.
     layers: tuple[str, ...]
     # Parents come before their children.
@@ -71,6 +75,8 @@ class Job:
 
 
 class Limit(StrEnum):
+    """A limit that a job can hit."""
+
     TIME = "time"
     MEMORY = "memory"
     DISK = "disk"
@@ -160,6 +166,8 @@ class History:
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a job ended, and what it said and did."""
+
     # A program that a signal ended has 128 plus the signal's number.
     exit_code: int
     limit: Limit | None

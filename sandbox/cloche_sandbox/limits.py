@@ -3,19 +3,26 @@
 from dataclasses import dataclass
 
 REPORT_BYTES = 256 << 20
-# Files and directories that a sandbox may create: one for each of these in its disk limit.
+OPEN_FILES = 65_536
+# A sandbox may create one file or directory for each of these in its disk limit.
 DISK_BYTES_PER_FILE = 4096
 # Past this many bytes of distinct paths, a run counts as not observed.
 OBSERVED_BYTES = 16 << 20
 # Past either of these, a tracked job counts as not observed.
 TRACKED_PROCESSES = 50_000
 MARKS = 2_000
-# Of the directories that come out of a sandbox.
+# The directories that come out of a sandbox may be this deep.
 WRITTEN_DEPTH = 200
+# Under Landlock, this many sockets may be open that have neither listened nor connected.
+UNUSED_SOCKETS = 512
+# Over a whole run there, this many may listen.
+LISTENERS = 200_000
 
 
 @dataclass(frozen=True)
 class Limits:
+    """What one job's whole process tree may use."""
+
     time_s: float
     # Written files count, where they are held in memory.
     memory_bytes: int
@@ -23,3 +30,8 @@ class Limits:
     # Threads count.
     processes: int
     output_bytes: int
+
+    @property
+    def process_margin(self) -> int:
+        """How many processes its user needs to spare, where a limit counts all of that user's."""
+        return 4 * self.processes + 1024

@@ -2,6 +2,8 @@
 
 
 class HeadAndTail:
+    """Drops the middle of what is added, once that passes its limit."""
+
     def __init__(self, limit_bytes: int) -> None:
         self._tail_bytes = limit_bytes // 2
         self._head_bytes = limit_bytes - self._tail_bytes

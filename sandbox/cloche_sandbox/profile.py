@@ -92,7 +92,6 @@ BUILT_IN = {
         _DEFAULT,
         name="landlock",
         backend="landlock",
-        network="none",
         world="copy",
         require=BACKENDS["landlock"].require,
     ),

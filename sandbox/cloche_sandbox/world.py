@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from cloche_sandbox.job import Change, Job, SandboxError
 
-# As in the store's layers: a time is no part of a digest, so it must not vary.
+# A time is no part of a digest, so it must not vary. The store's layers have this one too.
 MTIME_S = 1_000_000_000
 
 _CLONE_NOFOLLOW = 1
@@ -27,11 +27,12 @@ Owner = tuple[int, int] | None
 
 def copy_world(job: Job, directory: str, owner: Owner) -> None:
     """Makes a real copy of what an overlay of the job's layers, with its changes, would show."""
-    apply_changes(_merged(job.layers), directory, owner)
+    apply_changes(merged(job.layers), directory, owner)
     apply_changes(job.changes, directory, owner)
 
 
-def _merged(layers: tuple[str, ...]) -> Iterator[Change]:
+def merged(layers: tuple[str, ...]) -> Iterator[Change]:
+    """The changes that make an empty directory show what an overlay of the layers would."""
     pending = [("", layers)]
     while pending:
         parent, sources = pending.pop()
@@ -55,7 +56,7 @@ def _merged(layers: tuple[str, ...]) -> Iterator[Change]:
 
 
 def apply_changes(changes: Iterable[Change], directory: str, owner: Owner) -> None:
-    # Parents that are known to be real directories: a link would lead the write out of the world.
+    # These parents are known to be real directories. A link would lead the write out of the world.
     checked = {""}
     touched = {""}
     for change in changes:
@@ -67,7 +68,7 @@ def apply_changes(changes: Iterable[Change], directory: str, owner: Owner) -> No
             raise SandboxError(f"Windows cannot hold a file named {change.path!r}. Rename it.")
         for part in ancestors:
             parent += f"/{part}"
-            if parent not in checked and not stat.S_ISDIR(_mode(directory + parent)):
+            if parent not in checked and not stat.S_ISDIR(mode_of(directory + parent)):
                 break
             checked.add(parent)
         else:
@@ -84,7 +85,8 @@ def apply_changes(changes: Iterable[Change], directory: str, owner: Owner) -> No
         os.utime(directory + path, (MTIME_S, MTIME_S))
 
 
-def _mode(path: str) -> int:
+def mode_of(path: str) -> int:
+    """Gives zero when nothing is there. A link is not followed."""
     try:
         return os.lstat(path).st_mode
     except FileNotFoundError:
@@ -93,7 +95,7 @@ def _mode(path: str) -> int:
 
 def _remove(path: str) -> bool:
     """Returns whether it was a directory."""
-    mode = _mode(path)
+    mode = mode_of(path)
     if stat.S_ISDIR(mode):
         shutil.rmtree(path)
     elif mode:

@@ -30,13 +30,18 @@ class Bench:
     def prove(self, profile="default"):
         return self.wait(self.host.prove(BUILT_IN.get(profile, profile), self.root))
 
+    def conditions(self, profile):
+        return self.wait(self.host.conditions(profile, self.root))
+
     def start(self, argv, profile="default", directory="", env=(), **limits):
         profile = BUILT_IN.get(profile, profile)
         profile = replace(profile, limits=replace(profile.limits, **limits))
         return self.wait(self.host.start(profile, Boot(self.root, argv, env, directory)))
 
-    def run(self, argv, *, layers=(), changes=(), message=b"", timeout_s=60, **options):
-        job = Job(tuple(layers), tuple(changes), message, timeout_s)
+    def run(
+        self, argv, *, layers=(), changes=(), message=b"", timeout_s=60, tracking=None, **options
+    ):
+        job = Job(tuple(layers), tuple(changes), message, timeout_s, tracking)
         return self.wait(self.start(argv, **options).run(job))
 
     def node(self, code, **options):

@@ -1,6 +1,7 @@
 """Jobs, worlds, limits and failures, through `Host`."""
 
 import asyncio
+import contextlib
 import json
 import os
 import socket
@@ -230,6 +231,37 @@ def test_a_killed_launcher_is_an_error_and_takes_its_sandbox_along(new_bench):
         bench.wait(sandbox.run(EMPTY))
     wait_until(lambda: not shell.is_running())
     assert bench.shell("exit 3").exit_code == 3
+
+
+@both_backends
+@pytest.mark.parametrize("moment", ["idle", "warm", "running"])
+def test_a_stopped_launcher_is_continued(new_bench, profile, moment):
+    bench, others = new_bench(), set(psutil.Process().children(recursive=True))
+    argv = (f"{ROOT}/bin/sh", "-c", "read job <&4; exit 5", mark := os.urandom(8).hex())
+
+    def stop():
+        for process in set(psutil.Process().children(recursive=True)) - others:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.suspend()
+
+    bench.shell(":", profile=profile)
+    if moment == "idle":
+        stop()
+    sandbox = bench.start(argv, profile, directory=None)
+    wait_until(lambda: running(mark))
+    if moment == "warm":
+        stop()
+
+    async def run():
+        result = asyncio.create_task(sandbox.run(EMPTY))
+        if moment == "running":
+            # The job is sent before the task first waits.
+            running(mark)[0].suspend()
+            await asyncio.sleep(0)
+            stop()
+        return await asyncio.wait_for(result, 20)
+
+    assert bench.wait(run()).exit_code == 5
 
 
 @both_backends

@@ -55,7 +55,7 @@ def test_a_profile_adds_to_the_one_it_extends(tmp_path):
         ("env = { CI = true }", ["env.CI", "a string"]),
         ("extends = 'defualt'", ["extends", "Did you mean 'default'"]),
         ("extends = 'mine'", ["extends", "loop"]),
-        ("extends = 'landlock'\nnetwork = 'loopback'", ["network", "landlock backend"]),
+        ("extends = 'landlock'\nworld = 'overlay'", ["world", "landlock backend"]),
         ("network = ", ["Invalid value"]),
         ("network = 'none'".encode("utf-16"), ["UTF-8"]),
     ],

@@ -3,20 +3,22 @@
 import asyncio
 import contextlib
 import os
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from cloche_sandbox.backends import Sandbox, Setup
+from cloche_sandbox.contract import Sandbox, Setup
 from cloche_sandbox.copied.supervisor import Streams, Supervisor, Tree
+from cloche_sandbox.copied.written import FinishedWorld
 from cloche_sandbox.guarantee import GUARANTEES, Enforcement
-from cloche_sandbox.job import Boot, Job, Outcome, SandboxError
+from cloche_sandbox.job import Boot, Job, Listing, Outcome, SandboxError, Tracking
 from cloche_sandbox.profile import Profile
 from cloche_sandbox.world import copy_world
 
-# Within a sandbox's private directory.
+# These are names in a sandbox's private directory.
 PLACES = ("world", "home", "tmp")
 MESSAGE = "message"
 
@@ -28,18 +30,20 @@ class Cell:
     # It holds the `PLACES`, still empty.
     private: str
     spawn: Callable[[Streams], Tree]
-    # Where else the OS lets the program write.
+    # The OS lets the program write in these as well.
     also_writable: tuple[str, ...] = ()
 
 
 class CopyingBackend(ABC):
-    # The guarantees that the OS itself enforces. A watchdog looks after the others.
+    """A `Backend` that gives each job a real copy of its world."""
+
+    # The OS itself enforces these guarantees. A watchdog looks after the others.
     enforced: tuple[str, ...]
 
     def __init__(self, setup: Setup) -> None:
         self._running: dict[asyncio.Future[Outcome], threading.Event] = {}
         self._closed = False
-        # Holds what all sandboxes share, which the first to need it makes under the lock.
+        # This holds what all sandboxes share, which the first to need it makes under the lock.
         self._shared = contextlib.ExitStack()
         self._lock = threading.Lock()
 
@@ -55,6 +59,9 @@ class CopyingBackend(ABC):
         if profile.network == "host":
             claims["network"] = Enforcement.UNAVAILABLE
         return claims
+
+    def host_limits(self, profile: Profile) -> dict[str, str]:
+        return {}
 
     async def start(self, profile: Profile, boot: Boot) -> Sandbox:
         return _Waiting(self, profile, boot)
@@ -87,13 +94,30 @@ class CopyingBackend(ABC):
         try:
             with contextlib.ExitStack() as cleanup:
                 cell = self._cell(profile, boot, cleanup)
-                copy_world(job, os.path.join(cell.private, "world"), None)
+                copy_world(job, world := os.path.join(cell.private, "world"), None)
+                written = job.tracking and _written_files(job, job.tracking, world, profile)
                 with open(os.path.join(cell.private, MESSAGE), "wb") as message:
                     message.write(job.message)
                 supervisor = Supervisor(profile.limits, (cell.private, *cell.also_writable), stop)
-                return supervisor.run(cell.spawn, message.name, job.timeout_s)
+                outcome = supervisor.run(cell.spawn, message.name, job.timeout_s)
+                if written and not outcome.limit:
+                    return replace(outcome, written=written())
+                return outcome
         except OSError as error:
             raise SandboxError(f"The sandbox failed: {error}") from error
+
+
+def _written_files(
+    job: Job, tracking: Tracking, world: str, profile: Profile
+) -> Callable[[], Listing]:
+    """Called before the program starts. The result lists the world once the program has ended."""
+    most_bytes = profile.limits.disk_bytes
+    if sys.platform == "win32":
+        return FinishedWorld(job, world, tracking.keep_in, most_bytes).listing
+    # A process can outlive its kill here, so the listing must be one that follows no link.
+    from cloche_sandbox.written import in_copy
+
+    return in_copy(world, tracking.keep_in, most_bytes).listing
 
 
 @dataclass

@@ -31,7 +31,7 @@ class Streams(NamedTuple):
 class Tree(Protocol):
     """A confined program, and all that it starts."""
 
-    # What the report starts with once the confinement is in place.
+    # The report starts with this once the confinement is in place.
     greeting: bytes
 
     def wait(self, timeout_s: float) -> int | None:
@@ -50,6 +50,8 @@ class Tree(Protocol):
 
 
 class Supervisor:
+    """Gathers what one tree says, and holds it to its limits."""
+
     def __init__(self, limits: Limits, writable: Sequence[str], stop: threading.Event) -> None:
         self._limits = limits
         self._writable = writable

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from cloche_sandbox.backends import Sandbox, Setup
+from cloche_sandbox.contract import Sandbox, Setup
 from cloche_sandbox.guarantee import GUARANTEES, Enforcement
 from cloche_sandbox.job import Boot, SandboxError
 from cloche_sandbox.linux import cgroups, diagnosis
@@ -23,7 +23,8 @@ from cloche_sandbox.profile import Profile
 from cloche_sandbox.world import remove_tree
 
 _LAUNCHER = (
-    "import sys; sys.path += sys.argv[1:]; from cloche_sandbox.linux.launcher import main; main()"
+    "import sys; sys.path += sys.argv[1:-1]; "
+    "from cloche_sandbox.linux.launcher import main; main(sys.argv[-1])"
 )
 
 
@@ -33,6 +34,7 @@ class _Launchers:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._pools: list[Pool] = []
+        self._pool_stamp: object = None
         self._closed = False
 
     @functools.cached_property
@@ -50,7 +52,28 @@ class _Launchers:
             claims["network"] = Enforcement.UNAVAILABLE
         return claims
 
-    def _add_pool(self, wrapper: list[str], bubblewrap: str | None, directory: str) -> None:
+    def stamp(self) -> object:
+        # A daemon's limits can be changed while it runs, and its next launchers inherit them.
+        if sys.platform != "linux":
+            return None
+        from cloche_sandbox.linux import attributes
+
+        return tuple(attributes.shortfalls().items()), attributes.process_ceiling()
+
+    def host_limits(self, profile: Profile) -> dict[str, str]:
+        if sys.platform != "linux":
+            return {}
+        from cloche_sandbox.linux import attributes
+
+        found = attributes.shortfalls()
+        if (ceiling := attributes.process_ceiling()) < profile.limits.process_margin:
+            found["user_processes"] = str(ceiling)
+        return found
+
+    def _renew_pool(self, stamp: object, bubblewrap: str | None, directory: str) -> None:
+        if stamp == self._pool_stamp:
+            return
+        self._pool_stamp = stamp
         namespace = os.readlink("/proc/self/ns/mnt")
         settings = Settings(self._setup.owner, self._delegation, bubblewrap, namespace, directory)
         packages = [str(Path(__file__).parents[2]), str(Path(psutil.__file__).parents[1])]
@@ -58,7 +81,7 @@ class _Launchers:
         for pool in self._pools:
             pool.retire()
         self._pools = [pool for pool in self._pools if pool.launchers]
-        self._pools.append(Pool(wrapper + python, settings))
+        self._pools.append(Pool([*python, bubblewrap or ""], settings))
 
     async def _prepare(self, profile: Profile, boot: Boot) -> LinuxPlan:
         """Makes sure of a pool, and returns the plan."""
@@ -85,7 +108,9 @@ class _Launchers:
                 network=profile.network,
                 child_processes=profile.child_processes,
             )
-            start = Start(plan, compiled, cgroups.group_name())
+            start = Start(
+                plan, compiled, cgroups.group_name(), profile.replay_safe, boot.canary_port
+            )
             return await self._pools[-1].start(start, self._explain)
         except OSError as error:
             raise SandboxError(self._explain(str(error))) from error
@@ -113,8 +138,9 @@ def _describe(profile: Profile, plan: LinuxPlan, confinement: list[str]) -> str:
 
 
 class Bubblewrap(_Launchers):
+    """The `Backend` that confines with namespaces."""
+
     _path: str | None = None
-    _pool_stamp: object = None
 
     def plan(self, profile: Profile, boot: Boot) -> str:
         plan = bubblewrap_plan(profile, boot)
@@ -133,7 +159,8 @@ class Bubblewrap(_Launchers):
         except OSError:
             self._path = None
             raise SandboxError(str(diagnosis.missing_bubblewrap(self._setup.bubblewrap))) from None
-        return self._path, found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns
+        program = self._path, found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns
+        return program, super().stamp()
 
     def network_script(self, port: int) -> str:
         # A shell cannot connect, so it looks for the listener in its own network's table.
@@ -144,13 +171,7 @@ class Bubblewrap(_Launchers):
         """
 
     async def _prepare(self, profile: Profile, boot: Boot) -> LinuxPlan:
-        if (stamp := self.stamp()) != self._pool_stamp:
-            assert self._path
-            wrapper = [self._path, "--dev-bind", "/", "/", "--unshare-pid", "--as-pid-1"]
-            if not self._setup.owner:
-                wrapper += "--unshare-user", "--cap-add", "ALL"
-            self._add_pool([*wrapper, "--"], self._path, "")
-            self._pool_stamp = stamp
+        self._renew_pool(self.stamp(), self._path, "")
         return bubblewrap_plan(profile, boot)
 
     def _explain(self, failure: str) -> str:
@@ -161,6 +182,8 @@ class Bubblewrap(_Launchers):
 
 
 class Landlock(_Launchers):
+    """The `Backend` for hosts that allow no namespaces."""
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._directory: Path | None = None
@@ -174,21 +197,19 @@ class Landlock(_Launchers):
         ]
         return _describe(profile, landlock_plan(profile, boot, boot.root), confinement)
 
-    def stamp(self) -> object:
-        return None
-
     def claims(self, profile: Profile) -> dict[str, Enforcement]:
         return super().claims(profile) | dict.fromkeys(
             ("disk", "tree_kill"), Enforcement.BEST_EFFORT
         )
 
     def network_script(self, port: int) -> str:
-        # The shell starts only if its process has just tried to make a socket, and could not.
+        # The shell's process has just tried `Boot.canary_port`, and the listener knows the result.
         return "echo closed >&3"
 
     async def _prepare(self, profile: Profile, boot: Boot) -> LinuxPlan:
         if not self._directory:
             self._directory = await self._make_directory()
+        self._renew_pool(self.stamp(), None, str(self._directory))
         # The root's path goes into variables such as PATH, where these would mean something else.
         if not self._setup.owner and not set(':"\\') & set(boot.root):
             return landlock_plan(profile, boot, boot.root)
@@ -201,11 +222,10 @@ class Landlock(_Launchers):
         return landlock_plan(profile, boot, self._copies[boot.root])
 
     async def _make_directory(self) -> Path:
-        """Outside the state directory, which the sandbox's user cannot cross."""
+        """It lies outside the state directory, which the sandbox's user cannot cross."""
         directory = Path(tempfile.mkdtemp(prefix=f"cloche-landlock-{os.getpid()}-")).resolve()
         directory.chmod(0o711)
         self._directory = directory
-        self._add_pool([], None, str(directory))
         for other in directory.parent.glob("cloche-landlock-*-*"):
             with contextlib.suppress(OSError, ValueError):
                 ours = other.lstat().st_uid == directory.stat().st_uid

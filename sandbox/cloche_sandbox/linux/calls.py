@@ -1,5 +1,8 @@
 """The system calls that a launcher is told about, and where their paths are."""
 
+import errno
+import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cloche_sandbox.job import Access
@@ -8,8 +11,8 @@ _EXAMINED = int(Access.EXAMINED)
 _READ = int(Access.EXAMINED | Access.READ)
 _MOVED = int(Access.EXAMINED | Access.MOVED)
 
-# Which argument is the directory (None: the working directory), which is the path (None: the
-# descriptor itself is meant), and the access.
+# This holds the place of the directory among the arguments, that of the path, and the access. No
+# directory means the working directory, and no path means the descriptor itself.
 Operand = tuple[int | None, int | None, int]
 
 
@@ -42,7 +45,7 @@ PATH_CALLS = {
     **_each("symlinkat", (1, 2, _EXAMINED | int(Access.LINKED))),
     **_each("ftruncate"),
 }
-# Which argument is the address. Its length follows it.
+# The address is this argument, and its length is the next.
 ADDRESS_CALLS = {"bind": 1, "connect": 1, "sendto": 4}
 # These can give disk space back, so a full disk must be noticed before them.
 FREEING_CALLS = frozenset(
@@ -52,14 +55,36 @@ FREEING_CALLS = frozenset(
 # With O_TRUNC in this argument, so can these.
 OPEN_FLAGS = {"open": 1, "openat": 2}
 
+_instruction = struct.Struct("HBBI").pack
+_LOAD_NUMBER = _instruction(0x20, 0, 0, 0)
+_IF_EQUAL, _IF_GREATER, _RETURN, _ERRNO = 0x15, 0x25, 0x06, 0x50000
+ALLOW_ALL = _instruction(_RETURN, 0, 0, 0x7FFF0000)
+
 
 @dataclass(frozen=True)
 class Filters:
     """Compiled seccomp programs, so that a launcher needs no compiler."""
 
     seccomp_number: int
-    # Reports calls to the launcher. Bubblewrap itself runs under it.
+    # This one reports calls to the launcher. Bubblewrap itself runs under it.
     observing: bytes
-    # Refuses calls. Only the program runs under it.
+    # This one refuses calls. Only the program runs under it.
     confining: bytes
     names: dict[int, str]
+
+    def confining_without(self, calls: Iterable[str]) -> bytes:
+        """The confining program, made to refuse these reported calls as well."""
+        refused = set(calls)
+        numbers = (number for number, name in self.names.items() if name in refused)
+        rules = (_refusal(_IF_EQUAL, number, errno.EPERM) for number in numbers)
+        return b"".join(rules) + self.confining
+
+
+def refusal_above(number: int) -> bytes:
+    """Instructions to put before a program, as libseccomp has no rule for a range of calls."""
+    return _refusal(_IF_GREATER, number, errno.ENOSYS)
+
+
+def _refusal(jump: int, number: int, code: int) -> bytes:
+    refuse = _instruction(_RETURN, 0, 0, _ERRNO | code)
+    return _LOAD_NUMBER + _instruction(jump, 0, 1, number) + refuse

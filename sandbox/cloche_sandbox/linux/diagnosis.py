@@ -30,6 +30,8 @@ _CONTAINER = (
 
 @dataclass(frozen=True)
 class Lack:
+    """Something that this host lacks, and the way to give it."""
+
     problem: str
     fix: str
 
@@ -64,20 +66,21 @@ def lacks(configured: str | None, top: Path = Path("/")) -> list[Lack]:
         path = find_bubblewrap(configured)
     except FileNotFoundError:
         return [missing_bubblewrap(configured), *_kernel_lacks("/usr/bin/bwrap", top)]
-    return [*_version_lacks(path), *_kernel_lacks(path, top)]
+    return [*filter(None, [version_lack(path)]), *_kernel_lacks(path, top)]
 
 
-def _version_lacks(path: str) -> Iterator[Lack]:
+def version_lack(path: str) -> Lack | None:
     try:
         said = subprocess.run(
-            [path, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=2, env={}
+            [path, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=10, env={}
         ).stdout
     except (OSError, subprocess.TimeoutExpired):
         said = b""
     if not (match := re.match(rb"bubblewrap (\d+)\.(\d+)", said)):
-        yield Lack(f"{path} is not bubblewrap.", _INSTALL)
-    elif (int(match[1]), int(match[2])) < _OLDEST_BUBBLEWRAP:
-        yield Lack(f"{path} is {match[0].decode()}, which is too old.", _INSTALL)
+        return Lack(f"{path} is not bubblewrap.", _INSTALL)
+    if (int(match[1]), int(match[2])) < _OLDEST_BUBBLEWRAP:
+        return Lack(f"{path} is {match[0].decode()}, which is too old.", _INSTALL)
+    return None
 
 
 def _kernel_lacks(bubblewrap: str, top: Path) -> Iterator[Lack]:

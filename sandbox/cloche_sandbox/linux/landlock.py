@@ -1,22 +1,19 @@
-"""A Landlock sandbox, from inside its launcher: a private directory, and rules that hold to it."""
+"""A Landlock sandbox, from inside its launcher: a private directory, and the step into it."""
 
 import contextlib
-import errno
-import functools
 import os
 import resource
 import signal
 import socket
-import stat
-import struct
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NoReturn
 
 from cloche_sandbox.job import MESSAGE_FD, Job, SandboxError
-from cloche_sandbox.linux import kernel
-from cloche_sandbox.linux.host_twins import covering, host_twins
-from cloche_sandbox.linux.observer import AT_FDCWD, Emulator, Observer, descriptor_link
+from cloche_sandbox.linux import kernel, observer, rulesets, sockets
+from cloche_sandbox.linux.callers import Call, Emulator
+from cloche_sandbox.linux.calls import OPEN_FLAGS
+from cloche_sandbox.linux.own_files import METADATA_CALLS, OwnFiles
 from cloche_sandbox.linux.plan import PRIVATE, PRIVATE_WORLD
 from cloche_sandbox.linux.wire import Settings, Start
 from cloche_sandbox.watchdog import disk_usage_bytes
@@ -26,96 +23,22 @@ from cloche_sandbox.written import WrittenFiles, in_copy
 if sys.platform != "linux":
     raise ImportError(f"{__name__} needs Linux")
 
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
-_ASK_VERSION = _PATH_BENEATH = 1
-_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _TRUNCATE = 1, 2, 4, 8, 1 << 14
-_FOR_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
-_READ = _EXECUTE | _READ_FILE | _READ_DIR
-# Every right of version 3, the first that covers truncation.
-_EVERYTHING = (1 << 15) - 1
-_SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS, _SCOPES_VERSION = 3, 6
-_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
-_LOADER_CACHE = "/etc/ld.so.cache"
-_HOST_FACTS = (_LOADER_CACHE, "/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat")
-_AT_SYMLINK_NOFOLLOW, _INT = 0x100, 0xFFFFFFFF
-
-
-def version() -> int:
-    try:
-        return kernel.syscall("Landlock", _CREATE_RULESET, None, 0, _ASK_VERSION)
-    except OSError:
-        return 0
-
-
-def version_lack(*, own_user: bool) -> str | None:
-    """Sandboxes that share the daemon's user need Landlock to stop their signals."""
-    needed, linux = (3, "6.2") if own_user else (_SCOPES_VERSION, "6.12")
-    if (found := version()) >= needed:
-        return None
-    return (
-        f"Landlock version {needed} is needed, and this host has {found or 'none'}. "
-        f"Use Linux {linux} or later, with `landlock` in the kernel's `lsm=` list."
-    )
-
-
-def _ruleset(rules: dict[str, int]) -> int:
-    scopes = _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if version() >= _SCOPES_VERSION else 0
-    handled = struct.pack("QQQ", _EVERYTHING, 0, scopes)
-    ruleset = kernel.syscall("Landlock", _CREATE_RULESET, handled, len(handled), 0)
-    for path, rights in rules.items():
-        with contextlib.suppress(FileNotFoundError):
-            opened = os.open(path, os.O_PATH)
-            rule = struct.pack("=Qi", rights & (-1 if os.path.isdir(path) else _FOR_FILES), opened)
-            kernel.syscall("Landlock", _ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
-            os.close(opened)
-    return ruleset
-
-
-class _SharedRules:
-    """The rules for each of a root's host files, which a launcher makes once for many sandboxes.
-
-    A sandbox may do only what both these and its own rules allow. These allow every sandbox's
-    private directory, and its own allow whole directories of programs, so together they are exact.
-    """
-
-    def __init__(self, root: str, read_only: tuple[str, ...], directory: str) -> None:
-        self._root = root
-        self._directory = directory
-        self._others = dict.fromkeys((root, *read_only, _LOADER_CACHE, "/proc"), _READ)
-        self._others |= dict.fromkeys(_DEVICES, _FOR_FILES) | {directory: _EVERYTHING}
-        self.around_twins: set[str] = set()
-        self.ruleset = -1
-        self._stamps: object = None
-
-    def refresh(self) -> None:
-        """A rule holds for an inode, so it is made again when an installer has replaced a file."""
-        if self._stamps != self._look():
-            twins = tuple(host_twins(self._root))
-            self.around_twins = covering(twins, self._directory)
-            stamps, ruleset = self._look(), _ruleset(dict.fromkeys(twins, _READ) | self._others)
-            self.__del__()
-            self._stamps, self.ruleset = stamps, ruleset
-
-    def _look(self) -> object:
-        inodes = [os.stat(path).st_ino for path in self._others if os.path.exists(path)]
-        return inodes, [os.stat(p).st_ctime_ns for p in self.around_twins if os.path.exists(p)]
-
-    def __del__(self) -> None:
-        if self.ruleset >= 0:
-            os.close(self.ruleset)
-
-
-_shared_rules = functools.lru_cache(8)(_SharedRules)
+_RESOLVER_FILES = ("hosts", "host.conf", "gai.conf", "nsswitch.conf")
+# The rule for /proc/self covers only the first process, and Node reads these for its memory use.
+_PROCESS_FILES = {f"/proc/self/{name}".encode(): name for name in ("stat", "statm", "status")}
 
 
 class LandlockCell:
+    """A `Cell` that needs no namespace."""
+
     own_processes = 0
 
     def __init__(self, settings: Settings, start: Start, cleanup: contextlib.ExitStack) -> None:
-        if lack := version_lack(own_user=bool(settings.owner)):
+        if lack := rulesets.version_lack(own_user=bool(settings.owner)):
             raise SandboxError(lack)
         self._plan = plan = start.plan
         self._filters = start.filters
+        self._canary_port = start.canary_port
         self._owner = settings.owner
         self._private = f"{settings.directory}/{start.name.rpartition('-')[2]}"
         self.world = self._place(PRIVATE_WORLD)
@@ -131,15 +54,35 @@ class LandlockCell:
         for path in plan.read_only:
             if not os.path.exists(path):
                 raise SandboxError(f"The profile's path {path} does not exist")
-        self._shared = _shared_rules(plan.root, (*plan.read_only,), settings.directory)
+        self._observed = observer.is_possible(start.filters.seccomp_number)
+        # Some runners must resolve localhost to start, and only a listener can serve frozen files.
+        self._shown = *plan.read_only, *(() if self._observed else ("/etc/hosts",))
+        self._shared = rulesets.shared(plan.root, self._shown, settings.directory)
         self._shared.refresh()
+        self._frozen_files = {
+            os.fsencode(path): plan.root + path
+            for path in (f"/etc/{name}" for name in _RESOLVER_FILES)
+            if plan.network != "host"
+        }
+        self.emulators: dict[str, Emulator] = dict.fromkeys(OPEN_FLAGS, self._open_stand_in)
+        # What must be emulated and cannot be is refused.
+        self._refused: list[str] = []
+        files = OwnFiles(self._writable)
         # Landlock does not cover modes and times. A user of their own keeps sandboxes off the
         # host's; otherwise we make those calls for them.
-        emulated = () if self._owner else ("chmod", "fchmod", "fchmodat", "utimensat")
-        self.emulators: dict[str, Emulator] = dict.fromkeys(emulated, self._change_metadata)
+        if not self._owner:
+            self.emulators |= dict.fromkeys(METADATA_CALLS, files.change_metadata)
+            self._refused += () if self._observed else METADATA_CALLS
+        self._has_sockets = plan.network == "loopback" and self._observed and sockets.are_possible()
+        if self._has_sockets:
+            own = sockets.Sockets(files, self._owner)
+            cleanup.callback(own.close)
+            self.emulators |= own.emulators
+        elif plan.network == "loopback":
+            self._refused.append("socket")
 
     def open_world(self, job: Job) -> None:
-        # Out of a running program's reach, or it could put a link in the way of our writes.
+        # The copy is made out of a running program's reach, or that could put a link in its way.
         os.mkdir(copy := f"{self._private}/copy")
         if self._owner:
             os.chown(copy, *self._owner)
@@ -150,25 +93,13 @@ class LandlockCell:
     def written_files(self, keep_in: str) -> WrittenFiles:
         return in_copy(self.world, keep_in, self._plan.limits.disk_bytes)
 
-    def _rules(self) -> dict[str, int]:
-        world = os.path.dirname(self.world)
-        readable = *self._shared.around_twins, self._plan.root, world, *self._plan.read_only
-        rules = dict.fromkeys((*readable, *_HOST_FACTS), _READ)
-        rules |= dict.fromkeys(_DEVICES, _FOR_FILES)
-        return rules | dict.fromkeys(self._writable, _EVERYTHING)
-
     def enter(self) -> Callable[[], NoReturn]:
-        """In the forked child, while it still has its privileges. Returns its last step."""
-        ruleset = _ruleset(self._rules())
+        readable = self._plan.root, os.path.dirname(self.world), *self._shown
+        ruleset = self._shared.narrowing(readable, self._writable)
         os.setsid()
         os.set_inheritable(MESSAGE_FD + 1, False)
         os.chdir(self._place(self._plan.directory or "/"))
-        limits = self._plan.limits
-        kernel.lower_limit(0, resource.RLIMIT_FSIZE, limits.disk_bytes)
-        # This limit counts all of the user's threads, so it is only a backstop for the watchdog.
-        with open("/proc/loadavg") as file:
-            threads = int(file.read().split()[3].partition("/")[2])
-        kernel.lower_limit(0, resource.RLIMIT_NPROC, threads + 4 * limits.processes + 1024)
+        kernel.lower_limit(0, resource.RLIMIT_FSIZE, self._plan.limits.disk_bytes)
         return lambda: self._execute(ruleset)
 
     def _place(self, text: str) -> str:
@@ -176,51 +107,41 @@ class LandlockCell:
 
     def _execute(self, ruleset: int) -> NoReturn:
         kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
+        # Changing its user closed this process to the launcher, which must read its next calls.
+        kernel.prctl(kernel.PR_SET_DUMPABLE, 1)
         for each in (self._shared.ruleset, ruleset):
-            kernel.syscall("Landlock", _RESTRICT_SELF, each, 0)
-        kernel.install_filter(self._filters.seccomp_number, self._filters.confining)
-        # The canary's shell cannot make sockets, so each sandbox tries for itself.
-        for family in (
-            socket.AF_UNIX,
-            *(() if self._plan.network == "host" else (socket.AF_INET,)),
-        ):
-            with contextlib.suppress(PermissionError), socket.socket(family):
-                raise SandboxError("The seccomp filter let a socket through")
+            rulesets.restrict_self(each)
+        confining = self._filters.confining_without(self._refused)
+        kernel.install_filter(self._filters.seccomp_number, confining)
+        if self._canary_port:
+            self._knock()
         argv = [self._place(argument) for argument in self._plan.argv]
         os.execve(argv[0], argv, {name: self._place(v) for name, v in self._plan.env.items()})
 
-    def _change_metadata(
-        self, observer: Observer, name: str, thread: int, arguments: Sequence[int]
-    ) -> int:
-        """Acts on the very file that it checked, so the program cannot swap it meanwhile."""
-        if name == "chmod":
-            arguments = (AT_FDCWD, *arguments)
-        elif name == "fchmod":
-            arguments = (arguments[0], 0, arguments[1])
-        directory, pointer, value, flags = (*arguments, 0)[:4]
-        no_follow = name == "utimensat" and flags & _AT_SYMLINK_NOFOLLOW
-        try:
-            path = observer.read_path(thread, pointer) if pointer else b""
-            link = descriptor_link(thread, directory & _INT)
-            path = os.path.join(link, path) if path else link
-            opened = os.open(path, os.O_PATH | (os.O_NOFOLLOW if no_follow else 0))
-            try:
-                file = f"/proc/self/fd/{opened}"
-                if not f"{os.readlink(file)}/".startswith(tuple(f"{p}/" for p in self._writable)):
-                    return errno.EPERM
-                if name == "utimensat":
-                    times = observer.read(thread, value, 32).ljust(32, b"\0") if value else None
-                    kernel.set_times(file, times)
-                else:
-                    os.chmod(file, stat.S_IMODE(value & 0xFFFF))
-            finally:
-                os.close(opened)
-        except OSError as error:
-            return error.errno or errno.EPERM
-        return 0
+    def _knock(self) -> None:
+        """The canary's shell cannot make sockets, so this tries its listener for it."""
+        with contextlib.suppress(OSError), socket.socket() as trial:
+            trial.connect(("127.0.0.1", self._canary_port))
+        for kind in (socket.SOCK_DGRAM, *(() if self._has_sockets else (socket.SOCK_STREAM,))):
+            for family in (socket.AF_UNIX, socket.AF_INET):
+                with contextlib.suppress(PermissionError), socket.socket(family, kind):
+                    raise SandboxError("The seccomp filter let a socket through")
+
+    def _open_stand_in(self, call: Call) -> int | None:
+        """There are no mounts, so the few files that stand in for the host's are handed over."""
+        flags_at = OPEN_FLAGS[call.name]
+        flags = call.arguments[flags_at]
+        with contextlib.suppress(OSError):
+            path = call.path(flags_at - 1)
+            name = _PROCESS_FILES.get(path)
+            stand_in = f"/proc/{call.thread}/{name}" if name else self._frozen_files.get(path)
+            if stand_in and flags & os.O_ACCMODE == os.O_RDONLY:
+                with open(stand_in, "rb", buffering=0) as file:
+                    return call.give(file.fileno(), flags)
+        return None
 
     def cap_processes(self, pid: int) -> None:
-        """Done in `enter`."""
+        """Without a user namespace, no limit counts only this sandbox's processes."""
 
     def disk_full(self, *, thorough: bool) -> bool:
         allowed = self._given_bytes + self._plan.limits.disk_bytes

@@ -5,36 +5,39 @@ Its standard input is a socket to the daemon, and it ends when that does.
 
 import contextlib
 import fcntl
+import functools
 import gc
 import os
 import pickle
-import resource
-import signal
 import socket
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, cast
+from dataclasses import replace
+from typing import cast
 
-from cloche_sandbox.job import Outcome, SandboxError
-from cloche_sandbox.linux import kernel, namespaces
+from cloche_sandbox.job import Job, Outcome, SandboxError
+from cloche_sandbox.linux import attributes, kernel, namespaces
+from cloche_sandbox.linux.cell import Cell, NeedsCopy
+from cloche_sandbox.linux.entry import enter_namespaces
 from cloche_sandbox.linux.supervisor import Supervisor
 from cloche_sandbox.linux.wire import HEADER, Settings, Start, encode
-
-if TYPE_CHECKING:
-    from cloche_sandbox.linux.supervisor import Cell
 
 if sys.platform != "linux":
     raise ImportError(f"{__name__} needs Linux")
 
 _PROGRAM_FDS = 8
 
+MakeCell = Callable[[Settings, Start, contextlib.ExitStack], Cell]
 
-def main() -> None:
+
+def main(bubblewrap: str) -> None:
+    """`bubblewrap` is the last argument. It is empty where there are no namespaces to enter."""
+    if bubblewrap:
+        enter_namespaces(bubblewrap, [*sys.orig_argv[:-1], ""])
     # Nothing of ours may sit where a forked child puts the program's descriptors.
     daemon = socket.socket(fileno=fcntl.fcntl(0, fcntl.F_DUPFD_CLOEXEC, _PROGRAM_FDS))
     while os.open(os.devnull, os.O_RDONLY) < _PROGRAM_FDS:
         pass
-    _reset_inheritance()
 
     def exactly(size_bytes: int) -> bytes:
         data = daemon.recv(size_bytes, socket.MSG_WAITALL)
@@ -47,14 +50,22 @@ def main() -> None:
     def receive() -> object:
         return pickle.loads(exactly(*HEADER.unpack(exactly(HEADER.size))))
 
-    def serve(start: Start, cleanup: contextlib.ExitStack) -> Outcome | SandboxError:
+    def serve(
+        start: Start, cleanup: contextlib.ExitStack, job: Job | None = None
+    ) -> Outcome | SandboxError:
         try:
-            cell = make_cell(settings, start, cleanup)
-            return Supervisor(settings, start, cell, cleanup).run(daemon.fileno(), receive)
+            supervisor = Supervisor(settings, start, make_cell(settings, start, cleanup), cleanup)
+            return supervisor.run(daemon.fileno(), receive, job)
         except (OSError, SandboxError) as error:
             return SandboxError(str(error))
+        except NeedsCopy:
+            cleanup.close()
+        # The old cgroup may not have gone yet, so the new one has another name.
+        start = replace(start, plan=replace(start.plan, world="copy"), name=f"{start.name}0")
+        return serve(start, cleanup, supervisor.job)
 
     try:
+        attributes.reset()
         settings = cast(Settings, receive())
         make_cell = _prepare(settings)
         gc.freeze()
@@ -71,20 +82,10 @@ def main() -> None:
         sys.exit(str(error))
 
 
-def _prepare(settings: Settings) -> Callable[[Settings, Start, contextlib.ExitStack], "Cell"]:
+def _prepare(settings: Settings) -> MakeCell:
     if settings.bubblewrap:
-        namespaces.prepare_launcher(settings)
-        return namespaces.NamespaceCell
+        return functools.partial(namespaces.NamespaceCell, namespaces.prepare_launcher(settings))
     from cloche_sandbox.linux.landlock import LandlockCell
 
     kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
     return LandlockCell
-
-
-def _reset_inheritance() -> None:
-    """A program must not depend on how the daemon happened to be started."""
-    os.umask(0o022)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE}:
-        signal.signal(number, signal.SIG_DFL)

@@ -5,16 +5,17 @@ import os
 import resource
 import sys
 from collections.abc import Callable
-from typing import ClassVar, NoReturn
+from typing import NoReturn
 
 from cloche_sandbox.job import Job, SandboxError
 from cloche_sandbox.limits import DISK_BYTES_PER_FILE
-from cloche_sandbox.linux import kernel
+from cloche_sandbox.linux import diagnosis, kernel, observer
+from cloche_sandbox.linux.callers import Call, Emulator
 from cloche_sandbox.linux.kernel import MS_BIND, MS_NODEV, MS_NOSUID, MS_RDONLY, MS_REC, MS_REMOUNT
-from cloche_sandbox.linux.observer import Emulator
+from cloche_sandbox.linux.overlay import Attributes, Overlay, mount_layers
 from cloche_sandbox.linux.plan import HOME, OPTIONS_FD, RUN, STAGE, WORLD_PATH
 from cloche_sandbox.linux.wire import Settings, Start
-from cloche_sandbox.world import apply_changes, copy_world
+from cloche_sandbox.world import copy_world
 from cloche_sandbox.written import WrittenFiles, in_copy
 
 if sys.platform != "linux":
@@ -27,12 +28,16 @@ _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _DEVICE_LINKS = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx"} | {
     name: f"/proc/self/fd/{number}" for number, name in enumerate(("stdin", "stdout", "stderr"))
 }
-# Leaves room for the watchdog to see an excess, even once Node's own threads have gone.
+# This leaves room for the watchdog to see an excess, even once Node's own threads have gone.
 _SPARE_PROCESSES = 16
 
 
-def prepare_launcher(settings: Settings) -> None:
-    """Once for each launcher: its own /proc, and the /dev that its sandboxes share."""
+def prepare_launcher(settings: Settings) -> Attributes:
+    """Gives a launcher its own /proc, and the /dev that its sandboxes share."""
+    assert settings.bubblewrap
+    # Another program might run a test with no confinement.
+    if lack := diagnosis.version_lack(settings.bubblewrap):
+        raise SandboxError(lack.problem)
     if os.getpid() != 1 or os.readlink("/proc/self/ns/mnt") == settings.daemon_namespace:
         raise SandboxError(f"{settings.bubblewrap} made no namespaces, so it is not bubblewrap")
     kernel.mount("", "/", flags=kernel.MS_SLAVE | MS_REC)
@@ -45,20 +50,41 @@ def prepare_launcher(settings: Settings) -> None:
         kernel.mount(f"/dev/{name}", f"{STAGE}/dev/{name}", flags=MS_BIND)
     for name, target in _DEVICE_LINKS.items():
         os.symlink(target, f"{STAGE}/dev/{name}")
+    with open("/proc/self/uid_map") as users:
+        real_root = os.geteuid() == 0 and users.read().split() == ["0", "0", "4294967295"]
+    attributes = Attributes.on(STAGE, real_root=real_root)
     kernel.mount("", STAGE, flags=MS_REMOUNT | MS_RDONLY | _PLAIN)
+    return attributes
 
 
 class NamespaceCell:
-    world = WORLD_PATH
-    # Bubblewrap's monitor and init.
-    own_processes = 2
-    emulators: ClassVar[dict[str, Emulator]] = {}
+    """A `Cell` made of namespaces."""
 
-    def __init__(self, settings: Settings, start: Start, cleanup: contextlib.ExitStack) -> None:
+    world = WORLD_PATH
+    # These are bubblewrap's monitor and its init.
+    own_processes = 2
+
+    def __init__(
+        self,
+        attributes: Attributes,
+        settings: Settings,
+        start: Start,
+        cleanup: contextlib.ExitStack,
+    ) -> None:
         self._settings = settings
         self._plan = plan = start.plan
         self._owner = settings.owner
         self._given_bytes = 0
+        self._attributes = attributes
+        self._overlay: Overlay | None = None
+        self._is_copy = plan.world == "copy"
+        self.emulators: dict[str, Emulator] = {}
+        if plan.world == "overlay":
+            if start.replay_safe and observer.is_possible(start.filters.seccomp_number):
+                self.emulators = dict.fromkeys(attributes.risky_calls, self._check_overlay)
+            else:
+                # This job cannot start again on a copy, so the weakest overlay will not do.
+                self._is_copy = attributes is Attributes.NONE
         kernel.mount("tmpfs", RUN, "tmpfs", _PLAIN, f"mode=755,{self._size(0, 64)}")
         cleanup.callback(kernel.unmount, RUN)
         for name in ("root", "work", "empty", "merged"):
@@ -103,39 +129,38 @@ class NamespaceCell:
                 if not os.path.exists(point):
                     os.mknod(point)
             kernel.mount(source, f"{RUN}/host{number}", flags=MS_BIND | MS_REC)
-        _mount_overlay((f"{RUN}/points", root), _ROOT, "")
+        mount_layers((f"{RUN}/points", root), _ROOT)
 
     def open_world(self, job: Job) -> None:
         # What we write here is not the program's doing, so the cap is set again afterwards.
         kernel.mount("", RUN, flags=MS_REMOUNT | _PLAIN, options=self._size(1 << 46, 1 << 30))
-        if self._plan.world == "copy":
+        if self._is_copy:
             world = f"{RUN}/upper"
             copy_world(job, world, self._owner)
         else:
-            world = f"{RUN}/merged"
-            # Only real root may record the renaming of a lower directory.
-            mode = "redirect_dir=on" if _real_root else "userxattr"
-            upper = f",upperdir={RUN}/upper,workdir={RUN}/work,index=off,metacopy=off,{mode}"
-            _mount_overlay(job.layers or (f"{RUN}/empty",), world, upper)
-            apply_changes(job.changes, world, self._owner)
+            self._overlay = Overlay(RUN, job.layers or (f"{RUN}/empty",), self._attributes)
+            self._overlay.mount(job.changes, self._owner)
+            world = self._overlay.merged
             if self._plan.world == "read-only":
                 kernel.mount("", world, flags=MS_REMOUNT | MS_RDONLY | _PLAIN)
         disk = os.statvfs(RUN)
         self._given_bytes = (disk.f_blocks - disk.f_bfree) * disk.f_frsize
         size = self._size(self._given_bytes, disk.f_files - disk.f_ffree)
         kernel.mount("", RUN, flags=MS_REMOUNT | _PLAIN, options=size)
-        # Only now, or a running program could put a link in the way of our writes.
+        # Any sooner, a running program could put a link in the way of our writes.
         kernel.mount(world, _WORLD, flags=MS_BIND)
 
+    def _check_overlay(self, call: Call) -> None:
+        if self._overlay:
+            self._overlay.check(call)
+
     def written_files(self, keep_in: str) -> WrittenFiles:
-        """Called once the world is open, and before the program has it."""
         most_bytes = self._plan.limits.disk_bytes
-        if self._plan.world == "copy":
-            return in_copy(f"{RUN}/upper", keep_in, most_bytes)
-        return WrittenFiles(f"{RUN}/merged", keep_in, most_bytes, _is_lower, _was_renamed)
+        if self._overlay:
+            return self._overlay.written_files(keep_in, most_bytes)
+        return in_copy(f"{RUN}/upper", keep_in, most_bytes)
 
     def enter(self) -> Callable[[], NoReturn]:
-        """In the forked child, while it still has its privileges. Returns its last step."""
         path = self._settings.bubblewrap
         assert path
         # The sandbox's user may be unable to reach it by name.
@@ -144,7 +169,7 @@ class NamespaceCell:
         return lambda: os.execve(path if os.access(path, os.X_OK) else opened, argv, {})
 
     def cap_processes(self, pid: int) -> None:
-        """Set now that it has its own user namespace, this counts only the sandbox's processes."""
+        """The program has its own user namespace by now, so only its own processes count."""
         cap = self._plan.limits.processes + _SPARE_PROCESSES
         user = os.geteuid()
         # The owner of a user namespace has every capability in it. Root in a container may not.
@@ -165,30 +190,6 @@ class NamespaceCell:
     def ran_program(self, status: bytes) -> bool:
         # Bubblewrap reports an exit code only for a program that it managed to execute.
         return b'"exit-code"' in status
-
-
-with open("/proc/self/uid_map") as _map:
-    _real_root = os.geteuid() == 0 and _map.read().split() == ["0", "0", "4294967295"]
-
-
-def _is_lower(path: str, _status: os.stat_result) -> bool:
-    return not os.path.lexists(f"{RUN}/upper/{path}")
-
-
-def _was_renamed(path: str) -> bool:
-    """Such a directory shows the lower files of another path."""
-    return "trusted.overlay.redirect" in os.listxattr(f"{RUN}/upper/{path}", follow_symlinks=False)
-
-
-def _mount_overlay(layers: tuple[str, ...], target: str, options: str) -> None:
-    # Named by descriptor, a layer's path needs no escaping and stays out of the mount table.
-    with contextlib.ExitStack() as stack:
-        names = []
-        for layer in layers:
-            descriptor = os.open(layer, os.O_PATH | os.O_DIRECTORY)
-            stack.callback(os.close, descriptor)
-            names.append(f"/proc/self/fd/{descriptor}")
-        kernel.mount("overlay", target, "overlay", _PLAIN, f"lowerdir={':'.join(names)}{options}")
 
 
 def _memory_file(content: bytes, cleanup: contextlib.ExitStack) -> int:

@@ -2,9 +2,13 @@
 
 import asyncio
 import contextlib
+import math
+import os
 import pickle
+import signal
 import socket
 import subprocess
+import sys
 from collections.abc import Callable
 
 import psutil
@@ -15,14 +19,17 @@ from cloche_sandbox.linux.wire import HEADER, STOP, Settings, Start, encode
 MAX_LAUNCHERS = 1024
 # Idle launchers end after this long, but for a few.
 _IDLE_S, _KEPT_IDLE = 60.0, 2
-# How long a launcher may take beyond the job's own time, for instance to copy a world.
+# A launcher may take this long beyond the job's own time, for instance to copy a world.
 _GRACE_S = 600.0
 _STOP_S = 10.0
+_RESUME_INTERVAL_S = 0.25
 
 Reply = Outcome | SandboxError
 
 
 class Launcher(asyncio.Protocol):
+    """One launcher process, and the connection to it."""
+
     def __init__(self, pool: "Pool", process: "subprocess.Popen[bytes]") -> None:
         self._pool = pool
         self._process = process
@@ -38,6 +45,13 @@ class Launcher(asyncio.Protocol):
     def send(self, message: object) -> None:
         if not self.transport.is_closing():
             self.transport.write(encode(message))
+            self.resume()
+
+    def resume(self) -> None:
+        """Continues a launcher that someone stopped. Its program is in another process group."""
+        if sys.platform == "linux" and self._process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGCONT)
 
     def begin(self, start: Start) -> "asyncio.Future[Reply]":
         self._reply = asyncio.get_running_loop().create_future()
@@ -63,6 +77,7 @@ class Launcher(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._pool.forget(self)
+        self.resume()
         ending = asyncio.get_running_loop().run_in_executor(None, self._last_words)
         ending.add_done_callback(lambda done: self._ended(done.result()))
 
@@ -90,6 +105,8 @@ class Launcher(asyncio.Protocol):
 
 
 class Pool:
+    """Starts launchers as they are needed, and lends out the idle ones."""
+
     def __init__(self, command: list[str], settings: Settings) -> None:
         self._command = command
         self._settings = settings
@@ -161,6 +178,8 @@ class Pool:
 
 
 class LaunchedSandbox:
+    """A `Sandbox` that a launcher holds."""
+
     def __init__(
         self, launcher: Launcher, reply: "asyncio.Future[Reply]", explain: Callable[[str], str]
     ) -> None:
@@ -184,10 +203,11 @@ class LaunchedSandbox:
         self._used = True
         self._send(job)
         try:
-            await asyncio.wait([self._reply], timeout=job.timeout_s + _GRACE_S)
+            # A job may start once more, on a copy of its world.
+            await self._await_reply(2 * job.timeout_s + _GRACE_S)
         except asyncio.CancelledError:
             self._send(STOP)
-            await asyncio.wait([self._reply], timeout=_STOP_S)
+            await self._await_reply(_STOP_S)
             raise
         finally:
             if not self._reply.done():
@@ -196,6 +216,13 @@ class LaunchedSandbox:
         if isinstance(reply, SandboxError):
             raise SandboxError(self._explain(str(reply)))
         return reply
+
+    async def _await_reply(self, timeout_s: float) -> None:
+        for _ in range(math.ceil(timeout_s / _RESUME_INTERVAL_S)):
+            await asyncio.wait([self._reply], timeout=_RESUME_INTERVAL_S)
+            if self._reply.done():
+                return
+            self._launcher.resume()
 
     def discard(self) -> None:
         if not self._used:

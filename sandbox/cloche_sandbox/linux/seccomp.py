@@ -4,13 +4,12 @@ import errno
 import functools
 import os
 import socket
-import struct
 import sys
 from typing import Any
 
 from cloche_sandbox.job import SandboxError
 from cloche_sandbox.linux import kernel
-from cloche_sandbox.linux.calls import ADDRESS_CALLS, PATH_CALLS, Filters
+from cloche_sandbox.linux.calls import ADDRESS_CALLS, PATH_CALLS, Filters, refusal_above
 
 if sys.platform != "linux":
     raise ImportError(f"{__name__} needs Linux")
@@ -36,6 +35,8 @@ _FORBIDDEN_WITHOUT_NAMESPACES = (
 _ONLY_ON_ITSELF = "prlimit64 sched_setaffinity sched_setparam sched_setscheduler sched_setattr"
 _CLONE_THREAD, _CLONE_NEWUSER = 0x10000, 0x10000000
 _TIOCSTI, _TIOCLINUX, _FS_IOC_SETFLAGS, _FS_IOC_FSSETXATTR = 0x5412, 0x541C, 0x40086602, 0x401C5820
+_MSG_FASTOPEN, _TCP_FASTOPEN_CONNECT = 0x20000000, 30
+_NEW_LISTENER = 1 << 3
 _INT = 0xFFFFFFFF
 
 
@@ -60,6 +61,10 @@ def filters(*, namespaces: bool, network: str, child_processes: bool) -> Filters
 
     observing = seccomp.SyscallFilter(seccomp.ALLOW)
     reported = [*PATH_CALLS, "bind", "connect", *(() if namespaces else ("fchmod",))]
+    # The launcher makes such a sandbox's sockets, as sockets.py describes.
+    brokered = network == "loopback" and not namespaces
+    if brokered:
+        reported += "socket", "listen"
     add(observing, seccomp.NOTIFY, " ".join(reported))
     add(observing, seccomp.NOTIFY, "sendto", seccomp.Arg(ADDRESS_CALLS["sendto"], seccomp.NE, 0))
 
@@ -68,6 +73,10 @@ def filters(*, namespaces: bool, network: str, child_processes: bool) -> Filters
     refuse = functools.partial(add, confining, seccomp.ERRNO(errno.EPERM))
     add(confining, seccomp.ERRNO(errno.ENOSYS), _ABSENT)
     refuse(_FORBIDDEN)
+    # Once its launcher had gone, a program could answer its own reported calls.
+    refuse("seccomp", masked(1, _NEW_LISTENER, _NEW_LISTENER))
+    # Only root can drop its other groups, so programs are told that they have none.
+    add(confining, seccomp.ERRNO(0), "getgroups")
     refuse("clone", masked(0, _CLONE_NEWUSER, _CLONE_NEWUSER))
     for request in (_TIOCSTI, _TIOCLINUX, _FS_IOC_SETFLAGS, _FS_IOC_FSSETXATTR):
         refuse("ioctl", masked(1, _INT, request))
@@ -77,12 +86,22 @@ def filters(*, namespaces: bool, network: str, child_processes: bool) -> Filters
         no_thread = masked(0, _CLONE_THREAD | _CLONE_NEWUSER, 0)
         add(confining, seccomp.ERRNO(errno.EACCES), "clone", no_thread)
 
-    families = {socket.AF_UNIX, socket.AF_NETLINK} if namespaces else set()
+    families = {socket.AF_UNIX, socket.AF_NETLINK} if namespaces or brokered else set()
     if network != "none":
         families |= {socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK}
     for family in set(range(socket.AF_NETLINK + 1)) - families:
         refuse("socket", masked(0, _INT, family))
     refuse("socket", seccomp.Arg(0, seccomp.GT, socket.AF_NETLINK))
+    if brokered:
+        # Fast Open connects without `connect`, and a shared port would take a host server's calls.
+        refuse("sendto sendmmsg", masked(3, _MSG_FASTOPEN, _MSG_FASTOPEN))
+        refuse("sendmsg", masked(2, _MSG_FASTOPEN, _MSG_FASTOPEN))
+        options = {
+            socket.IPPROTO_TCP: _TCP_FASTOPEN_CONNECT,
+            socket.SOL_SOCKET: socket.SO_REUSEPORT,
+        }
+        for level, option in options.items():
+            refuse("setsockopt", masked(1, _INT, level), masked(2, _INT, option))
     if socket.AF_NETLINK in families:
         other_protocol = seccomp.Arg(2, seccomp.NE, socket.NETLINK_ROUTE)
         refuse("socket", masked(0, _INT, socket.AF_NETLINK), other_protocol)
@@ -97,19 +116,8 @@ def filters(*, namespaces: bool, network: str, child_processes: bool) -> Filters
             refuse("socketpair", masked(1, 0xF, kind))
 
     names = {number(name): name for name in (*reported, "sendto") if number(name) >= 0}
-    confined = _refuse_newer_calls() + _export(confining)
+    confined = refusal_above(_LAST_KNOWN_CALL) + _export(confining)
     return Filters(number("seccomp"), _export(observing), confined, names)
-
-
-def _refuse_newer_calls() -> bytes:
-    """Three BPF instructions, as libseccomp has no rule for a range of calls."""
-    load_word, jump_if_greater, give, return_errno = 0x20, 0x25, 0x06, 0x50000
-    instruction = struct.Struct("HBBI").pack
-    return (
-        instruction(load_word, 0, 0, 0)
-        + instruction(jump_if_greater, 0, 1, _LAST_KNOWN_CALL)
-        + instruction(give, 0, 0, return_errno | errno.ENOSYS)
-    )
 
 
 def _export(rules: Any) -> bytes:

@@ -2,19 +2,20 @@
 
 import contextlib
 import fcntl
+import math
 import os
 import select
 import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from cloche_sandbox.job import Job, Limit, Outcome, SandboxError
 from cloche_sandbox.limits import REPORT_BYTES
 from cloche_sandbox.linux import kernel
+from cloche_sandbox.linux.cell import Cell
 from cloche_sandbox.linux.observer import Observer
 from cloche_sandbox.linux.tracker import Tracker
-from cloche_sandbox.linux.tree import Tree
+from cloche_sandbox.linux.tree import Tree, children_of
 from cloche_sandbox.linux.wire import Settings, Start
 from cloche_sandbox.output import HeadAndTail
 from cloche_sandbox.written import WrittenFiles
@@ -22,20 +23,18 @@ from cloche_sandbox.written import WrittenFiles
 if sys.platform != "linux":
     raise ImportError(f"{__name__} needs Linux")
 
-if TYPE_CHECKING:
-    from cloche_sandbox.linux.landlock import LandlockCell
-    from cloche_sandbox.linux.namespaces import NamespaceCell
-
-    Cell = NamespaceCell | LandlockCell
-
 _READ_BYTES = 1 << 16
 _PIPE_BYTES = 1 << 18
 _WATCHDOG_INTERVAL_S, _CGROUP_INTERVAL_S = 0.02, 0.1
+# A program that waited for its job, and then makes no call for this long, may have been stopped.
+_SILENCE_S = 0.5
 
 
 class Supervisor:
+    """Starts one sandbox's program, and gathers what it says and does."""
+
     def __init__(
-        self, settings: Settings, start: Start, cell: "Cell", cleanup: contextlib.ExitStack
+        self, settings: Settings, start: Start, cell: Cell, cleanup: contextlib.ExitStack
     ) -> None:
         self._start = start
         self._owner = settings.owner
@@ -57,11 +56,16 @@ class Supervisor:
         self._began: float | None = None
         self._deadline = self._next_look = 0.0
         self._ended = False
+        self._resume_at = math.inf
+        self.job: Job | None = None
 
-    def run(self, daemon: int, receive: Callable[[], object]) -> Outcome:
+    def run(self, daemon: int, receive: Callable[[], object], job: Job | None) -> Outcome:
+        """Without a job, it waits for the daemon to send one."""
         self._watch(daemon, lambda: self._obey(receive()))
         if self._start.plan.directory is None:
             self._spawn()
+        if job:
+            self._obey(job)
         poll, handlers, now = self._poll.poll, self._handlers, time.monotonic
         while not (self._ended or self._limit):
             timeout_ms = None
@@ -85,6 +89,7 @@ class Supervisor:
         if not isinstance(message, Job):
             self._tree.end()
             raise SandboxError("The sandbox was stopped.")
+        self.job = message
         self._cell.open_world(message)
         if message.tracking:
             self._written = self._cell.written_files(message.tracking.keep_in)
@@ -94,6 +99,8 @@ class Supervisor:
         self._next_look = min(self._deadline, self._began + _WATCHDOG_INTERVAL_S)
         if not self._tree.pid:
             self._spawn()
+        else:
+            self._resume_at = self._began + min(_SILENCE_S, message.timeout_s / 2)
         if self._observer:
             self._observer.begin(self._tracker)
         self._message = memoryview(message.message)
@@ -163,12 +170,15 @@ class Supervisor:
         process = kernel.open_process(self._tree.pid)
         self._cleanup.callback(os.close, process)
         self._watch(process, self._exited)
+        # Root in a container lacks this capability, but a user may look into its own processes.
+        if self._owner and not kernel.has_capability(kernel.CAP_SYS_PTRACE):
+            self._cleanup.enter_context(kernel.acting_as(*self._owner))
         if self._listener is not None:
             self._cleanup.callback(os.close, self._listener)
             self._observer = Observer(
                 self._listener,
                 self._start.filters.names,
-                on_exec=self._is_program,
+                on_exec=self._on_exec if self._cell.own_processes else None,
                 before_freeing=self._look_at_disk,
                 emulators=self._cell.emulators,
             )
@@ -177,12 +187,11 @@ class Supervisor:
     def _exited(self) -> None:
         self._ended = True
 
-    def _is_program(self, pid: int) -> bool:
-        if self._cell.own_processes and pid == self._tree.pid:
-            return False
-        if not self._tree.group:
-            self._cell.cap_processes(pid)
-        return True
+    def _on_exec(self, pid: int) -> tuple[int, ...]:
+        if pid == self._tree.pid:
+            return ()
+        self._cell.cap_processes(pid)
+        return self._tree.pid, *children_of(self._tree.pid)
 
     def _look_at_disk(self, thorough: bool = False) -> None:
         if not self._limit and self._cell.disk_full(thorough=thorough):
@@ -193,6 +202,10 @@ class Supervisor:
         self._tree.reap()
         self._limit = self._tree.limit_hit()
         self._look_at_disk(thorough=True)
+        if before >= self._resume_at:
+            self._resume_at = math.inf
+            if not (self._observer and self._observer.has_recorded):
+                self._tree.resume()
         if before >= self._deadline:
             self._limit = self._limit or Limit.TIME
         after = time.monotonic()

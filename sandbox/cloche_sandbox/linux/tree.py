@@ -1,29 +1,26 @@
 """A launcher's process tree: starting it, measuring it and ending it."""
 
 import contextlib
-import errno
 import fcntl
 import os
+import resource
 import select
 import signal
 import socket
 import sys
 from dataclasses import replace
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from cloche_sandbox.job import Limit
-from cloche_sandbox.linux import kernel
+from cloche_sandbox.linux import kernel, observer
+from cloche_sandbox.linux.cell import Cell
 from cloche_sandbox.linux.cgroups import Group
 from cloche_sandbox.linux.wire import Settings, Start
-
-if TYPE_CHECKING:
-    from cloche_sandbox.linux.supervisor import Cell
 
 if sys.platform != "linux":
     raise ImportError(f"{__name__} needs Linux")
 
-_NEW_LISTENER, _WAIT_KILLABLE = 1 << 3, 1 << 5
-# Above every descriptor that a program is given.
+# This is above every descriptor that a program is given.
 _SPARE_FD = 16
 
 
@@ -31,12 +28,13 @@ class Tree:
     """The launcher adopts orphans, so every process of the sandbox descends from it."""
 
     def __init__(
-        self, settings: Settings, start: Start, cell: "Cell", cleanup: contextlib.ExitStack
+        self, settings: Settings, start: Start, cell: Cell, cleanup: contextlib.ExitStack
     ) -> None:
         self._owner = settings.owner
         self._filters = start.filters
         self._cell = cell
-        limits = start.plan.limits
+        self._observed = observer.is_possible(start.filters.seccomp_number)
+        self._limits = limits = start.plan.limits
         limits = replace(limits, processes=limits.processes + cell.own_processes)
         self.group = settings.delegation and Group(settings.delegation, start.name)
         if self.group:
@@ -55,7 +53,8 @@ class Tree:
     def spawn(self, descriptors: list[int]) -> int | None:
         """Starts the first process with these as 0, 1, 2... Returns its seccomp listener.
 
-        The last descriptor is for the status. None means that the child failed and said why.
+        The last descriptor is for the status. None means that this host has no listener to give,
+        or that the child failed and said why.
         """
         ours, theirs = socket.socketpair()
         with ours:
@@ -76,14 +75,18 @@ class Tree:
             # When the host runs short of memory, a sandbox goes before the daemon.
             os.write(os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"1000")
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+            if not (self._observed and self._cell.own_processes):
+                self._cap_users_processes()
             execute = self._cell.enter()
             if self._owner:
                 os.setgroups([])
                 os.setgid(self._owner[1])
                 os.setuid(self._owner[0])
-            kernel.drop_capabilities()
+            kernel.set_capabilities(0)
             kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
-            socket.send_fds(channel, [b"."], [self._install_observer()])
+            if self._observed:
+                listener = observer.install(self._filters.seccomp_number, self._filters.observing)
+                socket.send_fds(channel, [b"."], [listener])
             execute()
         except BaseException as error:
             os.write(2, f"{error}\n".encode(errors="replace"))
@@ -91,14 +94,20 @@ class Tree:
         finally:
             os._exit(1)
 
-    def _install_observer(self) -> int:
-        number, program = self._filters.seccomp_number, self._filters.observing
-        try:
-            return kernel.install_filter(number, program, _NEW_LISTENER | _WAIT_KILLABLE)
-        except OSError as error:
-            if error.errno != errno.EINVAL:
-                raise
-            return kernel.install_filter(number, program, _NEW_LISTENER)  # Before Linux 5.19.
+    def _cap_users_processes(self) -> None:
+        """This limit counts all of the user's threads, so it only backs up the watchdog."""
+        with open("/proc/loadavg") as file:
+            threads = int(file.read().split()[3].partition("/")[2])
+        kernel.lower_limit(0, resource.RLIMIT_NPROC, threads + self._limits.process_margin)
+
+    def resume(self) -> None:
+        """Continues the processes that were stopped."""
+        import psutil
+
+        for process in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                if process.status() == psutil.STATUS_STOPPED:
+                    process.resume()
 
     def limit_hit(self) -> Limit | None:
         if self.group:
@@ -136,8 +145,7 @@ class Tree:
         their namespaces apart is slow, and can wait.
         """
         while self.reap():
-            with open(f"/proc/self/task/{os.getpid()}/children", "rb", buffering=0) as file:
-                children = [int(pid) for pid in file.readall().split()]
+            children = children_of(os.getpid())
             for pid in children:
                 os.kill(pid, signal.SIGKILL)
             if not children:
@@ -150,3 +158,9 @@ class Tree:
             os.close(first)
             if listener in ready:
                 return
+
+
+def children_of(pid: int) -> list[int]:
+    """It must have only one thread."""
+    with open(f"/proc/{pid}/task/{pid}/children", "rb", buffering=0) as file:
+        return [int(each) for each in file.readall().split()]

@@ -19,22 +19,30 @@ HEADER = struct.Struct("Q")
 
 @dataclass(frozen=True)
 class Settings:
+    """What holds for every sandbox of a launcher."""
+
     owner: tuple[int, int] | None
     delegation: Delegation | None
-    # None for Landlock.
+    # This is None for Landlock.
     bubblewrap: str | None
-    # The daemon's mount namespace, in which a launcher must never mount.
+    # A launcher must never mount in this namespace, which is the daemon's.
     daemon_namespace: str
-    # Where Landlock sandboxes get their private directories.
+    # Landlock sandboxes get their private directories in here.
     directory: str
 
 
 @dataclass(frozen=True)
 class Start:
+    """Asks for one sandbox."""
+
     plan: LinuxPlan
     filters: Filters
-    # Unique among the sandboxes of this host.
+    # No other sandbox of this host has it.
     name: str
+    # The job leaves no effect outside its sandbox, so it may be started again.
+    replay_safe: bool
+    # This is `Boot.canary_port`.
+    canary_port: int
 
 
 def encode(message: object) -> bytes:

@@ -10,7 +10,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from cloche_sandbox.backends import Setup
+from cloche_sandbox.contract import Setup
 from cloche_sandbox.copied.backend import PLACES, Cell, CopyingBackend
 from cloche_sandbox.copied.supervisor import Streams
 from cloche_sandbox.job import Boot, SandboxError
@@ -20,9 +20,20 @@ from cloche_sandbox.profile import Profile
 from cloche_sandbox.world import remove_tree
 
 SANDBOX_EXEC = "/usr/bin/sandbox-exec"
+_LIMITS = (
+    ("address_space", "RLIMIT_AS"),
+    ("cpu_time", "RLIMIT_CPU"),
+    ("data_size", "RLIMIT_DATA"),
+    ("file_size", "RLIMIT_FSIZE"),
+    ("open_files", "RLIMIT_NOFILE"),
+    ("stack_size", "RLIMIT_STACK"),
+    ("user_processes", "RLIMIT_NPROC"),
+)
 
 
 class Seatbelt(CopyingBackend):
+    """The `Backend` of macOS."""
+
     enforced = ("files", "network")
 
     def __init__(self, setup: Setup) -> None:
@@ -44,6 +55,15 @@ class Seatbelt(CopyingBackend):
         ]
         return "\n".join(lines)
 
+    def host_limits(self, profile: Profile) -> dict[str, str]:
+        """None is reset here, so the dispatch names each one that is set."""
+        if sys.platform == "win32":
+            return {}
+        import resource
+
+        found = {name: resource.getrlimit(getattr(resource, each))[0] for name, each in _LIMITS}
+        return {name: str(soft) for name, soft in found.items() if soft != resource.RLIM_INFINITY}
+
     def network_script(self, port: int) -> str:
         return f"if true 5<>/dev/tcp/127.0.0.1/{port}; then echo open; else echo closed; fi >&3"
 
@@ -61,7 +81,7 @@ class Seatbelt(CopyingBackend):
     def _reaped_directory(self) -> str:
         with self._lock:
             if not self._directory:
-                # Short, since tests put Unix sockets beneath it.
+                # Its path is short, since tests put Unix sockets beneath it.
                 self._directory = os.path.realpath(tempfile.mkdtemp(prefix="cloche-", dir="/tmp"))
             if not self._reaper or self._reaper.poll() is not None:
                 command = [sys.executable, "-P", "-m", "cloche_sandbox.macos.reaper"]
@@ -86,6 +106,7 @@ class _Session:
                 stderr=streams.report,
                 cwd=plan.directory,
                 env={},
+                umask=0o022,
                 start_new_session=True,
             )
             leader.write(str(self._process.pid))

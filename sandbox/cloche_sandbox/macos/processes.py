@@ -13,7 +13,7 @@ import psutil
 
 from cloche_sandbox.copied.backend import MESSAGE
 
-# In the private directory, with the number of the program's session. The policy hides it.
+# This file of the private directory holds the number of the program's session. The policy hides it.
 LEADER = "leader"
 _SANDBOX_FILTER_PATH = 1
 _KILL_ROUNDS = 100

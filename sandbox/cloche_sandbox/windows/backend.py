@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from cloche_sandbox.backends import Setup
+from cloche_sandbox.contract import Setup
 from cloche_sandbox.copied.backend import PLACES, Cell, CopyingBackend
 from cloche_sandbox.job import Boot, SandboxError
 from cloche_sandbox.profile import Profile
@@ -17,6 +17,8 @@ from cloche_sandbox.windows.tree import JobTree
 
 
 class AppContainer(CopyingBackend):
+    """The `Backend` of Windows."""
+
     # A job caps processes, but the limit counts threads too.
     enforced = ("files", "network", "memory", "tree_kill")
 
@@ -62,7 +64,7 @@ class AppContainer(CopyingBackend):
         name = os.path.basename(private)
         container = access.create_container(name)
         plan = container_plan(profile, boot, Folders(private, root, windows, local))
-        # While they are empty: what is put in them later inherits the grants.
+        # The grants come first, so that what is put in these folders later inherits them.
         access.grant(private, container, access.READ)
         for place in PLACES:
             os.mkdir(os.path.join(private, place))

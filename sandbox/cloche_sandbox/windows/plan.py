@@ -9,7 +9,7 @@ from cloche_sandbox.job import ROOT, WORLD, Boot
 from cloche_sandbox.profile import Profile
 from cloche_sandbox.shells import CMD
 
-# internetClient, internetClientServer and privateNetworkClientServer.
+# These are internetClient, internetClientServer and privateNetworkClientServer.
 _NETWORK_CAPABILITIES = ("S-1-15-3-1", "S-1-15-3-2", "S-1-15-3-3")
 
 
@@ -18,7 +18,7 @@ class Folders:
     """The host's places that a plan names."""
 
     private: str
-    # A copy of `Boot.root`, in which each program ends in ".exe".
+    # This is a copy of `Boot.root`, in which each program ends in ".exe".
     root: str
     windows: str
     local_app_data: str
@@ -26,6 +26,8 @@ class Folders:
 
 @dataclass(frozen=True)
 class ContainerPlan:
+    """Everything that one AppContainer's program starts with."""
+
     program: str
     command_line: str
     env: dict[str, str]

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from cloche_sandbox.job import Change, Job, Limit, SandboxError
+from cloche_sandbox.job import Change, Job, Limit, SandboxError, Tracking
 from cloche_sandbox.macos import backend
 from cloche_sandbox.profile import BUILT_IN
 from tests.sandbox.roots import make_layer
@@ -80,6 +80,14 @@ def test_a_program_gets_its_world_and_its_descriptors(mac, tmp_path):
     assert (outcome.limit, outcome.observations) == (None, None)
     assert Path(layer, "a").read_text() == "one "
     assert not os.path.exists(world)
+
+
+def test_a_tracked_job_gives_its_files_and_no_history(mac, tmp_path):
+    layer = make_layer(tmp_path / "layer", {"a": "", "b": ""})
+    (tmp_path / "kept").mkdir()
+    outcome = bash(mac, "echo x > a", layers=[layer], tracking=Tracking(str(tmp_path / "kept")))
+    assert Path(outcome.written["a"].source).read_text() == "x\n"
+    assert outcome.written["b"] is outcome.history is None
 
 
 def test_a_failure_of_the_sandbox_is_not_the_programs(mac, stand_in):

@@ -1,0 +1,60 @@
+"""Acts on a Landlock sandbox's own files in its place, for calls that Landlock lets be."""
+
+import contextlib
+import errno
+import os
+import stat
+import sys
+from collections.abc import Iterator, Sequence
+
+from cloche_sandbox.linux import kernel
+from cloche_sandbox.linux.callers import AT_FDCWD, INT, Call, descriptor_link
+
+if sys.platform != "linux":
+    raise ImportError(f"{__name__} needs Linux")
+
+METADATA_CALLS = ("chmod", "fchmod", "fchmodat", "utimensat")
+_AT_SYMLINK_NOFOLLOW = 0x100
+_TIMES_BYTES = 32
+
+
+class OwnFiles:
+    """The files beneath the directories that one sandbox may write to."""
+
+    def __init__(self, writable: Sequence[str]) -> None:
+        self._prefixes = tuple(f"{place}/" for place in writable)
+
+    @contextlib.contextmanager
+    def opened(
+        self, thread: int, path: bytes, directory: int = AT_FDCWD, flags: int = 0
+    ) -> Iterator[str]:
+        """Yields a name for the very file that it checked, so that the program cannot swap it."""
+        link = descriptor_link(thread, directory)
+        descriptor = os.open(os.path.join(link, path) if path else link, os.O_PATH | flags)
+        try:
+            file = f"/proc/self/fd/{descriptor}"
+            if not f"{os.readlink(file)}/".startswith(self._prefixes):
+                raise PermissionError(errno.EPERM, "The file is not the sandbox's own.")
+            yield file
+        finally:
+            os.close(descriptor)
+
+    def change_metadata(self, call: Call) -> int:
+        """Emulates the `METADATA_CALLS`."""
+        arguments = call.arguments
+        if call.name == "chmod":
+            arguments = (AT_FDCWD, *arguments)
+        elif call.name == "fchmod":
+            arguments = (arguments[0], 0, arguments[1], 0)
+        directory, pointer, value, flags = arguments[:4]
+        no_follow = call.name == "utimensat" and flags & _AT_SYMLINK_NOFOLLOW
+        path = call.memory.read_path(call.thread, pointer) if pointer else b""
+        with self.opened(call.thread, path, directory & INT, no_follow and os.O_NOFOLLOW) as file:
+            if call.name != "utimensat":
+                os.chmod(file, stat.S_IMODE(value & 0xFFFF))
+            elif value:
+                times = call.memory.read(call.thread, value, _TIMES_BYTES)
+                kernel.set_times(file, times.ljust(_TIMES_BYTES, b"\0"))
+            else:
+                kernel.set_times(file, None)
+        return 0

@@ -1,0 +1,65 @@
+"""Runs the sandbox's tests, and daemons, on the other kinds of host that people have."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from tests.sandbox.linux import hosts
+from tests.sandbox.linux.hosts import as_ordinary_user, run_tests
+from tests.support import PASSING
+
+ABILITIES, OVERLAY = "test_abilities.py", "linux/test_overlay.py"
+FILES = ["test_conformance.py", "test_host.py", ABILITIES, "linux/test_observer.py"]
+SYS_ADMIN = 21
+pytestmark = pytest.mark.timeout(600)
+
+
+def test_bubblewrap_holds_for_an_ordinary_user():
+    run_tests([*FILES, OVERLAY], "not landlock and not without_a_sandbox", "", as_ordinary_user())
+
+
+def test_landlock_holds_with_user_namespaces_blocked():
+    run_tests([*FILES, "linux/test_sockets.py"], "landlock", hosts.CONTAINER, as_ordinary_user())
+
+
+def test_directories_work_for_an_ordinary_user_before_linux_6_6():
+    files = [ABILITIES, OVERLAY, "test_host.py"]
+    selection = "not landlock and (overlay or the_world_is)"
+    run_tests(files, selection, hosts.OLD_KERNEL, as_ordinary_user())
+
+
+def test_it_runs_where_only_bubblewrap_may_make_namespaces():
+    selection = "overlay and (written or history) or real_bubblewrap"
+    run_tests([ABILITIES, "test_host.py"], selection, hosts.ONLY_BUBBLEWRAP, as_ordinary_user())
+
+
+def test_it_runs_under_an_inherited_listener():
+    selection = "written or history or landlock and (mode or time or loopback or socket)"
+    host, env = hosts.HELD_LISTENER + hosts.OLD_KERNEL, {"CLOCHE_TEST_UNOBSERVED": "1"}
+    run_tests([ABILITIES, "test_conformance.py"], selection, host, as_ordinary_user(), env)
+
+
+def start_on(host, daemon):
+    serve = "import runpy; runpy.run_module('cloche.server', run_name='__main__')"
+    return daemon.start([sys.executable, "-I", "-c", f"{host}\n{serve}"])
+
+
+@pytest.mark.parametrize("profile", ["default", "landlock"])
+def test_root_with_dockers_capabilities_reuses(new_daemon, repo, profile):
+    host = hosts.docker_root(SYS_ADMIN) if profile == "default" else hosts.docker_root()
+    host = (host if os.geteuid() == 0 else "") + (hosts.CONTAINER if profile == "landlock" else "")
+    daemon = start_on(host, new_daemon(start=False))
+    project = repo({"a.test.js": f"require('./b.js'); {PASSING}", "b.js": "", "c.js": ""})
+
+    def reused():
+        done = daemon.cli("test", "--json", "--profile", profile, cwd=project)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return json.loads(done.stdout)["counts"].get("files_reused")
+
+    assert not reused()
+    (project / "c.js").write_text("1")
+    assert reused()
+    (project / "b.js").write_text("1")
+    assert not reused()
