@@ -14,6 +14,8 @@ _GRAVEST_FIRST = (
 
 # A file that ends cleanly with no passing test does not keep its run from passing.
 CLEAN = frozenset({pb.VERDICT_PASSED, pb.VERDICT_NO_TESTS})
+# This is why each file of an `unobserved` dispatch runs.
+UNOBSERVED = "nothing is reused on this host, whose sandbox cannot see what tests read"
 
 
 def verdict_of(verdicts: Collection[pb.Verdict]) -> pb.Verdict:
