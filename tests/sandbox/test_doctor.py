@@ -12,7 +12,7 @@ def test_it_prints_a_row_for_each_profile_and_the_fix_for_each_lack(tmp_path, ca
     assert "default bubblewrap enforced enforced best effort best effort enforced enforced" in said
     assert "typo refused" in said
     assert "Did you mean 'network'" in said
-    assert said.count("systemd-run") == 1
+    assert said.count("No cgroup is delegated") == 1
 
 
 def test_it_fails_when_the_configured_profile_cannot_run(tmp_path, capsys):

@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from cloche.cli.terminal import plain
@@ -11,10 +12,10 @@ from cloche.core.home import Home
 from cloche.server.config import Config, load_config
 from cloche.server.state import check_place
 from cloche.toolchains.libraries import UnusableProgram, closure
-from cloche_sandbox.guarantee import GUARANTEES, Enforcement
+from cloche_sandbox.guarantee import GUARANTEES, Conditions, Enforcement
 from cloche_sandbox.host import Host, prepare_root
 from cloche_sandbox.job import SandboxError
-from cloche_sandbox.linux.diagnosis import NO_CGROUP
+from cloche_sandbox.linux import diagnosis
 from cloche_sandbox.profile import Profile, ProfileError, load_profile, profile_names
 
 _COLUMN = 13
@@ -39,7 +40,7 @@ async def _examine(home: Home, config: Config, scratch: Path) -> int:
     def row(name: str, *cells: str) -> None:
         print(plain(name.ljust(width) + "".join(cell.ljust(_COLUMN) for cell in cells)).rstrip())
 
-    # Each piece of advice once, with the profiles that it is for.
+    # Each piece of advice is given once, with the profiles that it is for.
     advice: dict[str, list[str]] = {}
     usable = set()
     row("profile", "backend", *GUARANTEES)
@@ -48,15 +49,17 @@ async def _examine(home: Home, config: Config, scratch: Path) -> int:
         for number, name in enumerate(names):
             try:
                 profile = load_profile(name, home.profiles)
-                found = await host.prove(profile, _root(profile, scratch / f"root{number}"))
+                root = _root(profile, scratch / f"root{number}")
+                found = await host.prove(profile, root)
+                conditions = await host.conditions(profile, root)
             except (ProfileError, SandboxError) as error:
                 row(name, "refused")
                 advice.setdefault(str(error), []).append(name)
                 continue
             usable.add(name)
             row(name, profile.backend, *(found[each].replace("_", " ") for each in GUARANTEES))
-            if sys.platform == "linux" and found["memory"] == Enforcement.BEST_EFFORT:
-                advice.setdefault(str(NO_CGROUP), []).append(name)
+            for remark in _remarks(found, conditions):
+                advice.setdefault(remark, []).append(name)
     finally:
         await host.close()
     for text, concerned in advice.items():
@@ -64,6 +67,17 @@ async def _examine(home: Home, config: Config, scratch: Path) -> int:
     ready = config.profile in usable
     print(plain(f"\nTests {'can' if ready else 'cannot'} run here under {config.profile!r}."))
     return int(not ready)
+
+
+def _remarks(found: dict[str, Enforcement], conditions: Conditions) -> Iterator[str]:
+    if sys.platform == "linux":
+        if found["memory"] == Enforcement.BEST_EFFORT:
+            yield str(diagnosis.no_cgroup())
+        if conditions.unobserved:
+            yield str(diagnosis.UNOBSERVED)
+    if conditions.host_limits:
+        limits = ", ".join(f"{name}={value}" for name, value in conditions.host_limits.items())
+        yield f"Tests inherit {limits} from this process. Each dispatch freezes that."
 
 
 def _root(profile: Profile, directory: Path) -> str:

@@ -142,6 +142,10 @@ class Bubblewrap(_Launchers):
 
     _path: str | None = None
 
+    @property
+    def _has_worked(self) -> bool:
+        return bool(self._pools and self._pools[-1].has_worked)
+
     def plan(self, profile: Profile, boot: Boot) -> str:
         plan = bubblewrap_plan(profile, boot)
         options = plan.options[: plan.options.index("--setenv")]
@@ -154,7 +158,9 @@ class Bubblewrap(_Launchers):
 
     def stamp(self) -> object:
         try:
-            self._path = self._path or diagnosis.find_bubblewrap(self._setup.bubblewrap)
+            # Until one has worked, a fix may have brought a better one.
+            if not (self._path and self._has_worked):
+                self._path = diagnosis.find_bubblewrap(self._setup.bubblewrap)
             found = os.stat(self._path)
         except OSError:
             self._path = None
@@ -176,8 +182,7 @@ class Bubblewrap(_Launchers):
 
     def _explain(self, failure: str) -> str:
         # Where sandboxes have worked, the host is not what is wrong.
-        worked = self._pools and self._pools[-1].has_worked
-        lacks = [] if worked else diagnosis.lacks(self._path)
+        lacks = [] if self._has_worked else diagnosis.lacks(self._path)
         return "\n".join((super()._explain(failure), *map(str, lacks)))
 
 

@@ -2,29 +2,22 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+# AppArmor attaches no profile to a path that has two, so the fix for it makes this copy.
+OWN_BUBBLEWRAP = "/usr/local/libexec/cloche/bwrap"
 _OLDEST_BUBBLEWRAP = (0, 8)
-_INSTALL = (
-    "Install bubblewrap 0.8 or later (`sudo apt-get install bubblewrap`, or "
-    "`sudo dnf install bubblewrap`), or set CLOCHE_BWRAP to its path."
-)
-_APPARMOR = """Let this one program use them:
-sudo tee /etc/apparmor.d/cloche-bwrap <<'END'
-abi <abi/4.0>,
-profile cloche-bwrap "{path}" flags=(unconfined) {{
-  userns,
-}}
-END
-sudo apparmor_parser -r /etc/apparmor.d/cloche-bwrap"""
-_CONTAINER = (
-    "Start the container with `--security-opt seccomp=unconfined --security-opt "
-    "apparmor=unconfined --security-opt systempaths=unconfined`, and either as an ordinary user "
-    "or with `--cap-add SYS_ADMIN`. Or choose the weaker profile by name: `--profile landlock`."
+_SETTINGS_FILE = "/etc/sysctl.d/60-cloche.conf"
+_APPARMOR_FILE = "/etc/apparmor.d/cloche-bwrap"
+_APPARMOR = f"abi <abi/4.0>, profile cloche-bwrap {OWN_BUBBLEWRAP} flags=(unconfined) {{ userns, }}"
+_UNCONFINED = " ".join(
+    f"--security-opt {name}=unconfined" for name in ("seccomp", "apparmor", "systempaths")
 )
 
 
@@ -33,21 +26,36 @@ class Lack:
     """Something that this host lacks, and the way to give it."""
 
     problem: str
-    fix: str
+    fix: str = ""
+    # A shell can run these as they are.
+    commands: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.problem} {self.fix}"
+        return "\n  ".join((f"{self.problem} {self.fix}".strip(), *self.commands))
 
 
-NO_CGROUP = Lack(
-    "No cgroup is delegated to the daemon, so memory and processes are capped by a watchdog.",
-    "Start it in a cgroup of its own: `systemd-run --user --scope -p Delegate=yes cloche serve`, "
-    "or put `Delegate=yes` in its systemd unit.",
+UNOBSERVED = Lack(
+    "Nothing is reused, since sandboxes here cannot see what tests read.",
+    "That takes a seccomp listener, which WSL2's init and some container runtimes keep for "
+    "themselves, and the right to read a child's memory.",
 )
 
 
+def no_cgroup(top: Path = Path("/")) -> Lack:
+    problem = "No cgroup is delegated to the daemon, so a watchdog caps memory and processes."
+    if not (top / "run/systemd/system").exists():
+        return Lack(problem)
+    manager = "" if sys.platform != "linux" or os.geteuid() == 0 else " --user"
+    return Lack(
+        problem,
+        "Put `Delegate=yes` in its systemd unit, or start it in a cgroup of its own:",
+        (f"systemd-run{manager} --scope -p Delegate=yes cloche serve",),
+    )
+
+
 def _name(configured: str | None) -> str:
-    return configured or os.environ.get("CLOCHE_BWRAP") or "bwrap"
+    usual = OWN_BUBBLEWRAP if os.path.exists(OWN_BUBBLEWRAP) else "bwrap"
+    return configured or os.environ.get("CLOCHE_BWRAP") or usual
 
 
 def find_bubblewrap(configured: str | None) -> str:
@@ -57,7 +65,12 @@ def find_bubblewrap(configured: str | None) -> str:
 
 
 def missing_bubblewrap(configured: str | None) -> Lack:
-    return Lack(f"bubblewrap was not found as {_name(configured)!r}.", _INSTALL)
+    return _installable(f"bubblewrap was not found as {_name(configured)!r}.")
+
+
+def _installable(problem: str) -> Lack:
+    fix = "Install bubblewrap 0.8 or later, or set CLOCHE_BWRAP to its path. On Debian or Ubuntu:"
+    return Lack(problem, fix, ("sudo apt-get install bubblewrap",))
 
 
 def lacks(configured: str | None, top: Path = Path("/")) -> list[Lack]:
@@ -77,10 +90,18 @@ def version_lack(path: str) -> Lack | None:
     except (OSError, subprocess.TimeoutExpired):
         said = b""
     if not (match := re.match(rb"bubblewrap (\d+)\.(\d+)", said)):
-        return Lack(f"{path} is not bubblewrap.", _INSTALL)
-    if (int(match[1]), int(match[2])) < _OLDEST_BUBBLEWRAP:
-        return Lack(f"{path} is {match[0].decode()}, which is too old.", _INSTALL)
-    return None
+        return _installable(f"{path} is not bubblewrap.")
+    if (int(match[1]), int(match[2])) >= _OLDEST_BUBBLEWRAP:
+        return None
+    # The system's own package is probably this one.
+    return Lack(
+        f"{path} is {match[0].decode()}, which is too old.",
+        "Install 0.8 or later, and then run `cloche stop`. With micromamba:",
+        (
+            "micromamba create --yes --prefix ~/.local/bubblewrap -c conda-forge bubblewrap",
+            "export CLOCHE_BWRAP=~/.local/bubblewrap/bin/bwrap",
+        ),
+    )
 
 
 def _kernel_lacks(bubblewrap: str, top: Path) -> Iterator[Lack]:
@@ -93,12 +114,23 @@ def _kernel_lacks(bubblewrap: str, top: Path) -> Iterator[Lack]:
     switches = {"user.max_user_namespaces": 15000, "kernel.unprivileged_userns_clone": 1}
     for name, value in switches.items():
         if setting(name) == "0":
-            yield Lack(
-                "User namespaces are turned off.",
-                f"Run `sudo sysctl -w {name}={value}`, and put `{name}={value}` in "
-                "/etc/sysctl.d/60-cloche.conf to keep it. Or use `--profile landlock`.",
-            )
+            keep = f"echo {name}={value} | sudo tee -a {_SETTINGS_FILE}"
+            commands = keep, f"sudo sysctl -p {_SETTINGS_FILE}"
+            yield Lack("User namespaces are turned off.", "Turn them on:", commands)
     if setting("kernel.apparmor_restrict_unprivileged_userns") == "1":
-        yield Lack("AppArmor restricts user namespaces.", _APPARMOR.format(path=bubblewrap))
+        copy = f"sudo install -D {shlex.quote(bubblewrap)} {OWN_BUBBLEWRAP}"
+        yield Lack(
+            "AppArmor restricts user namespaces.",
+            "Allow them to a copy of bubblewrap, which Cloche uses unless another is named:",
+            (
+                *([] if bubblewrap == OWN_BUBBLEWRAP else [copy]),
+                f"echo '{_APPARMOR}' | sudo tee {_APPARMOR_FILE}",
+                f"sudo apparmor_parser -r {_APPARMOR_FILE}",
+            ),
+        )
     if any((top / marker).exists() for marker in (".dockerenv", "run/.containerenv")):
-        yield Lack("This is a container, and by default those forbid namespaces.", _CONTAINER)
+        yield Lack(
+            "This is a container, and by default those forbid namespaces.",
+            "Choose the weaker profile by name: `--profile landlock`. Or start the container with "
+            f"`{_UNCONFINED}`, and either as an ordinary user or with `--cap-add SYS_ADMIN`.",
+        )
