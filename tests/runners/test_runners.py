@@ -122,6 +122,43 @@ def test_a_file_that_hangs_does_not_cost_its_batch_their_run(project, runner):
     assert report.end_code == 0
 
 
+def test_a_batch_on_windows_uses_no_pipe(project):
+    files = {"test/a.js": "it('dies', () => process.kill(process.pid, 9));"}
+    check = "if (require('fs').fstatSync(3).isFile()) global.GOOD = true;"
+    files["test/b.js"] = check + "it('reports to a file', () => GOOD);"
+    # Only the process that supervises has the pipe of this test as its descriptor 3.
+    pretend = "Object.defineProperty(process, 'platform', { value: 'win32' });"
+    world = project(
+        "mocha", files | {"win.cjs": f"if (require('fs').fstatSync(3).isFIFO()) {pretend}"}
+    )
+    group = dispatch_pb2.Group(runner="RUNNER_MOCHA", node_arguments=["-r", str(world / "win.cjs")])
+    batch = [dispatch_pb2.TestFile(path=path) for path in files]
+    events = run_unsandboxed(world, *launching.launch("", group, batch))
+    report = read_report(events, list(files), batched=True)
+    dying, passing = report.files
+    assert (dying.died, report.end_code) == (137, 0)
+    assert [test.status for test in passing.tests] == [pb.TEST_STATUS_PASSED]
+
+
+def test_each_file_of_a_batch_keeps_its_own_output(daemon, project):
+    test = (
+        TAPE + "test('t', (t) => {{ console.log('from {}'.repeat(20_000)); t.fail(); t.end(); }});"
+    )
+    result = daemon.run(project("tape test/*.js", {f"test/{n}.js": test.format(n) for n in "ab"}))
+    for name, other in ("ab", "ba"):
+        output = failures(result)[name].output
+        assert f"from {name}" in output
+        assert f"from {other}" not in output
+        assert "cloche:" not in output
+
+
+def test_a_diagnostic_is_kept(daemon, repo):
+    test = "require('node:test')('t', (t) => { t.diagnostic('seed 42'); throw 1; });"
+    workspace = repo({"a.test.js": test})
+    for node in NODES.values():
+        assert daemon.run(workspace, node=node).failures[0].output.endswith(" seed 42\n")
+
+
 def test_an_error_that_vitest_catches_outside_a_test_fails_its_file(daemon, project):
     late = "it('passes', () => { Promise.reject(new Error('never handled')); });"
     files = {"late.test.js": late, "good.test.ts": "it('passes', (): void => {});"}
