@@ -94,8 +94,10 @@ def test_each_file_gets_its_own_verdict(daemon, project, runner):
     script, head, check, after = RUNNERS[runner]
     result = daemon.run(project(script, files_of(head, check, after)), jobs=1)
     failing = dict.fromkeys(["fail", "exit", "kill", "only", "crash", "hook", "[pa]ss"], FAILED)
-    assert verdicts(result) == failing | {"pass": PASSED, "only-pass": PASSED, "empty": NO_TESTS}
-    assert (result.counts.skipped, result.counts.files_without_tests) == (1, 1)
+    # Only mocha accepts a file without tests.
+    empty = NO_TESTS if runner == "mocha" else FAILED
+    assert verdicts(result) == failing | {"pass": PASSED, "only-pass": PASSED, "empty": empty}
+    assert result.counts.skipped == 1
     assert "process.exit" in told(result, "exit")
     assert "crashed on import" in told(result, "crash")
     assert "the hook broke" in told(result, "hook")
@@ -195,7 +197,7 @@ def test_a_named_file_that_the_runner_does_not_take_never_passes(daemon, project
 def test_mocha_reads_its_own_configuration_and_restarts_with_node_flags(daemon, project):
     config = {"spec": "checks/*.js", "node-option": ["expose-gc"], "ui": "tdd", "exit": True}
     files = {
-        ".mocharc.json": json.dumps(config | {"parallel": True}),
+        ".mocharc.json": json.dumps(config),
         "checks/_setup.js": "global.answer = 42;",
         "checks/good.js": "test('set up', () => { gc(answer); setTimeout(() => {}, 100_000); });",
         "checks/exit.js": "test('leaves', () => process.exit(0));",

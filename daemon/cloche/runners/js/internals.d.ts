@@ -1,5 +1,8 @@
 // Node's undocumented parts that these scripts use, for scripts/lint-js.
 declare namespace NodeJS {
+  interface Module {
+    load(file: string): void;
+  }
   interface Process {
     _exiting: boolean;
     moduleLoadList: string[];

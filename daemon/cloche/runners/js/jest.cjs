@@ -1,132 +1,190 @@
-// Reports files through the project's own jest command, so that its configuration applies.
+// Lists, runs or watches files through the project's own jest command, so that its options and its
+// configuration apply.
 'use strict';
 
-const fs = require('node:fs');
-const { createRequire } = require('node:module');
+const path = require('node:path');
 const batch = require('./batch.cjs');
 const ending = require('./ending.cjs');
-const { programOf, replaceExports } = require('./packages.cjs');
+const Reporter = require('./jest-reporter.cjs');
+const { around, directoryOf, programOf, whenLoaded, whyUnchecked } = require('./packages.cjs');
 const report = require('./report.cjs');
+const { withoutWriting } = require('./snapshots.cjs');
 
-const EMPTY_FILE = 'Your test suite must contain at least one test.';
-const STATUSES = { passed: 'passed', failed: 'failed', todo: 'todo' };
-const FOCUS = /\.only\b|\bf(it|describe)\b/;
-
-const unfocused = new Set();
-let blamed = false;
-
-function fail(name, text, compared) {
-  const details = { message: text.split(/\n\s+at /, 1)[0].trim(), stack: text };
-  if (compared?.expected !== undefined || compared?.actual !== undefined) {
-    details.expected = report.show(compared.expected);
-    details.actual = report.show(compared.actual);
-  }
-  blamed = true;
-  report.failure(name, details);
-}
-
-function reportFile(file, result) {
-  for (const { message } of result.console ?? []) process.stdout.write(`${message}\n`);
-  for (const test of result.testResults) {
-    const name = [...test.ancestorTitles, test.title].join(' > ');
-    report.test(STATUSES[test.status] ?? 'skipped', name, test.duration);
-    if (test.status !== 'failed') continue;
-    const detail = test.failureDetails?.[0];
-    fail(name, test.failureMessages[0] ?? 'Failed.', detail?.matcherResult ?? detail);
-  }
-  const error = result.testExecError;
-  if (error?.message === EMPTY_FILE) blamed = true;
-  else if (error) fail('', result.failureMessage?.replace(/^.*failed to run.*/, '') || error.stack);
-  // Only under jest-circus can `.only` be undone.
-  if (!unfocused.has(file) && result.numPendingTests && FOCUS.test(fs.readFileSync(file, 'utf8'))) {
-    fail('', 'A focused test kept others from running. Remove `.only`, or use jest-circus.');
-  }
-}
-
-class Reporter {
-  #durations = new Map();
-  #started = 0;
-
-  constructor({ projects }) {
-    // A file can belong to several projects, and then only the run's end tells that it is done.
-    this.manyProjects = projects?.length > 1;
-  }
-
-  onTestStart(test) {
-    this.#started = performance.now();
-    report.send('begin', test.path);
-  }
-
-  onTestResult(test, result) {
-    report.queue('file', test.path);
-    reportFile(test.path, result);
-    this.#durations.set(test.path, performance.now() - this.#started);
-    if (!this.manyProjects) this.onRunComplete();
-    report.send('rest');
-  }
-
-  onRunComplete() {
-    for (const [file, milliseconds] of this.#durations) report.done(file, milliseconds);
-    this.#durations.clear();
-  }
-}
-
-const watchCircus = (adapter) => (globalConfig, config, environment, runtime, file, ...rest) => {
-  const inherited = environment.handleTestEvent?.bind(environment);
-  environment.handleTestEvent = (event, state) => {
-    if (event.name === 'run_start') state.hasFocusedTests = !unfocused.add(file);
-    if (event.name === 'test_start') report.enter(0, event.test.name);
-    if (event.name === 'test_done') report.leave(0);
-    return inherited?.(event, state);
-  };
-  return adapter(globalConfig, config, environment, runtime, file, ...rest);
+const MAJORS = { oldest: 27, newest: 30 };
+const REPORTER = require.resolve('./jest-reporter.cjs');
+const CORE = /\/@jest\/core\/build\/(index|jest)\.js$/;
+const CONFIG = /\/jest-config\/build\/index\.js$/;
+const CIRCUS = /\/jest-circus\/(build\/)?runner\.js$/;
+const WORKER = /[/\\]jest-worker[/\\]build[/\\](workers[/\\])?processChild\.js$/;
+// These reporters and processors only print or write the results.
+const BUILT_IN = new Set(['default', 'summary', 'agent', 'github-actions']);
+const HARMLESS =
+  /[/\\]node_modules[/\\]jest-(junit|sonar|(sonar|html|silent|simple-dot|spec|tap)-reporters?)[/\\]/;
+const UNWATCHED = { watch: false, watchAll: false };
+const NOT_BY_GIT = {
+  onlyChanged: false,
+  lastCommit: false,
+  changedFilesWithAncestor: false,
+  changedSince: undefined,
 };
+// Up to this many files, jest does without workers if they were quick the last time.
+const FEW_FILES = 20;
+const LATE_FAILURE =
+  'The exit code was set outside any test: by a global set-up or teardown, or by jest for a log ' +
+  'or an import after a file had ended. The output has the cause.';
+const LINGER_MS = 1000;
+const LINGER_WITH_ONE_WORKER_MS = 5000;
 
-function list(runCLI, argv, projects) {
-  const { log } = console;
-  console.log = (...values) => {
-    const files = report.attempt(() => JSON.parse(values[0]));
-    return Array.isArray(files) ? report.found(files) : log(...values);
-  };
-  return runCLI({ ...argv, listTests: true, json: true }, projects);
-}
+const isHarmless = (name) => BUILT_IN.has(name) || HARMLESS.test(name);
+// Before version 28, a reporter without options is a bare name.
+const withOptions = (reporter) => (Array.isArray(reporter) ? reporter : [reporter, {}]);
+const reportersOf = (config) => (config.reporters ?? ['default']).map(withOptions);
+const extended = (exports, changes) => ({ ...exports, __esModule: true, ...changes });
 
-async function run(runCLI, argv, projects, files) {
-  const chosen = { _: files, runTestsByPath: true, passWithNoTests: true, runInBand: true };
-  const unset = { testPathPattern: undefined, testPathPatterns: undefined, shard: undefined };
-  const options = { ...argv, ...chosen, ...unset, bail: 0, reporters: [__filename] };
-  const { results } = await runCLI(options, projects);
-  if (!results.success && !blamed && results.numTotalTestSuites) {
-    fail('', results.runExecError?.stack ?? 'Jest failed the run without failing a test.');
-  }
-  // Handles that tests left open end here, as they do with jest's own workers.
-  ending.finished = () => true;
-  process.exit(0);
-}
-
-const start = batch((job) => {
-  const program = programOf('jest');
-  const resolve = (name, from) => createRequire(from).resolve(name);
-  const cli = resolve('jest-cli', program);
-  report.attempt(() => {
-    const circus = resolve('jest-circus/runner', resolve('jest-config', cli));
-    replaceExports(circus, (adapter) => watchCircus(adapter.default ?? adapter));
+function unfocus(options) {
+  whenLoaded(CIRCUS, (adapter, file) => {
+    const directory = file.replace(/([/\\]build)?[/\\]runner\.js$/, '');
+    if (whyUnchecked(directory, MAJORS)) return adapter;
+    return Reporter.wrapCircus(adapter.default ?? adapter, options);
   });
-  replaceExports(resolve('@jest/core', cli), (core) => ({
-    ...core,
-    __esModule: true,
-    runCLI(given, projects) {
-      // A coverage threshold would be held against a part of the suite.
-      const off = ['coverage', 'collectCoverage', 'watchman', 'onlyChanged', 'json', 'colors'];
-      const argv = { ...given, ...Object.fromEntries(off.map((name) => [name, false])) };
-      delete argv.outputFile;
-      return (job.files.length ? run : list)(core.runCLI, argv, projects, job.files);
-    },
-  }));
-  return [program, ...job.arguments];
-});
+}
 
-// Boot calls this file's export, and jest constructs it as its reporter.
-module.exports = function (argument) {
-  return new.target ? new Reporter(argument) : start(argument);
-};
+// `configure` gives its changes to the global configuration, `choose` the tests that one project
+// runs, and `finish` is told the results. A version that `accepts` rejects only stops watching.
+function hook({ configure, choose = undefined, finish = undefined, accepts = undefined }) {
+  let running = false;
+  whenLoaded(CONFIG, (config) => {
+    async function readConfigs(...given) {
+      const read = await config.readConfigs(...given);
+      if (!running) return read;
+      const own = read.globalConfig;
+      const updateSnapshot = withoutWriting(own.updateSnapshot);
+      const always = { ...UNWATCHED, ...NOT_BY_GIT, watchman: false, updateSnapshot };
+      return { ...read, globalConfig: Object.freeze({ ...own, ...always, ...configure(own, given[0]) }) };
+    }
+    return extended(config, { readConfigs });
+  });
+  whenLoaded(CORE, (core, file) => {
+    around(core.SearchSource?.prototype ?? {}, 'getTestPaths', async function (search, ...given) {
+      const found = await search(...given);
+      const tests = choose?.(found.tests, this) ?? found.tests;
+      Reporter.expect(tests);
+      return { ...found, tests };
+    });
+    async function runCLI(argv, projects) {
+      running = accepts?.(path.dirname(path.dirname(file))) ?? true;
+      const outcome = await core.runCLI({ ...argv, ...UNWATCHED, ...NOT_BY_GIT }, projects);
+      running = false;
+      finish?.(outcome.results);
+      return outcome;
+    }
+    return extended(core, { runCLI });
+  });
+}
+
+function whyWhole(config) {
+  const thresholds = Object.values(config.coverageThreshold ?? {}).flatMap(Object.values);
+  if (config.collectCoverage && thresholds.some(Boolean)) {
+    return 'its coverage thresholds are held against the whole suite';
+  }
+  const judges = [...reportersOf(config).map(([name]) => name), config.testResultsProcessor];
+  const judge = judges.find((name) => name && !isHarmless(name));
+  if (judge) return `${path.relative('.', judge)} sees all results, and could fail the run`;
+  const ordered = !/[/\\]@jest[/\\]test-sequencer[/\\]/.test(config.testSequencer);
+  return ordered ? 'its own `testSequencer` puts the files in order' : '';
+}
+
+function list() {
+  const unchecked = whyUnchecked(directoryOf('jest'), MAJORS);
+  if (unchecked) report.found([], unchecked);
+  hook({
+    configure(own) {
+      around(console, 'log', (log, ...values) => {
+        const files = report.attempt(() => JSON.parse(values[0]));
+        return Array.isArray(files) ? report.found(files, whyWhole(own)) : log(...values);
+      });
+      return { listTests: true, json: true, outputFile: undefined };
+    },
+  });
+}
+
+// What tests leave behind (errors, logs, handles) counts only where jest runs them in its own
+// process. This tells whether the project's command does: "always", "sometimes" or "never".
+function howOftenInBand(config, fileCount) {
+  if (config.runInBand || config.detectOpenHandles) return 'always';
+  if (config.workerIdleMemoryLimit) return 'never';
+  if (fileCount <= 1) return 'always';
+  return config.maxWorkers <= 1 || fileCount <= FEW_FILES ? 'sometimes' : 'never';
+}
+
+function linger(inBand, config, job) {
+  const leave = () => process.exit();
+  if (inBand === 'never') return leave();
+  if (inBand === 'sometimes') {
+    return setTimeout(leave, config.maxWorkers > 1 ? LINGER_MS : LINGER_WITH_ONE_WORKER_MS).unref();
+  }
+  if (!job.timeout_ms) return;
+  const message = 'Jest did not exit: a test left a handle open. Close it, or pass `--forceExit`.';
+  setTimeout(() => {
+    report.failure('', { message });
+    leave();
+  }, job.timeout_ms).unref();
+}
+
+function run(job) {
+  let own;
+  let fileCount = 0;
+  const forgivesLateLogs = () => howOftenInBand(own, fileCount) === 'never';
+  ending.end = () => process.exitCode && report.failure('', { message: LATE_FAILURE });
+  unfocus({ silent: false });
+  hook({
+    configure(config, argv) {
+      own = { ...config, runInBand: argv.runInBand };
+      const { testResultsProcessor: processor } = own;
+      const kept = reportersOf(own).filter(([name]) => !isHarmless(name));
+      return {
+        // Cloche decides how many files run at once.
+        runInBand: true,
+        maxWorkers: 1,
+        workerIdleMemoryLimit: undefined,
+        // These would judge, or cut short, a part of the suite.
+        collectCoverage: false,
+        shard: undefined,
+        bail: 0,
+        passWithNoTests: true,
+        // Each failure is its own file's, and the exit code is everyone's.
+        testFailureExitCode: 0,
+        json: false,
+        reporters: [...kept, [REPORTER, { printsLogs: true, forgivesLateLogs }]],
+        testResultsProcessor: processor && isHarmless(processor) ? undefined : processor,
+      };
+    },
+    choose(tests, source) {
+      fileCount += tests.length;
+      return source.findTestsByPaths(job.files).tests;
+    },
+    finish(results) {
+      Reporter.explain(results);
+      ending.finished = () => true;
+      linger(howOftenInBand(own, fileCount), own, job);
+    },
+  });
+}
+
+function start(job) {
+  if (job.files.length) run(job);
+  else list();
+  return [programOf('jest'), ...job.arguments];
+}
+
+function watch({ nested }) {
+  if (nested && !WORKER.test(process.argv[1])) return;
+  unfocus({ silent: nested });
+  if (nested) return;
+  hook({
+    accepts: (directory) => !whyUnchecked(directory, MAJORS),
+    configure: (own) => ({ reporters: [...reportersOf(own), [REPORTER, {}]] }),
+  });
+}
+
+module.exports = Object.assign(batch(start), { watch });

@@ -1,4 +1,5 @@
-// Reports files through the project's own mocha command, so that its configuration applies.
+// Lists, runs or watches files through the project's own mocha command, so that its options and
+// its configuration apply.
 'use strict';
 
 const childProcess = require('node:child_process');
@@ -7,212 +8,171 @@ const Module = require('node:module');
 const path = require('node:path');
 const batch = require('./batch.cjs');
 const ending = require('./ending.cjs');
-const { directoryOf, programOf } = require('./packages.cjs');
+const results = require('./mocha-results.cjs');
+const { followLoading, followRun } = require('./mocha-turns.cjs');
+const packages = require('./packages.cjs');
 const report = require('./report.cjs');
 const turns = require('./turns.cjs');
 
-const { apply } = Reflect;
+const { around } = packages;
 const { spawn } = childProcess;
 
-let complete = false;
-// The file that declared each suite, test and hook of the root suite.
-const owners = new Map();
+const MAJORS = { oldest: 5, newest: 12 };
+// In a whole command, this marks the process in which mocha starts itself again.
+const RESTARTED = 'CLOCHE_MOCHA_RESTARTED';
 
-function fullName(runnable) {
-  let name = runnable.title;
-  for (let suite = runnable.parent; suite?.title; suite = suite.parent) {
-    name = `${suite.title} > ${name}`;
-  }
-  return name;
+// Drops the option that watches. From version 6, a configuration file can ask for that too.
+function unwatched(given, directory) {
+  const kept = given.filter((word) => !/^(-w|--watch(=.*)?)$/.test(word));
+  return directory && packages.majorIn(directory) >= 6 ? ['--no-watch', ...kept] : kept;
 }
 
-// Neither `.only` nor another file's failure keeps a test from running.
-function runEverything(suite) {
-  suite._onlyTests = [];
-  suite._onlySuites = [];
-  Object.defineProperty(suite, '_bail', { get: () => false, set() {}, configurable: true });
-  suite.suites.forEach(runEverything);
+const words = (given) => unwatched(given, report.attempt(() => packages.nearMain('mocha')));
+
+function load(directory) {
+  const main = ['lib/mocha.cjs', 'lib/mocha.js'].map((file) => path.join(directory, file));
+  return require(main.find(fs.existsSync));
 }
 
-// Undefined for a hook of a set-up file, which belongs to all files.
-function ownerOf(runnable) {
-  while (runnable.parent?.parent) runnable = runnable.parent;
-  return owners.get(runnable) ?? owners.get(runnable.retriedTest?.());
+// The command starts Node again when it has flags for it. `options` gives that start's options.
+function followRestart(directory, options) {
+  around(childProcess, 'spawn', (start, command, given, ...rest) => {
+    const isMocha = command === process.execPath && given.some((word) => word.startsWith(directory));
+    return isMocha ? start(command, given, options(rest[0])) : start(command, given, ...rest);
+  });
+  Module.syncBuiltinESMExports();
 }
 
-// A file that was done before a restart is loaded again, for its hooks and globals only.
-function watchLoading(root, job) {
-  const declared = () => [root.suites, root.tests, root._beforeAll, root._afterAll].flat();
-  root.on('pre-require', (_, file) => {
-    if (job.files.includes(file)) turns.load(file);
-    else turns.begin(job.living.includes(file) ? file : undefined);
-    for (const each of declared()) if (!owners.has(each)) owners.set(each, undefined);
-  });
-  root.on('post-require', () => {
-    for (const each of declared()) if (!owners.has(each)) owners.set(each, turns.current);
-    turns.begin();
-  });
-}
-
-// Mocha runs the root's own tests first, and then its suites in order.
-function takeTurns(runner, root, job) {
-  const waiting = new Set(job.files);
-  // For each file, its last suite or else its last test.
-  const last = new Map();
-  function finish(isOver) {
-    if (runner._abort) turns.abandon({ message: 'Mocha aborted the run.' });
-    for (const file of waiting) if (isOver(last.get(file)) && waiting.delete(file)) turns.done(file);
-  }
-  const isOutsideSuites = (unit) => !unit?.suites;
-  runner.prependListener('start', () => {
-    for (const kind of ['tests', 'suites']) {
-      root[kind] = root[kind].filter((unit) => {
-        // Those of set-up files, and those declared after a `--delay`.
-        const file = ownerOf(unit) ?? (job.living.includes(unit.file) ? unit.file : job.living[0]);
-        owners.set(unit, file);
-        const selected = runner.grepTotal(unit.suites ? unit : { eachTest: (visit) => visit(unit) });
-        if (selected) last.set(file, unit);
-        return waiting.has(file);
-      });
-    }
-    finish((unit) => !unit);
-  });
-  runner.on('suite', (suite) => {
-    if (suite.parent !== root) return;
-    finish(isOutsideSuites);
-    turns.begin(ownerOf(suite));
-  });
-  runner.on('test', (test) => turns.begin(ownerOf(test) ?? turns.current));
-  runner.on('hook', (hook) => owners.has(hook) && turns.begin(owners.get(hook)));
-  runner.on('suite end', (suite) => {
-    finish(suite === root ? isOutsideSuites : (unit) => unit === suite);
-  });
-  runner.on('end', () => {
-    if (waiting.size) turns.abandon({ message: 'Mocha ended the run early.' });
-    complete = true;
-    turns.begin();
-  });
-}
-
-function listen(runner) {
-  const as = (runnable, tell) => turns.as(ownerOf(runnable) ?? turns.current, tell);
-  const record = (status) => (test) => {
-    as(test, () => report.test(status, fullName(test), test.duration));
-    report.leave(0);
-  };
-  runner.on('test', (test) => report.enter(0, fullName(test)));
-  runner.on('pass', record('passed'));
-  runner.on('pending', record('skipped'));
-  // First, because mocha's reporters replace the compared values with text.
-  runner.prependListener('fail', (runnable, error) => {
-    const details = report.describe(error);
-    // Mocha would run nothing more.
-    if (runnable.type === 'hook' && runnable.parent?.root) {
-      turns.abandon({ ...details, message: `${runnable.title}: ${details.message}` });
-    }
-    if (runnable.type === 'test') record('failed')(runnable);
-    as(runnable, () => report.failure(fullName(runnable), details));
-  });
-}
-
-// The files that `--file` loads before any test file. Before version 6, only the arguments tell.
-function setUpFiles(mocha) {
-  const named = process.argv.filter((_, index) => process.argv[index - 1] === '--file');
-  return new Set([...(mocha.options.file ?? []), ...named].map((file) => path.resolve(file)));
-}
-
-// The command makes one Mocha, and then gives it the files that it found.
-function takeFiles(Mocha, job) {
-  function chosen(mocha, found) {
-    const setUp = setUpFiles(mocha);
-    const files = found.map((file) => path.resolve(file));
-    if (!job.living) report.found(files.filter((file) => !setUp.has(file)));
-    watchLoading(mocha.suite, job);
-    const wanted = files.filter((file) => setUp.has(file) || job.living.includes(file));
-    return [...new Set([...wanted, ...job.living])];
-  }
-  const own = (value) => ({ value, writable: true, enumerable: true, configurable: true });
-  Object.defineProperty(Mocha.prototype, 'files', {
+// The command makes one Mocha, and then gives it the files that it found. It runs those that
+// `choose(mocha, found)` returns. Any Mocha that a test makes is left alone.
+function takeFiles({ prototype }, choose) {
+  const resolved = (files) => files.map((file) => path.resolve(file));
+  Object.defineProperty(prototype, 'files', {
     configurable: true,
     set(empty) {
-      delete Mocha.prototype.files;
+      delete prototype.files;
       childProcess.spawn = spawn;
       Module.syncBuiltinESMExports();
       Object.defineProperty(this, 'files', {
         configurable: true,
         get: () => empty,
-        set: (found) => Object.defineProperty(this, 'files', own(chosen(this, found))),
+        set(found) {
+          const chosen = choose(this, resolved(found));
+          Object.defineProperty(this, 'files', packages.plainProperty(chosen));
+        },
       });
     },
   });
 }
 
-// The command would only print an error from loading a file.
-function catchLoading({ prototype }) {
-  const { loadFiles, loadFilesAsync } = prototype;
-  const crashed = (error) => turns.abandon(report.describe(error));
-  prototype.loadFiles = function () {
-    prototype.loadFiles = loadFiles;
-    try {
-      return apply(loadFiles, this, arguments);
-    } catch (error) {
-      crashed(error);
-    }
-  };
-  if (!loadFilesAsync) return;
-  prototype.loadFilesAsync = function () {
-    Object.assign(prototype, { loadFiles, loadFilesAsync });
-    return apply(loadFilesAsync, this, arguments).catch(crashed);
-  };
+function unfocus(suite) {
+  suite._onlyTests = [];
+  suite._onlySuites = [];
+  suite.suites.forEach(unfocus);
 }
 
-function takeRun({ prototype }, job) {
+const isParallel = (mocha) => Boolean(mocha.options.parallel && mocha._lazyLoadFiles);
+
+// Reports the run of this Mocha. `followSerial` gets its runner, unless workers run the files.
+function takeRun(mocha, followSerial) {
+  const prototype = (mocha._runnerClass ?? mocha.constructor.Runner).prototype;
   const { run } = prototype;
-  prototype.run = function (ended, ...rest) {
+  results.listenToFixtures(mocha);
+  around(prototype, 'run', function (start, ...given) {
+    if (this.suite !== mocha.suite) return start(...given);
     prototype.run = run;
-    const root = this.suite;
-    runEverything(root);
-    root.once('run', () => runEverything(root));
-    takeTurns(this, root, job);
-    listen(this);
-    // Each failure is its own file's, and the exit code is everyone's.
-    return apply(run, this, [() => ended(0), ...rest]);
-  };
-}
-
-// The command starts Node again when it has flags for it. Then that process reports, and not this.
-function followRestart(directory, job) {
-  childProcess.spawn = function (command, words) {
-    if (command !== process.execPath || !words.some((word) => word.startsWith(directory))) {
-      return apply(spawn, this, arguments);
+    if (isParallel(mocha)) {
+      results.listenToWorkers(this);
+    } else {
+      const runEverything = () => this.forbidOnly || unfocus(mocha.suite);
+      runEverything();
+      // Under `--delay`, tests are declared until this event.
+      mocha.suite.once('run', runEverything);
+      followSerial(this);
     }
-    ending.delegate();
-    return spawn(command, words, job.spawnOptions({ flagged: true }, report.REPORT_FD));
-  };
+    return start(...given);
+  });
 }
 
-function start(job) {
-  const directory = directoryOf('mocha');
-  const main = ['lib/mocha.cjs', 'lib/mocha.js'].map((file) => path.join(directory, file));
-  const Mocha = require(main.find(fs.existsSync));
-  takeFiles(Mocha, job);
-  catchLoading(Mocha);
-  takeRun(Mocha.Runner, job);
+// These are loaded before any test file. Before version 6, only the arguments tell of them.
+function setUpFiles(mocha) {
+  const named = process.argv.filter((_, index) => process.argv[index - 1] === '--file');
+  return new Set([...(mocha.options.file ?? []), ...named].map((file) => path.resolve(file)));
+}
+
+function list(mocha, found) {
+  const setUp = setUpFiles(mocha);
+  report.found(found.filter((file) => !setUp.has(file)));
+}
+
+function run(mocha, found, job) {
+  let complete = false;
+  if (isParallel(mocha)) mocha.bail(false).options.bail = false;
+  else followLoading(mocha, job);
+  takeRun(mocha, (runner) => followRun(runner, job));
+  around(mocha, 'run', (start, exit) =>
+    start((failures) => {
+      complete = true;
+      results.explain(failures);
+      // Each failure is its own file's, and the exit code is everyone's.
+      exit(0);
+    }),
+  );
   // With `--exit`, mocha itself ends the process once the run is complete.
   ending.finished = () => complete;
   ending.end = () => {
     if (!complete) report.failure('', { message: 'The process ended before mocha finished.' });
   };
+  const setUp = setUpFiles(mocha);
+  const wanted = found.filter((file) => setUp.has(file) || job.living.includes(file));
+  return [...new Set([...wanted, ...job.living])];
+}
+
+function start(job) {
+  const directory = packages.directoryOf('mocha');
+  const unchecked = packages.whyUnchecked(directory, MAJORS);
+  if (unchecked && !job.living) report.found([], unchecked);
+  takeFiles(load(directory), job.living ? (mocha, found) => run(mocha, found, job) : list);
   if (job.flagged) {
     report.send('pid', process.pid);
     return process.argv.slice(1);
   }
-  followRestart(directory, job);
+  followRestart(directory, () => {
+    // That process reports, and not this one.
+    ending.delegate();
+    return job.spawnOptions({ flagged: true }, report.REPORT_FD);
+  });
   // Mocha gives up when it finds no file, and would read the test file's name as a glob.
   const placeholder = job.living ? [__filename] : [];
-  const words = job.arguments.filter((word) => word !== '--parallel' && word !== '-p');
-  const serial = Mocha.prototype.parallelMode ? ['--no-parallel'] : [];
-  return [programOf('mocha'), ...placeholder, ...words, ...serial];
+  return [packages.programOf('mocha'), ...placeholder, ...unwatched(job.arguments, directory)];
 }
 
-module.exports = batch(start, { shared: true });
+// Files share the process, so each is proven only by the end of the whole run.
+function observe(mocha, files) {
+  mocha.suite.on('pre-require', (_, file) => turns.begin(file));
+  takeRun(mocha, (runner) => {
+    const ownerOf = (runnable) => (files.includes(runnable.file) ? runnable.file : undefined);
+    const takeTurn = (runnable) => turns.begin(ownerOf(runnable) ?? turns.current);
+    runner.on('suite', takeTurn).on('test', takeTurn);
+    results.listen(runner, ownerOf);
+    runner.on('end', () => {
+      if (runner._abort) report.failure('', { message: 'Mocha aborted the run.' });
+      for (const file of files) turns.done(file);
+      turns.begin();
+    });
+  });
+  return files;
+}
+
+function watch({ program, nested }) {
+  const restarted = process.env[RESTARTED];
+  delete process.env[RESTARTED];
+  // A script that uses the API decides for itself what a run means.
+  if (!program || (nested && !restarted)) return;
+  const directory = restarted ?? report.attempt(() => packages.nearMain('mocha'));
+  if (!directory || packages.whyUnchecked(directory, MAJORS)) return;
+  takeFiles(load(directory), observe);
+  followRestart(directory, (own) => ({ ...own, env: { ...process.env, [RESTARTED]: directory } }));
+}
+
+module.exports = Object.assign(batch(start, { shared: true }), { watch, words });

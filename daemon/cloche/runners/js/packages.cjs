@@ -1,11 +1,11 @@
-// Finds the project's own installed runner.
+// Finds the project's own installed runner, and gets between its modules.
 'use strict';
 
 const fs = require('node:fs');
 const Module = require('node:module');
 const path = require('node:path');
 
-// By directory, because a package's `exports` can hide the files that are needed.
+// This goes by directory, because a package's `exports` can hide the files that are needed.
 function directoryOf(name, from = process.cwd()) {
   const candidates = Module._nodeModulePaths(from).map((modules) => path.join(modules, name));
   const found = candidates.find((directory) => fs.existsSync(path.join(directory, 'package.json')));
@@ -13,19 +13,58 @@ function directoryOf(name, from = process.cwd()) {
   return fs.realpathSync(found);
 }
 
+// Finds the copy of a package that the main module is part of, or else would load.
+const nearMain = (name) => directoryOf(name, path.dirname(fs.realpathSync(process.argv[1])));
+
+const manifestIn = (directory) => require(path.join(directory, 'package.json'));
+
 function programOf(name) {
   const directory = directoryOf(name);
-  const { bin } = require(path.join(directory, 'package.json'));
+  const { bin } = manifestIn(directory);
   return path.join(directory, bin[name] ?? bin);
 }
 
-// Whoever requires this file from now on gets `wrap(its exports)`.
-function replaceExports(file, wrap) {
-  const original = require(file);
-  require.cache[file].exports = wrap(original);
+const majorIn = (directory) => Number.parseInt(manifestIn(directory).version);
+
+// Completes "It runs whole because" for a version outside these majors, and is otherwise empty.
+function whyUnchecked(directory, { oldest, newest }) {
+  const major = majorIn(directory);
+  if (major >= oldest && major <= newest) return '';
+  const { name, version } = manifestIn(directory);
+  return `Cloche knows versions ${oldest} to ${newest} of ${name}, and this is ${version}`;
 }
 
-module.exports = { directoryOf, programOf, replaceExports };
+// Whoever loads a file whose path matches gets `wrap(its exports, its path)` from now on.
+function whenLoaded(pattern, wrap) {
+  const { load } = Module.prototype;
+  Module.prototype.load = function (file) {
+    load.call(this, file);
+    if (pattern.test(file.replaceAll(path.sep, '/'))) this.exports = wrap(this.exports, file);
+  };
+}
+
+// Replaces a method with `replacement(the original, bound to its receiver, ...its arguments)`.
+function around(owner, name, replacement) {
+  const original = owner[name];
+  if (typeof original !== 'function') return;
+  owner[name] = function (...given) {
+    return replacement.call(this, (...passed) => Reflect.apply(original, this, passed), ...given);
+  };
+}
+
+// Describes the property that an assignment would have made.
+const plainProperty = (value) => ({ value, writable: true, enumerable: true, configurable: true });
+
+module.exports = {
+  around,
+  directoryOf,
+  majorIn,
+  nearMain,
+  plainProperty,
+  programOf,
+  whenLoaded,
+  whyUnchecked,
+};
 
 // Node's coverage leaves out a script that has no file: URL.
 //# sourceURL=/opt/cloche/packages.cjs

@@ -1,132 +1,211 @@
-// Reports files through the project's own vitest, with the configuration that its command reads.
+// Lists, runs or watches files through the project's own vitest command, so that its options and
+// its configuration apply.
 'use strict';
 
+const fs = require('node:fs');
 const path = require('node:path');
 const { pathToFileURL } = require('node:url');
 const batch = require('./batch.cjs');
 const ending = require('./ending.cjs');
-const { directoryOf } = require('./packages.cjs');
+const packages = require('./packages.cjs');
 const report = require('./report.cjs');
+const { withoutWriting } = require('./snapshots.cjs');
+const { Reporter, fileOf } = require('./vitest-reporter.cjs');
 
-// How many times each file has yet to finish: once for each project that has it.
-const remaining = new Map();
-const begun = new Set();
-const reported = new Set();
-let blamed = false;
+const { around } = packages;
 
-const fileOf = (specification) => specification.moduleId ?? specification[1];
+const MAJORS = { oldest: 1, newest: 5 };
+const SETUP = path.join(__dirname, 'vitest-setup.mjs');
+const POOLS = ['forks', 'threads', 'vmForks', 'vmThreads'];
+// These reporters only print or write the results.
+const HARMLESS = new Set([
+  'agent', 'basic', 'blob', 'default', 'dot', 'github-actions', 'hanging-process', 'html',
+  'json', 'junit', 'minimal', 'tap', 'tap-flat', 'tree', 'verbose', 'vitest-sonar-reporter',
+]);
+const SEQUENCERS = ['BaseSequencer', 'RandomSequencer'];
 
-function fail(name, error) {
-  const details = report.describe(error);
-  // Vitest has made text of these already.
-  for (const side of ['expected', 'actual']) {
-    const uncompared = error?.expected === 'undefined' && error.actual === 'undefined';
-    details[side] = typeof error?.[side] === 'string' && !uncompared ? error[side] : '';
-  }
-  if (error?.stacks?.length) {
-    const frame = ({ file, line, column }) => `    at ${file}:${line}:${column}`;
-    details.stack = error.stacks.map(frame).join('\n');
-  }
-  blamed = true;
-  report.failure(name, details);
-}
-
-function reportTask(task, name) {
-  const { state, errors = [], duration } = task.result ?? {};
-  if (task.tasks) {
-    for (const each of task.tasks) reportTask(each, name ? `${name} > ${each.name}` : each.name);
-    for (const error of errors) fail(name, error);
-  } else if (task.mode === 'todo' || task.mode === 'skip' || state === 'skip') {
-    report.test(task.mode === 'todo' ? 'todo' : 'skipped', name, 0);
-  } else {
-    report.test(state === 'pass' ? 'passed' : 'failed', name, duration);
-    if (state !== 'pass') fail(name, errors[0] ?? 'The test did not finish.');
-  }
-}
-
-function reportFile(task) {
-  const { filepath, id, result, collectDuration = 0 } = task;
-  if (reported.has(id) || ['run', 'queued'].includes(result?.state)) return;
-  reported.add(id);
-  report.queue('file', filepath);
-  reportTask(task, '');
-  remaining.set(filepath, remaining.get(filepath) - 1);
-  if (!remaining.get(filepath)) report.done(filepath, collectDuration + (result?.duration ?? 0));
-  report.send('rest');
-}
-
-function finish(tasks, errors) {
-  tasks.forEach(reportFile);
-  // A worker that dies leaves an error that names no file, and a file that never ended.
-  const unfinished = [...begun].filter((file) => remaining.get(file));
-  for (const error of errors) {
-    const named = remaining.has(error?.VITEST_TEST_PATH) ? [error.VITEST_TEST_PATH] : unfinished;
-    for (const file of named.length ? named : [undefined]) {
-      report.queue('file', file);
-      fail('', error);
-    }
-  }
-  report.send('rest');
-}
-
-// Vitest's own filters match parts of names, so the choice is made after its search.
-function chooseFiles(vitest, files) {
-  const owner = vitest.specifications ?? vitest;
-  const name = ['globTestSpecifications', 'globTestSpecs', 'globTestFiles'].find((key) => owner[key]);
-  const search = owner[name].bind(owner);
-  owner[name] = async (filters) => {
-    if (!files.length) report.found((await search(filters)).map(fileOf));
-    const chosen = (await search([])).filter((each) => files.includes(fileOf(each)));
-    remaining.clear();
-    for (const file of chosen.map(fileOf)) remaining.set(file, (remaining.get(file) ?? 0) + 1);
-    return chosen;
-  };
-}
-
-const reporter = (files) => ({
-  onInit(vitest) {
-    chooseFiles(vitest, files);
-    for (const { config } of vitest.projects) {
-      config.setupFiles.unshift(path.join(__dirname, 'vitest-setup.mjs'));
-      Object.assign(config, { allowOnly: false, passWithNoTests: true });
-    }
-  },
-  onTestModuleQueued({ moduleId }) {
-    begun.add(moduleId);
-    report.send('begin', moduleId);
-  },
-  onTestModuleEnd: ({ task }) => reportFile(task),
-  onUserConsoleLog: ({ content }) => void process.stdout.write(content),
-  onTestRunEnd: (modules, errors) => finish(modules.map(({ task }) => task), errors),
-  // Before version 3, this is all that there is.
-  onFinished: (tasks = [], errors = []) => begun.size || finish(tasks, errors),
-});
-
-async function run(job) {
-  const entry = pathToFileURL(path.join(directoryOf('vitest'), 'dist/node.js'));
-  const { parseCLI, startVitest } = await import(entry);
-  const { filter, options } = parseCLI(['vitest', ...job.arguments]);
-  const { exclude, reporter: _, shard, ...given } = options;
-  await startVitest('test', filter, {
-    ...given,
-    ...(exclude && { cliExclude: [exclude].flat() }),
-    ...(job.files.length ? {} : { shard }),
-    run: true,
-    watch: false,
-    bail: 0,
-    // Cloche decides how many files run at once.
-    minWorkers: 1,
-    maxWorkers: 1,
-    passWithNoTests: true,
-    // A coverage threshold would be held against a part of the suite.
-    coverage: { enabled: false },
-    reporters: [reporter(job.files)],
+// Drops the options that watch or that select by Git.
+function words(given) {
+  const end = given.includes('--') ? given.indexOf('--') : given.length;
+  const kept = given.slice(0, end).filter((word, index) => {
+    const isRevision = given[index - 1] === '--changed' && !word.startsWith('-');
+    return !isRevision && !/^(-w|--(watch|ui|open|changed))(=|$)/.test(word);
   });
-  ending.finished = () => true;
-  process.exit(blamed ? 0 : process.exitCode);
+  if (['watch', 'dev'].includes(kept[0])) kept[0] = 'run';
+  // The configuration can ask to watch too.
+  return [...kept, ...(kept.includes('--run') ? [] : ['--run']), ...given.slice(end)];
 }
 
-module.exports = batch((job) => {
-  setImmediate(run, job);
-  return process.argv.slice(1);
-});
+// Versions 1 and 2 export the class nowhere, but its constructor begins by assigning `mode`. The
+// trap is gone before any of the project's code loads.
+function trapClass(found) {
+  Object.defineProperty(Object.prototype, 'mode', {
+    configurable: true,
+    set(value) {
+      Object.defineProperty(this, 'mode', packages.plainProperty(value));
+      if (this.constructor?.name !== 'Vitest') return;
+      Reflect.deleteProperty(Object.prototype, 'mode');
+      found(this.constructor);
+    },
+  });
+}
+
+// The command loads the same module, and reads its configuration before it starts a run.
+async function importClass(directory) {
+  const entry = path.join(directory, 'dist/node.js');
+  const chunk = /\.\/chunks\/cli-api[^'"]+/.exec(fs.readFileSync(entry, 'utf8'))[0];
+  const exported = await import(new URL(chunk, pathToFileURL(entry)).href);
+  return Object.values(exported).find((value) => value?.name === 'Vitest');
+}
+
+// Awaits `prepare(vitest, filters)` when the configuration is resolved, and nothing has run yet.
+async function beforeStart(directory, prepare) {
+  function hook({ prototype }) {
+    around(prototype, 'start', async function (start, filters) {
+      for (const config of configsOf(this)) {
+        if (config.changed) Object.assign(config, { changed: false, related: undefined });
+      }
+      await prepare(this, filters);
+      return start(filters);
+    });
+  }
+  if (packages.majorIn(directory) < 3) trapClass(hook);
+  else hook(await importClass(directory));
+}
+
+const configsOf = (vitest) => [vitest, ...vitest.projects].map(({ config }) => config);
+const isHarmless = (reporter) => HARMLESS.has([reporter].flat()[0]);
+const isInNode = (config) => POOLS.includes(config.pool) && !config.browser?.enabled;
+
+// Gives the object that searches for test files, and the name of its method.
+function searchOf(vitest) {
+  const owner = vitest.specifications ?? vitest;
+  const names = ['globTestSpecifications', 'globTestFiles'];
+  return [owner, names.find((name) => owner[name])];
+}
+
+function sharesWorkers({ pool, poolOptions, isolate }) {
+  // These give each file a context of its own, whatever `isolate` says.
+  if (pool.startsWith('vm')) return false;
+  const options = poolOptions?.[pool] ?? {};
+  return (options.isolate ?? isolate) === false || options.singleFork || options.singleThread;
+}
+
+function whyWhole(vitest, filters) {
+  const { coverage, reporters, sequence, shard } = vitest.config;
+  const projects = vitest.projects.map(({ config }) => config);
+  const reasons = {
+    'its coverage thresholds are held against the whole suite':
+      coverage.enabled && (coverage.thresholds || coverage.provider === 'custom'),
+    'a reporter of its own sees all results, and could fail the run': !reporters.every(isHarmless),
+    'it runs tests in a browser, or in a pool of its own': !projects.every(isInNode),
+    'its files are not isolated from each other': projects.some(sharesWorkers),
+    'it checks the types of the whole program': projects.some((each) => each.typecheck?.enabled),
+    'it puts its files in an order of its own':
+      !SEQUENCERS.includes(sequence.sequencer.name) ||
+      new Set(projects.map((each) => each.sequence.groupOrder ?? 0)).size > 1,
+    'it chooses tests by shard or by line': shard || filters.some((each) => /:\d+$/.test(each)),
+  };
+  return Object.keys(reasons).find((reason) => reasons[reason]) ?? '';
+}
+
+async function list(vitest, filters) {
+  const [owner, name] = searchOf(vitest);
+  const files = (await owner[name](filters)).map(fileOf);
+  report.found([...new Set(files)], whyWhole(vitest, filters));
+}
+
+function unfocus({ config, vite, server }) {
+  // Where the project forbids `.only`, or it cannot be undone, it fails its file.
+  if (config.allowOnly && isInNode(config)) {
+    config.setupFiles = [SETUP, ...config.setupFiles];
+    // Under jsdom and happy-dom, Vite serves no other files.
+    (vite ?? server).config.server.fs.allow.push(SETUP);
+  }
+  config.allowOnly = false;
+}
+
+// Adds what split and whole runs have in common, and returns the reporter.
+function observe(vitest) {
+  const reporter = new Reporter(vitest);
+  vitest.reporters.push(reporter);
+  const ofProjects = configsOf(vitest).map((config) => config.snapshotOptions);
+  for (const options of [vitest.snapshot.options, ...ofProjects]) {
+    options.updateSnapshot = withoutWriting(options.updateSnapshot);
+  }
+  vitest.projects.forEach(unfocus);
+  around(vitest, 'runFiles', (runFiles, specifications, ...rest) => {
+    reporter.expect(specifications);
+    return runFiles(specifications, ...rest);
+  });
+  // Some versions only print a teardown's error.
+  const root = vitest.coreWorkspaceProject;
+  for (const project of new Set([...vitest.projects, root ?? vitest.projects[0]])) {
+    const name = project._teardownGlobalSetup ? '_teardownGlobalSetup' : 'teardownGlobalSetup';
+    around(project, name, (teardown) =>
+      teardown().catch((error) => {
+        reporter.fail('', error);
+        throw error;
+      }),
+    );
+  }
+  return reporter;
+}
+
+// Stands in for the default reporter, whose `onConsoleLog` can hide a log or throw at it.
+function printLog({ config, state }, { content, type, taskId }) {
+  const task = state.idMap.get(taskId);
+  const entity = task && state.getReportedEntity?.(task);
+  if (config.silent || config.onConsoleLog?.(content, type, entity) !== false) {
+    report.print(content);
+  }
+}
+
+function leave() {
+  ending.finished = () => true;
+  process.exit();
+}
+
+function run(vitest, files) {
+  vitest.reporters = vitest.reporters.filter((_, at) => !isHarmless(vitest.config.reporters[at]));
+  vitest.reporters.push({ onUserConsoleLog: (log) => printLog(vitest, log) });
+  const reporter = observe(vitest);
+  for (const config of configsOf(vitest)) {
+    // Cloche decides how many files run at once, and which.
+    Object.assign(config, { minWorkers: 1, maxWorkers: 1, bail: 0, shard: undefined });
+    for (const options of Object.values(config.poolOptions ?? {})) {
+      for (const name of ['minForks', 'maxForks', 'minThreads', 'maxThreads']) delete options[name];
+    }
+    // A threshold would be held against a part of the suite.
+    config.coverage.enabled = false;
+  }
+  // Vitest's own filters match parts of names, so the choice is made after its search.
+  around(...searchOf(vitest), async (search) => {
+    const chosen = (await search([])).filter((each) => files.includes(fileOf(each)));
+    return chosen.length ? chosen : leave();
+  });
+  around(vitest, 'runFiles', async (runFiles, ...given) => {
+    const result = await runFiles(...given);
+    // Each failure is its own file's, and the exit code is everyone's.
+    if (reporter.blamed) process.exitCode = undefined;
+    ending.finished = () => true;
+    return result;
+  });
+}
+
+function start(job) {
+  const directory = packages.directoryOf('vitest');
+  const unchecked = packages.whyUnchecked(directory, MAJORS);
+  if (unchecked && !job.files.length) report.found([], unchecked);
+  beforeStart(directory, job.files.length ? (vitest) => run(vitest, job.files) : list);
+  return [packages.programOf('vitest'), ...words(job.arguments)];
+}
+
+function watch({ program, nested }) {
+  const directory = program && !nested && report.attempt(() => packages.nearMain('vitest'));
+  if (!directory || packages.whyUnchecked(directory, MAJORS)) return;
+  // If the class is not where it was, the exit code decides.
+  beforeStart(directory, observe).catch(() => {});
+}
+
+module.exports = Object.assign(batch(start), { watch, words });
