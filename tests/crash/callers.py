@@ -36,6 +36,9 @@ class Caller:
         self._checkout = checkout
         self._journal = journal
         self._name = name
+        self._changing = (
+            "changing.js" if (checkout / "package.json").exists() else "changing.test.js"
+        )
 
     def run(self, stop_file):
         notes = read_journal(self._journal)
@@ -43,7 +46,7 @@ class Caller:
         number = max(asked, default=0)
         while True:
             self._note(number, asked=number)
-            write(self._checkout, {"changing.test.js": _source(self._id(number))})
+            write(self._checkout, {self._changing: _source(self._id(number))})
             self._insist(number)
             # The checkout has moved on since this one.
             self._insist(random.randint(0, number))
@@ -120,6 +123,7 @@ def audit(notes, events, launcher_was_killed):
         result = history[-1].settled.result
         figures[f"{pb.Verdict.Name(result.verdict)} {result.error.reason}".strip()] += 1
         figures["operations"] += 1
+        figures["plans after T1"] += sum(event.HasField("planned") for event in history)
         figures["replays"] += sum(event.HasField("attempted") for event in history)
     figures["answers compared"] = sum("answer" in note for note in notes)
     figures["refusals"] = sum("trouble" in note for note in notes)
@@ -135,6 +139,9 @@ def _problems(request_id, notes, history, launcher_was_killed):
         yield f"its events are {dict(kinds)}"
         return
     result = history[-1].settled.result
+    is_late = history[1].prepared.dispatch.HasField("unplanned")
+    if kinds["planned"] > is_late or (is_late and result.counts.files and not kinds["planned"]):
+        yield f"its events are {dict(kinds)}"
     if heard("operation") != {result.operation_id} or heard("answer") != {fingerprint(result)}:
         yield "its caller was not told exactly what the ledger holds"
     if heard("cancelled") - {result.verdict == pb.VERDICT_CANCELLED}:

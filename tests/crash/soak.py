@@ -25,6 +25,8 @@ from tests.support import PASSING, Daemon, make_repo
 # How often each victim is drawn, and each phase of a daemon's life.
 WEIGHTS = {"daemon": 80, "launcher": 10, "client": 10}
 PHASES = {"starting": 35, "recovering": 20, "serving": 45}
+# Every other client has a step, so that kills also fall in it and around the commit of its plan.
+BUILDING = {"package.json": '{"scripts": {"test": "cp changing.js built.test.js && node --test"}}'}
 PATIENCE_S = 120
 ORPHAN_GRACE_S = 30
 VERIFY_EVERY_KILLS = 100
@@ -61,7 +63,8 @@ class Soak:
         self.orphans = {}
         self.clients = {}
         for number in range(clients):
-            make_repo(directory / f"client{number}", {"steady.test.js": PASSING})
+            files = {"steady.test.js": PASSING} | (BUILDING if number % 2 else {})
+            make_repo(directory / f"client{number}", files)
             self.start_client(f"client{number}")
         self.own = set(psutil.Process().children())
         self.start_daemon()

@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 
 import cloche
+from cloche.core.records import sha256
 from cloche.v1 import result_pb2 as pb
 from tests.crash.crashing import ENDLESS, ONCE, REPLAYED, Crashing
 from tests.support import (
@@ -23,6 +24,7 @@ from tests.support import (
     write,
 )
 
+PLANNED_AGAIN = ["called", "prepared", "attempted", "planned", "settled"]
 CANCELLED = ["called", "prepared", "cancelled", "settled"]
 
 
@@ -92,6 +94,52 @@ def test_a_waiting_client_gets_its_one_answer(survivor, repo, threads, point, hi
     assert not waiting.done()
     survivor.reopen()
     check_mixed(caller, waiting.result(), history)
+
+
+def building(repo, wait=""):
+    """Its build writes another test each time that it runs."""
+    build = f"""{wait}
+        const test = `require('node:test')('built ${{Math.random()}}', () => {{}});`;
+        require('node:fs').writeFileSync('built.test.js', test);"""
+    manifest = '{"scripts": {"test": "node build.js && node --test built.test.js"}}'
+    return repo({"package.json": manifest, "build.js": f"// {uuid.uuid4()}\n{build}"})
+
+
+@pytest.mark.parametrize(
+    ("point", "history"),
+    [
+        ("before the plan", PLANNED_AGAIN),
+        ("inside the plan", PLANNED_AGAIN),
+        ("after the plan", ["called", "prepared", "planned", "attempted", "settled"]),
+    ],
+)
+def test_a_kill_around_the_plan_ends_in_one_answer(survivor, repo, threads, point, history):
+    caller = Caller(survivor, building(repo))
+    survivor.doom(point)
+    waiting = threads.submit(caller.test)
+    survivor.died()
+    survivor.reopen()
+    answer = waiting.result()
+    assert (answer.verdict, answer.counts.passed) == (pb.VERDICT_PASSED, 1)
+    # What ran is the very file that the plan names, which a second build would not have written.
+    (planned,) = caller.client.get_operation(operation_id=caller.id).plan.groups[0].files
+    (test,) = caller.client.archive_read(uri=answer.archives[0].uri, query={}).tests
+    source = f"require('node:test')('{test.record.name}', () => {{}});"
+    assert planned.digest == sha256(source.encode())
+    caller.check(answer, history)
+
+
+def test_a_kill_during_a_step_ends_in_one_answer(survivor, repo, threads):
+    wait = "require('node:child_process').execSync('sleep 2 # straggler');"
+    caller = Caller(survivor, building(repo, wait))
+    survivor.doom("nowhere")
+    waiting = threads.submit(caller.test)
+    wait_until(lambda: survivor.family("straggler"))
+    survivor.process.terminate()
+    survivor.died()
+    survivor.reopen()
+    assert waiting.result().verdict == pb.VERDICT_PASSED
+    caller.check(waiting.result(), PLANNED_AGAIN)
 
 
 def test_a_state_directory_survives_kills_while_it_is_first_filled(tmp_path, repo, threads):

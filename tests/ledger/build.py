@@ -105,7 +105,7 @@ def build_ledger(home, events, caller=CALLER):
                 body = settled["settled"]
                 body["result"]["operation_id"] = name
                 body["result_digest"] = signed = record_digest("result", body["result"])
-                body["receipt"] = make_receipt(ledger.keys, stored.prepared, result, signed)
+                body["receipt"] = make_receipt(ledger.keys, stored, result, signed)
                 for value, event in zip([*start, settled], parsed, strict=True):
                     kind = event.WhichOneof("body")
                     value[kind]["operation_id"] = getattr(event, kind).operation_id = name

@@ -1,45 +1,12 @@
 """Which files a request runs, and how, as `Admit` reports it."""
 
-import json
 import os
 
-import grpc
 import pytest
 
 from cloche.v1 import dispatch_pb2 as pb
-from tests.support import PASSING, reason, write
-
-
-def package(test=None, **fields):
-    return json.dumps(({"scripts": {"test": test}} if test else {}) | fields)
-
-
-@pytest.fixture
-def admit(daemon, nodes):
-    def call(workspace, major=24, **fields):
-        fields["toolchain_digest"] = daemon.call("AcceptToolchain", path=nodes[major]).digest
-        return daemon.call("Admit", dispatch={"workspace": str(workspace)} | fields).dispatch
-
-    return call
-
-
-@pytest.fixture
-def refused(admit):
-    def call(workspace, **fields):
-        with pytest.raises(grpc.RpcError) as caught:
-            admit(workspace, **fields)
-        return reason(caught.value), caught.value.details()
-
-    return call
-
-
-def paths(dispatch):
-    return [file.path for group in dispatch.groups for file in group.files]
-
-
-def empty(*names):
-    return dict.fromkeys(names, "")
-
+from tests.plans.plans import empty, package, paths
+from tests.support import PASSING, write
 
 FOUND = ["a-test.cjs", "lib/__tests__/x.js", "lib/b.test.mjs", "test-c.js", "test/deep/d.js"]
 
@@ -120,7 +87,7 @@ def test_a_glob_is_expanded_as_the_shell_would_only_without_quotes(admit, repo):
 
 
 def test_borp_takes_its_files_from_its_configuration(admit, repo):
-    config = "files:\r\n  - 't/*.js'\r\n  # none\r\n  - \"!t/b.js\"\r\nreporters:\r\n  - u/c.js\r\n"
+    config = "files:\r\n  - 't/*.js'\r\n  # none\r\n  - \"!t/b.js\"\r\nreporters:\r\n  - spec\r\n"
     files = {"package.json": package("borp"), ".borp.yaml": config}
     assert paths(admit(repo(files | empty("t/a.js", "t/b.js", "u/c.js")))) == ["t/a.js"]
 
@@ -128,9 +95,9 @@ def test_borp_takes_its_files_from_its_configuration(admit, repo):
 @pytest.mark.parametrize(
     "workspace",
     [
-        {"package.json": package("npm test -ws", workspaces=["packages/*"])},
-        {"package.json": package("node --test", workspaces={"packages": ["packages/*"]})},
-        {"package.json": package("node --test"), "pnpm-workspace.yaml": "packages: [packages/*]"},
+        {"package.json": package(workspaces=["packages/*"])},
+        {"package.json": package(workspaces={"packages": ["packages/*"]})},
+        {"package.json": package(), "pnpm-workspace.yaml": "\ufeff'packages':\r\n [packages/*]"},
     ],
 )
 def test_a_workspace_package_runs_in_its_directory_with_its_runner(admit, repo, workspace):
@@ -164,7 +131,7 @@ def test_cloche_toml_sets_files_arguments_and_variables(admit, repo):
     (group,) = dispatch.groups
     assert (paths(dispatch), group.runner) == (["checks/a.js"], pb.RUNNER_SCRIPT)
     assert (group.node_arguments, group.variables) == (["--import", "./up.js"], {"MODE": "unit"})
-    assert dispatch.whole_suite
+    assert (dispatch.whole_suite, dispatch.not_run) == (False, ["ava"])
 
 
 @pytest.mark.parametrize(
@@ -196,19 +163,12 @@ def test_bad_settings_are_refused_with_the_cause(refused, repo, settings, mentio
     [
         {"cloche.toml": "node_arguments = ['--test-name-pattern=x']"},
         {"cloche.toml": "env = { NODE_OPTIONS = '--test-skip-pattern x' }"},
-        {"package.json": package("node --test && node --expose-gc --test")},
+        {"package.json": package("node --test --test-name-pattern=x")},
     ],
 )
 def test_a_run_that_leaves_tests_out_is_not_the_whole_suite(admit, repo, files):
     dispatch = admit(repo(files | empty("a.test.js")))
     assert (paths(dispatch), dispatch.whole_suite) == (["a.test.js"], False)
-
-
-@pytest.mark.parametrize("script", ["ava", "node test.js"])
-def test_a_script_without_a_known_runner_names_the_setting(admit, refused, repo, script):
-    root = repo({"package.json": package(script), "test.js": "require('assert').ok(true);"})
-    assert "--runner" in refused(root)[1]
-    assert paths(admit(root, runner=pb.RUNNER_SCRIPT)) == ["test.js"]
 
 
 def test_a_variable_reaches_the_tests_and_their_children(daemon, repo):
@@ -224,33 +184,46 @@ def test_a_named_node_test_file_runs_whatever_else_the_script_needs(admit, repo,
     assert admit(root, files=["a.js"]).groups[0].runner == pb.RUNNER_NODE
 
 
-def test_tests_that_are_built_into_an_ignored_directory_need_include(admit, refused, repo):
-    files = {"package.json": package("node --test dist/*.js"), ".gitignore": "dist\n"}
-    root = repo(files | empty("dist/a.js"))
-    assert refused(root)[0] == "FILE_IGNORED"
-    assert paths(admit(root, include=["dist"])) == ["dist/a.js"]
-
-
 def test_a_named_directory_outside_the_projects_globs_gives_the_usual_names(admit, repo):
     root = repo({"package.json": package("borp unit/*.js")} | empty("unit/a.js", "e2e/b.test.js"))
     assert paths(admit(root, patterns=["e2e"])) == ["e2e/b.test.js"]
 
 
-def test_borp_exposes_gc_to_the_files_that_it_finds(admit, repo):
-    root = repo({"package.json": package("borp --expose-gc"), "a.test.js": ""})
-    assert admit(root).groups[0].node_arguments == ["--expose-gc"]
-    assert admit(root, files=["a.test.js"]).groups[0].node_arguments == []
+def test_a_named_file_runs_as_a_discovered_one(admit, repo):
+    root = repo({"package.json": package("MODE=x borp --expose-gc"), "a.test.js": ""})
+    (group,) = admit(root).groups
+    assert (group.node_arguments[0], group.variables["MODE"]) == ("--expose-gc", "x")
+    assert list(admit(root, files=["a.test.js"]).groups) == [group]
+
+
+def test_a_file_that_two_calls_have_runs_twice_under_two_names(admit, repo):
+    root = repo({"package.json": package("node --test && node --expose-gc --test"), "test.js": ""})
+    for dispatch in (admit(root), admit(root, files=["test.js"])):
+        assert [group.files[0].label for group in dispatch.groups] == ["", "test.js #2"]
+    assert admit(root).whole_suite
 
 
 @pytest.mark.parametrize(
-    ("scripts", "whole"),
+    ("script", "not_run", "is_whole"),
     [
-        ({"test": "node --test && sh lint.sh", "pretest": "node make-test-data.js"}, True),
-        ({"test": "node --test && ./test/integration.sh"}, False),
-        ({"test": "make test"}, False),
-        ({"test": "node --test", "posttest": "npm run more", "more": "mocha more"}, False),
+        ("eslint . && node --expose-gc --test", ["eslint ."], True),
+        (
+            "node build.js && node --expose-gc --test && sleep 9",
+            ["node build.js", "sleep 9"],
+            False,
+        ),
+        (
+            "node wrap.js node --expose-gc --test && jest",
+            ["node wrap.js node --expose-gc --test", "jest"],
+            False,
+        ),
     ],
 )
-def test_a_suite_is_not_whole_when_npm_test_runs_more(admit, repo, scripts, whole):
-    files = {"package.json": json.dumps({"scripts": scripts}), "a.test.js": ""}
-    assert admit(repo(files)).whole_suite is whole
+def test_a_chosen_runner_keeps_its_arguments_and_names_the_rest(
+    admit, repo, script, not_run, is_whole
+):
+    wrap = "require('child_process').spawnSync('node', process.argv.slice(3), { stdio: 'inherit' })"
+    files = {"package.json": package(script), "a.test.js": "", "wrap.js": wrap, "build.js": "fail"}
+    dispatch = admit(repo(files), runner=pb.RUNNER_NODE)
+    assert [group.node_arguments for group in dispatch.groups] == [["--expose-gc"]]
+    assert (dispatch.not_run, dispatch.whole_suite) == (not_run, is_whole)

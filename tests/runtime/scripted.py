@@ -36,6 +36,7 @@ class Admission:
 
     def __init__(self):
         self.refusal = None
+        self.worlds = self
 
     async def admit(self, caller, request, capabilities):
         await asyncio.sleep(0)
@@ -74,7 +75,7 @@ class Scripted:
         self._runner = self._stack.enter_context(asyncio.Runner())
         self._stack.enter_context(self._full)
         self.archive = open_archive(self.home.archive, self.ledger, enabled=archive)
-        self.runtime = runtime.Runtime(self.ledger, self.archive, self.admission, self)
+        self.runtime = runtime.Runtime(self.ledger, self.archive, self.admission, self, self)
         if full:
             self.fill_disk()
         self._runner.get_loop().call_soon(self.runtime.recover)

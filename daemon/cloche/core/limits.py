@@ -55,6 +55,18 @@ class Limits(NamedTuple):
     # A larger file, or source map, gives a failure no lines of source.
     source_bytes: int = 16 * MIB
 
+    # Planning
+    project_file_bytes: int = MIB
+    cached_projects: int = 1_024
+    # A script that takes longer to reach its first step goes on after T1.
+    script_probe_s: float = 20
+    script_events: int = 20_000
+    # For each script. These are answered, one more in each run of it, where none of them counts.
+    skipped_programs: int = 8
+    # Steps of one script, and commands that were left out, which a plan names.
+    listed_steps: int = 100
+    step_output_bytes: int = 16 * KIB
+
     # What one sandbox reports. Each event counts with its size and its overheads.
     report_memory_bytes: int = 256 * MIB
     report_event_bytes: int = 8 * MIB
@@ -95,6 +107,8 @@ class Limits(NamedTuple):
     reuse_age_s: int = 24 * 3600
     # Runs remembered for each version of a file, so that a few branches can take turns.
     reuse_entries: int = 8
+    # Pairs of worlds whose difference is remembered. Each package may have a layer.
+    reuse_comparisons: int = 256
     reuse_changed_paths: int = 50_000
     reuse_run_bytes: int = 4 * MIB
 

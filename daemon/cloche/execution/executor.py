@@ -1,13 +1,15 @@
 """The one interface of the local, reusing and fleet executors."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from cloche.core.errors import Fault
+from cloche.core.groups import name_of
 from cloche.execution.trace import Trace
 from cloche.v1.dispatch_pb2 import FrozenDispatch, Group, TestFile
 from cloche.v1.result_pb2 import FileRun
+from cloche_sandbox.job import Outcome
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,17 @@ class Work:
     groups: Sequence[tuple[Group, Sequence[TestFile]]]
     # At most this many sandboxes at once. Zero leaves it to the executor.
     jobs: int
+    # These two are by each file's name.
     past: Mapping[str, Past] = field(default_factory=dict)
+    # A script that started no runner has run in full while it was planned.
+    ran: Mapping[str, Outcome] = field(default_factory=dict)
+
+    def only(self, names: Container[str]) -> "Work":
+        groups = (
+            (group, [file for file in files if name_of(file) in names])
+            for group, files in self.groups
+        )
+        return replace(self, groups=[(group, files) for group, files in groups if files])
 
 
 @dataclass(frozen=True)

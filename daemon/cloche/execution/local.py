@@ -2,18 +2,23 @@
 
 import asyncio
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from cloche.core.errors import Fault
+from cloche.core.groups import Trees, name_of, trees_of
 from cloche.core.limits import LIMITS
 from cloche.execution.executor import Progress, Work
 from cloche.execution.hints import hint
 from cloche.execution.order import Order
 from cloche.execution.pool import WarmPool
+from cloche.execution.root_reads import verify_root
 from cloche.execution.slots import Slots
 from cloche.execution.trace import Trace, trace
-from cloche.runners import launching
+from cloche.execution.views import view_of
+from cloche.runners.commands import command_text, launch_command, take_script_events
+from cloche.runners.judging import judge
+from cloche.runners.launching import launch
 from cloche.store.store import Damaged, Missing, Store
 from cloche.store.views import View
 from cloche.toolchains.images import Image, Images
@@ -25,13 +30,33 @@ from cloche_sandbox.job import Boot, Job, Outcome, SandboxError
 @dataclass(frozen=True)
 class _Run:
     dispatch: FrozenDispatch
+    ran: Mapping[str, Outcome]
     progress: Progress
     image: Image
-    view: View
+    views: Mapping[Trees, View]
     order: Order
+
+    def view(self, group: Group) -> View:
+        return self.views[trees_of(self.dispatch, group)]
+
+    def job(self, group: Group, files: Sequence[TestFile]) -> tuple[Boot, Job]:
+        dispatch, view = self.dispatch, self.view(group)
+        timeout_ms = dispatch.file_timeout_ms
+        if group.command:
+            settings = {"run_checks": dispatch.options.checks, "timeout_ms": timeout_ms}
+            boot, message = launch_command(
+                self.image, group.directory, group.command, group.variables, **settings
+            )
+            # Its files are not known. It is ended from within when none finishes in time.
+            timeout_ms = max(timeout_ms, dispatch.deadline_ms)
+        else:
+            boot, message = launch(self.image.root, group, files, timeout_ms)
+        return boot, Job(view.layers, view.changes, message, timeout_ms / 1000 * len(files))
 
 
 class LocalExecutor:
+    """The executor that starts sandboxes."""
+
     def __init__(self, store: Store, images: Images, pool: WarmPool, slots: Slots) -> None:
         self._store = store
         self._images = images
@@ -53,34 +78,33 @@ class LocalExecutor:
 
     def _prepare(self, work: Work, progress: Progress, lanes: int) -> _Run:
         dispatch = work.dispatch
-        source = self._store.tree(dispatch.world.manifest)
-        view = self._store.view(source, self._store.tree(dispatch.dependencies.manifest))
-        return _Run(dispatch, progress, self._images.frozen(dispatch), view, Order(work, lanes))
+        worlds = {trees_of(dispatch, group) for group, _ in work.groups}
+        views = {trees: view_of(self._store, trees) for trees in worlds}
+        image = self._images.frozen(dispatch)
+        return _Run(dispatch, work.ran, progress, image, views, Order(work, lanes))
 
     async def _lane(self, run: _Run, tasks: asyncio.TaskGroup) -> None:
         """Runs one batch after another, and reports each while the next is running."""
         reporting = tasks.create_task(asyncio.sleep(0))
-        timeout_ms = run.dispatch.file_timeout_ms
         while run.order:
             with run.order.take() as (group, files):
-                boot, message = launching.launch(run.image.root, group, files, timeout_ms)
-                job = Job(
-                    run.view.layers, run.view.changes, message, timeout_ms / 1000 * len(files)
-                )
-                async with self._slots.hold(run.dispatch.caller):
-                    sandbox = await self._pool.take(run.image, boot)
-                    if run.order or self._slots.contended:
-                        self._pool.refill(run.image, boot)
-                    # So that a lane never shows two batches as running.
-                    reporting.add_done_callback(functools.partial(_announce, run.progress, files))
-                    outcome = await sandbox.run(job)
+                boot, job = run.job(group, files)
+                if not (outcome := run.ran.get(name_of(files[0]))):
+                    async with self._slots.hold(run.dispatch.caller):
+                        sandbox = await self._pool.take(run.image, boot)
+                        if run.order or self._slots.contended:
+                            self._pool.refill(run.image, boot)
+                        # A lane never shows two batches as running.
+                        announce = functools.partial(_announce, run.progress, files)
+                        reporting.add_done_callback(announce)
+                        outcome = await sandbox.run(job)
             await reporting
             reporting = tasks.create_task(self._report(run, boot, group, files, outcome))
 
     async def _report(
         self, run: _Run, boot: Boot, group: Group, files: Sequence[TestFile], outcome: Outcome
     ) -> None:
-        judged, traced = await asyncio.to_thread(self._judge, run.view, group, files, outcome)
+        judged, traced = await asyncio.to_thread(self._judge, run, group, files, outcome)
         for each in judged:
             if each.failures and traced:
                 each.failures[0].hint = hint(each, traced, run.dispatch, run.image.profile)
@@ -89,15 +113,22 @@ class LocalExecutor:
         loop.call_later(LIMITS.warm_refill_delay_s, self._pool.refill, run.image, boot)
 
     def _judge(
-        self, view: View, group: Group, files: Sequence[TestFile], outcome: Outcome
+        self, run: _Run, group: Group, files: Sequence[TestFile], outcome: Outcome
     ) -> tuple[list[FileRun], Trace | None]:
-        paths = [file.path for file in files]
+        view, paths = run.view(group), [file.path for file in files]
         traced = trace(outcome.observations, view.tree, paths) if outcome.observations else None
         # A verdict stands only if the bytes that the run read were the frozen ones.
         self._store.verify(view, traced.read if traced else paths)
-        return launching.judge(group, files, outcome, view.tree), traced
+        verify_root(self._store, run.image, view.tree, outcome.observations, traced)
+        if not group.command:
+            return judge(group, files, outcome, view.tree), traced
+        outcome, events = take_script_events(outcome)
+        (whole,) = judge(group, files, outcome, view.tree)
+        checks = (command_text(each.get("text")) for each in events if each.get("role") == "check")
+        whole.not_run.extend(dict.fromkeys(checks))
+        return [whole], traced
 
 
 def _announce(progress: Progress, files: Sequence[TestFile], _previous: object) -> None:
     for file in files:
-        progress.started(file.path)
+        progress.started(name_of(file))

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from cloche.core.groups import name_of
 from cloche.execution.executor import Past, Work
 from cloche.runners import launching
 from cloche.v1.dispatch_pb2 import Group, TestFile
@@ -21,7 +22,7 @@ class Order:
 
     def __init__(self, work: Work, lanes: int) -> None:
         def rank(file: TestFile) -> tuple[bool, float]:
-            past = work.past.get(file.path)
+            past = work.past.get(name_of(file))
             return (not past.failed, -past.duration_ms) if past else (True, -math.inf)
 
         batches = [
@@ -32,7 +33,7 @@ class Order:
         self._lanes = lanes
         self._urgent, self._waiting, self._busy = _Queue(), _Queue(), _Queue()
         for batch in sorted(batches, key=lambda batch: min(map(rank, batch[1]))):
-            pasts = [past for file in batch[1] if (past := work.past.get(file.path))]
+            pasts = [past for file in batch[1] if (past := work.past.get(name_of(file)))]
             self._queue_for(pasts, len(batch[1])).add(batch, sum(p.duration_ms for p in pasts))
 
     def __len__(self) -> int:

@@ -2,6 +2,7 @@
 
 import statistics
 
+from cloche.core.groups import name_of
 from cloche.core.limits import LIMITS
 from cloche.execution.executor import Work
 from cloche.runners import launching
@@ -15,7 +16,7 @@ def plan_batches(work: Work, slots: int) -> list[list[str]]:
     usual_ms = statistics.median(known) if known else _UNKNOWN_MS
 
     def cost_ms(*files: TestFile) -> float:
-        pasts = (work.past.get(file.path) for file in files)
+        pasts = (work.past.get(name_of(file)) for file in files)
         return sum(max(1, past.duration_ms if past else usual_ms) for past in pasts)
 
     # Files that share a sandbox stay together.
@@ -34,7 +35,7 @@ def plan_batches(work: Work, slots: int) -> list[list[str]]:
             # A third of a slot's share of what is left, so that all slots end at about one time.
             room_ms = max(least_ms, min(LIMITS.batch_most_ms, left_ms / slots / 3))
             batches.append([])
-        batches[-1] += (file.path for file in unit)
+        batches[-1] += (name_of(file) for file in unit)
         room_ms -= cost_ms(*unit)
         left_ms -= cost_ms(*unit)
     return batches

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from cloche.core.errors import Reason, Refusal
+from cloche.core.groups import all_manifests
 from cloche.core.identities import LOCAL_CALLER
 from cloche.core.limits import LIMITS
 from cloche.core.records import record_digest, sha256
@@ -53,6 +54,7 @@ class WorkerService:
             toolchain_digest=dispatch.toolchain_digest,
             profile_digest=dispatch.profile_digest,
             guarantees=dispatch.guarantees,
+            host_limits=dispatch.host_limits,
         )
         name = f"{self.name}-{record_digest('demands', demands)[:32]}"
         self._runs[operation_id] = (
@@ -108,8 +110,7 @@ class WorkerService:
         wanted = request.wanted[: LIMITS.transfer_objects]
         image = dispatch.toolchain_digest, dispatch.profile_digest, *self._images.programs(dispatch)
         foreign = {(want.is_node, want.digest) for want in wanted} - {(False, d) for d in image}
-        trees = dispatch.world.manifest, dispatch.dependencies.manifest
-        for manifest in (*trees, *self._images.trees(dispatch)):
+        for manifest in (*all_manifests(dispatch), *self._images.trees(dispatch)):
             foreign = foreign and foreign - self._objects_of(manifest)
         if foreign:
             raise Refusal(Reason.NOT_ALLOWED, "A worker reads only the objects of its operation.")

@@ -54,6 +54,8 @@ def decode_json(value: Any) -> pb.Event:
             raise Unsound(Finding.UNKNOWN_VERSION, f"dispatch {prepared['dispatch']['version']}")
         _check_digest("world", prepared["dispatch"])
         _check_digest("dispatch", prepared)
+    elif planned := value.get("planned"):
+        _check_digest("plan", planned)
     elif settled := value.get("settled"):
         _check_digest("result", settled)
     return pb.Event(**fields)

@@ -20,6 +20,7 @@ class Finding(StrEnum):
     CALL_WITHOUT_DISPATCH = "call without its dispatch"
     DISPATCH_WITHOUT_CALL = "dispatch without its call"
     OUTCOME_WITHOUT_DISPATCH = "outcome without its dispatch"
+    PLAN_WITHOUT_DISPATCH = "plan without its dispatch"
     ATTEMPT_WITHOUT_DISPATCH = "attempt without its dispatch"
     CANCEL_WITHOUT_DISPATCH = "cancel without its dispatch"
     AFTER_OUTCOME = "event after the outcome"

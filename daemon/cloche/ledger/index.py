@@ -59,6 +59,8 @@ class Index:
         for event in rest:
             if event.HasField("attempted"):
                 stored = replace(stored, attempts=event.attempted.attempt)
+            elif event.HasField("planned"):
+                stored = replace(stored, planned=event.planned)
             elif event.HasField("cancelled"):
                 stored = replace(stored, cancelled=True)
             else:

@@ -23,7 +23,7 @@ from cloche.ledger.scanner import GENESIS, RememberedPast, Scanner
 from cloche.ledger.scanner import Stored as Stored
 from cloche.ledger.table import ARCHIVED, GUARDS, INDEXES, Checkpoint, Row, Table
 from cloche.v1 import ledger_pb2 as pb
-from cloche.v1.dispatch_pb2 import FrozenDispatch
+from cloche.v1.dispatch_pb2 import FrozenDispatch, Plan
 from cloche.v1.result_pb2 import Result
 from cloche.v1.service_pb2 import Operation
 
@@ -85,6 +85,13 @@ class Ledger:
             self._commit(*bodies)
             return self._scanner.unsettled[called.operation_id]
 
+    def commit_plan(self, operation_id: str, plan: Plan) -> Stored:
+        value = candidate_json(plan)
+        planned = {"plan": value, "plan_digest": record_digest("plan", value)}
+        with self._lock:
+            self._commit({"planned": planned | {"operation_id": operation_id}})
+            return self._scanner.unsettled[operation_id]
+
     def commit_attempt(self, operation_id: str) -> int:
         with self._lock:
             stored = self._scanner.unsettled.get(operation_id)
@@ -106,12 +113,12 @@ class Ledger:
         value = candidate_json(result)
         digest = record_digest("result", value)
         with self._lock:
-            prepared = self._scanner.settleable(result.operation_id).prepared
+            stored = self._scanner.settleable(result.operation_id)
             settled = {
                 "operation_id": result.operation_id,
                 "result": value,
                 "result_digest": digest,
-                "receipt": make_receipt(self.keys, prepared, result, digest),
+                "receipt": make_receipt(self.keys, stored, result, digest),
             }
             return self._commit({"settled": settled}).settled
 

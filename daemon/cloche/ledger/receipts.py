@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
+from cloche.core.groups import name_of
 from cloche.core.limits import LIMITS
 from cloche.core.proto_json import Json, to_full_json
 from cloche.core.text import shorten
 from cloche.ledger.keys import Keys, PublicKey, signed_payload
+from cloche.ledger.scanner import Stored
 from cloche.v1 import dispatch_pb2, result_pb2
-from cloche.v1.ledger_pb2 import Prepared
 
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
@@ -18,19 +19,28 @@ PREDICATE_TYPE = "https://in-toto.io/attestation/test-result/v0.1"
 _PARTS = {"dispatch", "world", "dependencies", "toolchain", "profile", "result"}
 
 
-def make_receipt(keys: Keys, prepared: Prepared, result: result_pb2.Result, digest: str) -> str:
-    dispatch = prepared.dispatch
+def make_receipt(keys: Keys, stored: Stored, result: result_pb2.Result, digest: str) -> str:
+    dispatch = stored.dispatch
+    whole = [name_of(group.files[0]) for group in dispatch.groups if group.command]
+    not_run = list(dict.fromkeys((*map(_short, dispatch.not_run), *result.not_run)))
     world = dispatch.world
     configuration = [
         _part(
             "dispatch",
-            prepared.dispatch_digest,
+            stored.prepared.dispatch_digest,
             whole_suite=dispatch.whole_suite,
             file_count=sum(len(group.files) for group in dispatch.groups),
-            files=_sample(file.path for group in dispatch.groups for file in group.files),
+            files=_sample(name_of(file) for group in dispatch.groups for file in group.files),
             runners=sorted({dispatch_pb2.Runner.Name(group.runner) for group in dispatch.groups}),
             fresh=dispatch.fresh,
             fleet=dispatch.fleet,
+            plan_digest=stored.planned.plan_digest if stored.planned else "",
+            script=dispatch.options.script or "test",
+            checks=dispatch.options.checks,
+            not_run=not_run[: LIMITS.receipt_names],
+            not_run_count=len(not_run),
+            whole_commands=_sample(whole),
+            whole_command_count=len(whole),
         ),
         _part(
             "world",
@@ -56,6 +66,7 @@ def make_receipt(keys: Keys, prepared: Prepared, result: result_pb2.Result, dige
             profile_name=dispatch.profile_name,
             backend=dispatch.backend,
             effect_class=dispatch_pb2.EffectClass.Name(dispatch.effect_class),
+            host_limits=dict(dispatch.host_limits),
             guarantees={
                 each.name: dispatch_pb2.Enforcement.Name(each.enforcement)
                 for each in dispatch.guarantees
@@ -107,8 +118,9 @@ def _part(name: str, digest: str, **annotations: object) -> Json:
     return {"name": name, "digest": {"sha256": digest}, "annotations": annotations}
 
 
+def _short(name: str) -> str:
+    return shorten(name, LIMITS.receipt_name_characters)
+
+
 def _sample(names: Iterable[str]) -> list[str]:
-    return [
-        shorten(name, LIMITS.receipt_name_characters)
-        for name in islice(names, LIMITS.receipt_names)
-    ]
+    return list(map(_short, islice(names, LIMITS.receipt_names)))

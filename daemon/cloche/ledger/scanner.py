@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from cloche.core.groups import with_plan
 from cloche.ledger.findings import Finding, Unsound
 from cloche.v1 import ledger_pb2 as pb
-from cloche.v1.dispatch_pb2 import EFFECT_CLASS_REPLAY_SAFE
-from cloche.v1.result_pb2 import VERDICT_CANCELLED
+from cloche.v1.dispatch_pb2 import EFFECT_CLASS_REPLAY_SAFE, FrozenDispatch
+from cloche.v1.result_pb2 import VERDICT_CANCELLED, VERDICT_PASSED
 
 GENESIS = "0" * 64
 
@@ -21,6 +22,17 @@ class Stored:
     attempts: int = 1
     cancelled: bool = False
     settled: pb.Settled | None = None
+    planned: pb.Planned | None = None
+
+    @property
+    def dispatch(self) -> FrozenDispatch:
+        """What was frozen at T1, with the plan if that was committed later."""
+        frozen = self.prepared.dispatch
+        return with_plan(frozen, self.planned.plan) if self.planned else frozen
+
+    @property
+    def awaits_plan(self) -> bool:
+        return self.prepared.dispatch.HasField("unplanned") and not self.planned
 
 
 class Past(Protocol):
@@ -88,6 +100,8 @@ class Scanner:
                 caller = self._called(event.called)
             case "prepared":
                 caller = self._prepared(event.prepared, event.time_unix_ms)
+            case "planned":
+                caller = self._planned(event.planned)
             case "attempted":
                 caller = self._attempted(event.attempted)
             case "cancelled":
@@ -138,6 +152,15 @@ class Scanner:
         self.call = None
         return call.caller
 
+    def _planned(self, planned: pb.Planned) -> str:
+        stored = self._open(planned.operation_id, Finding.PLAN_WITHOUT_DISPATCH)
+        if not stored.awaits_plan:
+            raise Unsound(Finding.DUPLICATE_EVENT, "a second plan")
+        if stored.cancelled:
+            raise Unsound(Finding.OUT_OF_ORDER, "a plan after a cancel")
+        self.unsettled[planned.operation_id] = replace(stored, planned=planned)
+        return stored.called.caller
+
     def _attempted(self, attempted: pb.Attempted) -> str:
         stored = self._open(attempted.operation_id, Finding.ATTEMPT_WITHOUT_DISPATCH)
         if stored.cancelled:
@@ -171,6 +194,8 @@ class Scanner:
             raise Unsound(Finding.IDENTITY_CONFLICT, "a reference from a dispatch with no archive")
         if stored.cancelled != (result.verdict == VERDICT_CANCELLED):
             raise Unsound(Finding.OUT_OF_ORDER, "a cancel and a CANCELLED outcome go together")
+        if stored.awaits_plan and result.verdict == VERDICT_PASSED:
+            raise Unsound(Finding.OUT_OF_ORDER, "a pass with no plan")
         del self.unsettled[settled.operation_id]
         return stored.called.caller
 

@@ -7,6 +7,7 @@ from pathlib import PurePath
 from cloche.core.errors import Reason, Refusal
 from cloche.core.text import clean, shorten
 from cloche.store.trees import Mode, join
+from cloche.worlds import globs
 from cloche.worlds.checkouts import Snapshot
 
 PATH_CHARACTERS = 4_096
@@ -73,3 +74,18 @@ def literal_file(snapshot: Snapshot, name: str, rev: str) -> str:
         message = f"{quoted(name)} is a directory. Give it in `patterns`, not in `files`."
         raise Refusal(Reason.FILE_MISSING, message)
     return path
+
+
+def unmatched(snapshot: Snapshot, pattern: str, path: str, rev: str) -> Refusal:
+    """Why a pattern, which resolves to `path`, gave no file."""
+    if globs.is_directory(snapshot.source, path):
+        problem = f"No test file was found in {quoted(pattern)}. Name its files, or use a glob."
+        return Refusal(Reason.PATTERN_UNMATCHED, problem)
+    refusal = absent(snapshot, pattern, path, rev)
+    if refusal.reason is Reason.FILE_IGNORED or not globs.is_glob(pattern):
+        return refusal
+    return Refusal(
+        Reason.PATTERN_UNMATCHED,
+        f"{quoted(pattern)} matches no file in the world. Check the pattern, and add ignored "
+        "files with `--include`.",
+    )

@@ -1,51 +1,58 @@
-"""The projects of a world: which one a path belongs to, and the suites that each declares."""
+"""The projects of a world: what each declares, and which one a path belongs to."""
 
 import functools
 import json
 import posixpath
 import re
-from dataclasses import dataclass, replace
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from cloche.core.limits import MIB
-from cloche.core.text import clean
-from cloche.plans.commands import read_commands
-from cloche.plans.programs import Unsupported, hides_tests, recognise, runs_tests
-from cloche.plans.settings import Settings, parse_settings
-from cloche.plans.suites import DIRECT, Suite, invalid
-from cloche.runners.launching import runner_name
+import cachetools
+import yaml
+
+from cloche.core.limits import LIMITS
+from cloche.plans.settings import Settings, invalid, parse_settings
+from cloche.runners.known import RUNNERS
+from cloche.runners.runner import Runner
 from cloche.store.trees import Mode, Tree, join
-from cloche.v1 import dispatch_pb2 as pb
 from cloche.worlds import globs
 
-PROJECT_FILE_BYTES = MIB
-CACHED_PROJECTS = 1_024
-
-MARKERS = ("package.json", "cloche.toml")
-_FILES = (*MARKERS, "pnpm-workspace.yaml", ".borp.yaml", ".borp.yml")
-# When only the dependencies tell, the first of these wins.
-_BY_DEPENDENCY = (pb.RUNNER_VITEST, pb.RUNNER_JEST, pb.RUNNER_MOCHA, pb.RUNNER_TAPE)
+MANIFEST, SETTINGS, _PNPM_WORKSPACE = "package.json", "cloche.toml", "pnpm-workspace.yaml"
+USUAL_SCRIPT = "test"
+_PLACEHOLDER = 'echo "Error: no test specified" && exit 1'
 
 
 @dataclass(frozen=True, eq=False)
 class Project:
+    """What one directory's package.json, cloche.toml and pnpm-workspace.yaml say."""
+
     directory: str
     settings: Settings | None = None
-    # What its test script runs.
-    suites: tuple[Suite, ...] = ()
-    # Why a part of that script cannot be followed.
-    problem: str = ""
-    installed: pb.Runner = pb.RUNNER_UNSPECIFIED
+    # Empty when it has no package.json.
+    manifest_digest: str = ""
+    scripts: frozenset[str] = frozenset()
+    needs: frozenset[str] = frozenset()
     # The globs of its workspace's packages.
     members: tuple[str, ...] = ()
-    has_manifest: bool = False
-    # `npm test` runs more tests than `suites`, such as through a shell script or `posttest`.
-    partial: bool = False
+    # The name in its `packageManager`.
+    manager: str = ""
+    # Why its package.json cannot be read.
+    problem: str = field(default="", repr=False)
 
     @property
-    def declares_tests(self) -> bool:
-        chosen = self.settings and (self.settings.runner or self.settings.files)
-        return bool(self.suites or self.problem or chosen)
+    def manifest(self) -> str:
+        return join(self.directory, MANIFEST)
+
+    @property
+    def replaces_script(self) -> bool:
+        return bool(self.settings and (self.settings.runner or self.settings.files))
+
+    @property
+    def installed(self) -> Runner | None:
+        """The runner among its dependencies."""
+        return next((each for each in RUNNERS.values() if each.package in self.needs), None)
 
     def has_member(self, directory: str) -> bool:
         path = globs.relative(directory, self.directory)
@@ -53,189 +60,125 @@ class Project:
         return globs.matches_exactly(self.members, path) and not globs.matches(left_out, path)
 
 
-def _yaml_list(text: str, key: str) -> tuple[str, ...]:
-    """A top-level list of strings, which is all that is needed of the two YAML files."""
-    found = re.search(
-        rf"^{key}:[ \t]*(?:\[([^\]]*)\]|((?:.*\n?)(?:[ \t#\r\n-].*\n?)*))", text, re.MULTILINE
-    )
-    if not found:
-        return ()
-    item = r"""(?:'([^'\n]*)'|"([^"\n]*)"|([^\s#,]\S*?)(?=,?(?:\s|$)))"""
-    items = (
-        re.findall(item, found[1]) if found[1] else re.findall(rf"(?m)^ *- +{item}", found[2] or "")
-    )
-    return tuple("".join(each) for each in items)
-
-
 def _table(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _parse(directory: str, texts: dict[str, str]) -> Project:
-    problem = ""
+def _strings(value: Any) -> list[str]:
+    return [each for each in value if isinstance(each, str)] if isinstance(value, list) else []
+
+
+def _pnpm_members(directory: str, data: bytes) -> list[str]:
     try:
-        manifest = _table(json.loads(texts.get("package.json", "{}")))
+        return _strings(_table(yaml.safe_load(data)).get("packages"))
+    except (yaml.YAMLError, RecursionError) as error:
+        raise invalid(join(directory, _PNPM_WORKSPACE), f"not valid YAML: {error}") from None
+
+
+@cachetools.cached(
+    cachetools.LRUCache(LIMITS.cached_projects),
+    key=lambda _tree, directory, files: (directory, *files.items()),
+    lock=threading.Lock(),
+)
+def _parse(tree: Tree, directory: str, files: Mapping[str, tuple[str, str]]) -> Project:
+    """`files` has the path and the digest of each one that exists."""
+    data = {name: tree.read(path) for name, (path, _) in files.items()}
+    manifest, problem = {}, ""
+    try:
+        manifest = _table(json.loads(data.get(MANIFEST, b"{}")))
     except (ValueError, RecursionError) as error:
-        manifest, problem = {}, f"it is not valid JSON ({error})"
-    scripts = {
-        name: clean(script).replace("\0", "")
-        for name, script in _table(manifest.get("scripts")).items()
-        if isinstance(script, str)
-    }
-    borp_files = _yaml_list(texts.get(".borp.yaml") or texts.get(".borp.yml", ""), "files")
-    suites, partial = [], False
-    try:
-        for command in read_commands(scripts):
-            partial |= hides_tests(command)
-            try:
-                suites.append(recognise(command, borp_files))
-            except Unsupported as error:
-                problem = str(error)
-    except ValueError as error:
-        problem = f"its test script cannot be read ({error})"
-    for name in ("pretest", "posttest"):
-        try:
-            partial |= any(map(runs_tests, read_commands(scripts, name)))
-        except ValueError:
-            partial = True
+        problem = f"it is not valid JSON ({error}). Mend it."
+    scripts = _table(manifest.get("scripts")).items()
     workspaces = manifest.get("workspaces")
-    listed = _table(workspaces).get("packages", workspaces)
-    members = [each for each in listed if isinstance(each, str)] if isinstance(listed, list) else []
-    needed = _table(manifest.get("dependencies")) | _table(manifest.get("devDependencies"))
-    settings = texts.get("cloche.toml")
+    members = _strings(_table(workspaces).get("packages", workspaces))
     return Project(
         directory,
-        None
-        if settings is None
-        else parse_settings(join(directory, "cloche.toml"), settings.encode()),
-        tuple(dict.fromkeys(filter(None, suites))),
-        problem,
-        next(
-            (each for each in _BY_DEPENDENCY if runner_name(each) in needed), pb.RUNNER_UNSPECIFIED
+        parse_settings(join(directory, SETTINGS), data[SETTINGS]) if SETTINGS in data else None,
+        files[MANIFEST][1] if MANIFEST in files else "",
+        frozenset(
+            n for n, text in scripts if isinstance(text, str) and text not in ("", _PLACEHOLDER)
         ),
-        (*members, *_yaml_list(texts.get("pnpm-workspace.yaml", ""), "packages")),
-        "package.json" in texts,
-        partial,
+        frozenset(_table(manifest.get("dependencies")) | _table(manifest.get("devDependencies")))
+        - {""},
+        (*members, *_pnpm_members(directory, data.get(_PNPM_WORKSPACE, b""))),
+        str(manifest.get("packageManager", "")).partition("@")[0],
+        problem,
     )
-
-
-_parsed: dict[tuple[str, ...], Project] = {}
 
 
 def _read(tree: Tree, directory: str) -> Project:
     children = tree.children(directory)
     files = {}
-    for name in _FILES:
+    for name in (MANIFEST, SETTINGS, _PNPM_WORKSPACE):
         path = tree.resolve(join(directory, name)) if name in children else None
         if path and (entry := tree.entry(path)) and entry.mode is not Mode.DIRECTORY:
-            if entry.size_bytes > PROJECT_FILE_BYTES:
-                raise invalid(path, f"it is larger than {PROJECT_FILE_BYTES:,} bytes.")
+            if entry.size_bytes > LIMITS.project_file_bytes:
+                raise invalid(path, f"it is larger than {LIMITS.project_file_bytes:,} bytes.")
             files[name] = path, entry.digest
-    if not files:
-        return Project(directory)
-    key = (directory, *(name + digest for name, (_, digest) in files.items()))
-    project = _parsed.get(key)
-    if project is None:
-        texts = {
-            name: tree.read(path).decode("utf-8-sig", errors="replace")
-            for name, (path, _) in files.items()
-        }
-        if len(_parsed) >= CACHED_PROJECTS:
-            _parsed.clear()
-        project = _parsed[key] = _parse(directory, texts)
-    return project
+    return _parse(tree, directory, files) if files else Project(directory)
 
 
 class Projects:
     """The projects of one world, read as they are needed."""
 
-    def __init__(self, tree: Tree, runner: pb.Runner) -> None:
-        self._runner = runner
+    def __init__(self, tree: Tree, script: str) -> None:
+        self.script = script or USUAL_SCRIPT
+        self._tree = tree
         self.at = functools.cache(functools.partial(_read, tree))
-        self._owners: dict[tuple[str, str], Project] = {}
-        self._suites: dict[Project, tuple[Suite, ...]] = {}
+        self.owner = functools.cache(self._owner)
 
-    def above(self, directory: str) -> list[Project]:
-        """Those in the directories that hold this one, outermost first."""
+    def around(self, directory: str) -> list[Project]:
+        """Those in this directory and in the ones that hold it, outermost first."""
         names = directory.split("/") if directory else []
-        return [self.at("/".join(names[:depth])) for depth in range(len(names))]
+        return [self.at("/".join(names[:depth])) for depth in range(len(names) + 1)]
+
+    def has_script(self, project: Project) -> bool:
+        return self.script in project.scripts
+
+    def declares_tests(self, project: Project) -> bool:
+        return self.has_script(project) or project.replaces_script
 
     def is_member(self, project: Project) -> bool:
-        above = self.above(project.directory) if project.has_manifest else []
+        above = self.around(project.directory)[:-1] if project.manifest_digest else []
         return any(each.members and each.has_member(project.directory) for each in above)
-
-    def owner(self, directory: str, named: str) -> Project:
-        """The project of a directory, reached from the one that the caller `named`.
-
-        Below that, a package that is in no workspace is a fixture or an example, unless nothing
-        around it declares tests.
-        """
-        if (directory, named) not in self._owners:
-            owner = self.at("")
-            for each in (*self.above(directory), self.at(directory))[1:]:
-                if each.settings:
-                    owner = each
-                elif each.declares_tests or each.installed:
-                    asked = globs.is_below(named, each.directory)
-                    if not owner.declares_tests or (
-                        each.declares_tests and (asked or self.is_member(each))
-                    ):
-                        owner = each
-                elif not owner.declares_tests and self.is_member(each):
-                    owner = each
-            self._owners[directory, named] = owner
-        return self._owners[directory, named]
 
     def owner_of_file(self, path: str, named: str | None = None) -> Project:
         directory = posixpath.dirname(path)
         return self.owner(directory, directory if named is None else named)
 
-    def suites(self, project: Project) -> tuple[Suite, ...]:
-        """How its files run: the caller decides, then cloche.toml, then package.json."""
-        if project not in self._suites:
-            self._suites[project] = self._configured(project)
-        return self._suites[project]
+    def below(self, directory: str) -> list[Project]:
+        """The project of a directory, and those inside it that it does not cover. Blocks."""
+        owners = {self.owner(directory, directory): None}
+        for path in globs.files_below(self._tree, directory):
+            if path.endswith((MANIFEST, SETTINGS)) and not re.search(r"(^|/)\.", path):
+                owners[self.owner_of_file(path, directory)] = None
+        return list(owners)
 
-    def is_chosen(self, project: Project) -> bool:
-        """Whether the caller or cloche.toml names its runner."""
-        return bool(self._runner or (project.settings and project.settings.runner))
+    def settings_for(self, directory: str) -> list[Settings]:
+        """Outermost first."""
+        return [each.settings for each in self.around(directory) if each.settings]
 
-    def check_followed(self, project: Project) -> None:
-        if project.problem and not self.is_chosen(project):
-            fix = "Choose with `--runner`, or set `runner` and `files` in cloche.toml."
-            raise invalid(join(project.directory, "package.json"), f"{project.problem}. {fix}")
-
-    def is_complete(self, project: Project) -> bool:
-        """Whether `suites` leaves out nothing that the project counts as its tests."""
-        if project.settings and project.settings.runner:
-            return self._runner in (pb.RUNNER_UNSPECIFIED, project.settings.runner)
-        return not (project.problem or project.partial) and all(
-            self._runner in (suite.runner, 0) or suite.guessed for suite in project.suites
+    def is_excluded(self, path: str) -> bool:
+        return any(
+            each.settings
+            and globs.matches(each.settings.exclude, globs.relative(path, each.directory))
+            for each in self.around(posixpath.dirname(path))
         )
 
-    def _configured(self, project: Project) -> tuple[Suite, ...]:
-        settings = project.settings or Settings()
-        runner = self._runner or settings.runner
-        suites = [suite for suite in project.suites if runner in (suite.runner, 0)]
-        if not suites and runner in DIRECT:
-            direct = [suite for suite in project.suites if suite.runner in DIRECT]
-            suites = [replace(suite, runner=runner, runner_arguments=()) for suite in direct]
-        fallback = Suite(
-            runner or project.installed or pb.RUNNER_NODE, guessed=bool(project.problem)
-        )
-        suites = suites or [fallback]
-        # A workspace's packages share the variables and Node arguments that are set above them.
-        chain = [each.settings for each in self.above(project.directory) if each.settings]
-        chain.append(settings)
-        variables = tuple(pair for each in chain for pair in each.env)
-        arguments = next((each.node_arguments for each in chain[::-1] if each.node_arguments), ())
-        return tuple(
-            replace(
-                suite,
-                node_arguments=arguments or suite.node_arguments,
-                runner_arguments=settings.runner_arguments or suite.runner_arguments,
-                variables=(*suite.variables, *variables),
-                guessed=suite.guessed and not runner,
-            )
-            for suite in suites
-        )
+    def _owner(self, directory: str, named: str) -> Project:
+        """The project of a directory, reached from the one that the caller `named`.
+
+        A script speaks for all that is below it. Another package there is a member that it may
+        run, a fixture or an example, unless the caller named a path in it.
+        """
+        owner, *inner = self.around(directory)
+        for each in inner:
+            if self.declares_tests(owner):
+                is_own = self.has_script(each) and globs.is_below(named, each.directory)
+            else:
+                is_own = bool(
+                    self.has_script(each) or each.settings or each.installed or self.is_member(each)
+                )
+            if is_own or each.replaces_script:
+                owner = each
+        return owner

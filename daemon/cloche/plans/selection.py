@@ -1,146 +1,197 @@
-"""Decides which files a request runs, and how: the groups of its frozen dispatch."""
+"""From what a caller named to a plan: the files, directories and globs, or else the whole suite."""
 
 import asyncio
-from dataclasses import dataclass
+import posixpath
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
 
 from cloche.core.errors import Reason, Refusal
-from cloche.core.limits import LIMITS
-from cloche.core.text import clean
 from cloche.plans import names
-from cloche.plans.discovery import Discovery, Found, Probe
-from cloche.plans.projects import Project, Projects
-from cloche.plans.suites import DIRECT, Suite
-from cloche.v1 import dispatch_pb2 as pb
-from cloche.v1.service_pb2 import DispatchRequest
+from cloche.plans.discovery import Discovery
+from cloche.plans.draft import Draft, Planned, check_count
+from cloche.plans.projects import USUAL_SCRIPT, Project, Projects
+from cloche.plans.recording import RecordedCall
+from cloche.plans.sandboxes import NeedsSteps, Sandboxes
+from cloche.plans.scripts import Scripts
+from cloche.plans.ways import Ways
+from cloche.store.trees import Tree
 from cloche.worlds import globs
 from cloche.worlds.checkouts import Snapshot
 
-__all__ = ["Probe", "Selection", "select"]
+
+async def select(sandboxes: Sandboxes, snapshot: Snapshot) -> Planned:
+    """The plan for `dispatch.unplanned`. Before T1, it may raise NeedsSteps."""
+    projects = Projects(snapshot.source, sandboxes.dispatch.options.script)
+    scripts = Scripts(sandboxes, projects)
+    try:
+        return await _Selector(sandboxes, snapshot, projects, scripts).plan()
+    finally:
+        await scripts.close()
 
 
-@dataclass(frozen=True)
-class Selection:
-    groups: list[pb.Group]
-    whole_suite: bool
-
-
-def _check_count(count: int) -> None:
-    if count > LIMITS.test_files:
-        raise Refusal(
-            Reason.TOO_MANY_FILES,
-            f"A run takes at most {LIMITS.test_files:,} test files, and this one has {count:,}. "
-            "Split it into several.",
-        )
+class _StepFailed(Exception):
+    """The step that might have made a named file has failed, and that is the answer."""
 
 
 class _Selector:
-    def __init__(self, request: DispatchRequest, snapshot: Snapshot, root: str, probe: Probe):
-        self._rev = request.rev
+    def __init__(
+        self, sandboxes: Sandboxes, snapshot: Snapshot, projects: Projects, scripts: Scripts
+    ) -> None:
+        self._asked = sandboxes.dispatch.unplanned
         self._snapshot = snapshot
-        self._tree = snapshot.source
-        self._projects = Projects(self._tree, request.runner)
-        self._discovery = Discovery(snapshot, self._projects, root, probe)
-        self._found: Found = {}
+        self._projects = projects
+        self._scripts = scripts
+        self._ways = Ways(sandboxes, projects)
+        self._discovery = Discovery(sandboxes, snapshot, projects, scripts, self._ways)
+        self._draft = Draft()
+        self._named: dict[str, None] = {}
         self._from_root = False
 
-    async def add_file(self, name: str) -> None:
-        path = names.literal_file(self._snapshot, name, self._rev)
-        if path in self._found:
+    async def plan(self) -> Planned:
+        asked = self._asked
+        try:
+            for name in asked.files:
+                await self._add_file(name)
+            for pattern in dict.fromkeys(asked.patterns):
+                await self._add_pattern(pattern)
+                check_count(len(self._named))
+            if not asked.files and not asked.patterns:
+                await self._discover(self._snapshot.place)
+            await self._place_named()
+        except _StepFailed:
+            pass
+        is_usual = self._projects.script == USUAL_SCRIPT
+        return self._draft.finish(self._ways, from_root=self._from_root and is_usual)
+
+    async def _add_file(self, name: str) -> None:
+        path = names.resolved(self._snapshot, name)
+        snapshot = await self._world_where(path, lambda tree: tree.entry(path))
+        path = names.literal_file(snapshot, name, self._asked.rev)
+        if path in self._named:
             message = f"{names.quoted(name)} is listed twice, or is a link to a listed file."
             raise Refusal(Reason.FILE_DUPLICATED, f"{message} List each file once.")
-        await self._add(path)
+        self._named[path] = None
 
-    async def add_pattern(self, pattern: str) -> None:
+    async def _add_pattern(self, pattern: str) -> None:
         path = names.resolved(self._snapshot, pattern)
-        if globs.is_directory(self._tree, path):
-            if not await self.discover(path):
-                for match in await self._usual_names(pattern, path):
-                    await self._add(match)
-        elif self._tree.entry(path):
-            await self._add(path)
-        else:
-            for match in await self._matches(pattern, path):
-                await self._add(match)
-        _check_count(len(self._found))
+        start = names.from_root(self._snapshot, pattern)
 
-    async def discover(self, directory: str) -> bool:
-        found = await self._discovery.below(directory)
-        self._from_root |= not directory and bool(found)
-        self._found.update(found)
-        _check_count(len(self._found))
+        def expand(tree: Tree) -> list[str]:
+            matches = globs.expand(tree, *start) if globs.is_glob(pattern) else []
+            if matches is None:
+                raise names.outside(pattern)
+            check_count(len(matches))
+            return matches
+
+        snapshot = await self._world_where(path, lambda tree: tree.entry(path) or expand(tree))
+        tree = snapshot.source
+        if not globs.is_directory(tree, path):
+            found = [path] if tree.entry(path) else await asyncio.to_thread(expand, tree)
+        elif await self._discover(path):
+            return
+        else:
+            # The project's own configuration finds nothing there.
+            below = await asyncio.to_thread(lambda: list(globs.files_below(tree, path)))
+            found = list(filter(globs.has_default_name, below))
+        files = self._ways.followed((tree.digest, ""), found)
+        if not files:
+            raise names.unmatched(snapshot, pattern, path, self._asked.rev)
+        self._named |= dict.fromkeys(files)
+
+    async def _world_where(self, path: str, is_found: Callable[[Tree], object]) -> Snapshot:
+        """The world, or the first layer that has what the caller named and the world lacks."""
+        source = self._snapshot.source
+        if source.entry(path) is not None or await asyncio.to_thread(is_found, source):
+            return self._snapshot
+
+        def having(calls: Iterable[RecordedCall]) -> Tree | None:
+            layers = (self._ways.source(call.trees) for call in calls)
+            return next((tree for tree in layers if tree != source and is_found(tree)), None)
+
+        async def covers(calls: tuple[RecordedCall, ...]) -> bool:
+            return bool(await asyncio.to_thread(having, calls))
+
+        for project in filter(
+            self._discovery.runs_script, self._candidates(globs.literal_part(path))
+        ):
+            plan = await self._scripts.until(project, covers)
+            if tree := await asyncio.to_thread(having, plan.calls):
+                return replace(self._snapshot, source=tree)
+            if plan.failed:
+                self._draft.add_script(project, plan)
+                raise _StepFailed
+        return self._snapshot
+
+    def _candidates(self, directory: str) -> tuple[Project, ...]:
+        """The projects that may run what is in a directory. The first that does decides how."""
+        projects, place = self._projects, self._snapshot.place
+        home, own = projects.owner(place, place), projects.owner(directory, directory)
+        # A root's script may build a member, or set its variables, before it runs its tests.
+        is_under_home = projects.is_member(own) and globs.is_below(own.directory, home.directory)
+        asks_home = own is not home and is_under_home and not own.replaces_script
+        return (home, own) if asks_home and self._discovery.runs_script(home) else (own,)
+
+    async def _discover(self, directory: str) -> bool:
+        projects = self._projects
+        home = projects.owner(directory, directory)
+        inside = [home]
+        if not (home.settings and home.settings.files):
+            inside = await asyncio.to_thread(projects.below, directory)
+        if projects.script != USUAL_SCRIPT:
+            inside = self._with_script(inside)
+        found = Draft()
+        if home.directory != directory and (outer := self._candidates(directory)[:-1]):
+            found = await self._discovery.below(outer[0], directory)
+        if not found:
+            for part in await _all(self._discovery.below(each, directory) for each in inside):
+                found.merge(part)
+        self._from_root |= not directory
+        self._draft.merge(found)
         return bool(found)
 
-    async def _usual_names(self, pattern: str, directory: str) -> list[str]:
-        """For a directory in which the project's own configuration finds nothing."""
-        paths = await asyncio.to_thread(lambda: list(globs.files_below(self._tree, directory)))
-        if files := self._discovery.followed(filter(globs.has_default_name, paths)):
-            return files
-        problem = f"No test file was found in {names.quoted(pattern)}."
-        raise Refusal(Reason.PATTERN_UNMATCHED, f"{problem} Name its files, or use a glob.")
+    async def _place_named(self) -> None:
+        chosen = {path for paths in self._draft.files.values() for path in paths}
+        by_candidates: dict[tuple[Project, ...], list[str]] = {}
+        candidates: dict[str, tuple[Project, ...]] = {}
+        for path in sorted(self._named.keys() - chosen):
+            if (directory := posixpath.dirname(path)) not in candidates:
+                candidates[directory] = self._candidates(directory)
+            by_candidates.setdefault(candidates[directory], []).append(path)
+        for part in await _all(self._place(*each) for each in by_candidates.items()):
+            self._draft.merge(part)
 
-    async def _matches(self, pattern: str, path: str) -> list[str]:
-        absent = names.absent(self._snapshot, pattern, path, self._rev)
-        if absent.reason is Reason.FILE_IGNORED or not globs.is_glob(pattern):
-            raise absent
-        start = names.from_root(self._snapshot, pattern)
-        matches = await asyncio.to_thread(globs.expand, self._tree, *start)
-        if matches is None:
-            raise names.outside(pattern)
-        _check_count(len(matches))
-        if files := self._discovery.followed(matches):
-            return files
-        raise Refusal(
-            Reason.PATTERN_UNMATCHED,
-            f"{names.quoted(pattern)} matches no file in the world. Check the pattern, and add "
-            "ignored files with `--include`.",
-        )
+    async def _place(self, candidates: Sequence[Project], paths: list[str]) -> Draft:
+        draft = Draft()
+        if self._projects.script != USUAL_SCRIPT:
+            candidates = self._with_script(candidates)
+        for project in candidates:
+            part = await self._discovery.named(project, paths, is_last=project is candidates[-1])
+            if part:
+                draft.merge(part)
+                placed = {path for found in part.files.values() for path in found}
+                paths = [path for path in paths if path not in placed]
+            if not paths or (part and not part.files):
+                break
+        return draft
 
-    async def _add(self, path: str) -> None:
-        if path not in self._found:
-            project = self._projects.owner_of_file(path)
-            self._found[path] = project, await self._discovery.suite_of(project, path)
-
-    def _directory(self, project: Project, suite: Suite) -> str:
-        """The caller's place, unless the suite's configuration ties it to its project's."""
-        place = self._snapshot.place
-        options = any(
-            name.startswith("NODE_") and name != "NODE_ENV" for name, _ in suite.variables
-        )
-        tied = suite.runner not in DIRECT or suite.node_arguments or suite.directory or options
-        if (
-            not tied
-            and globs.is_directory(self._tree, place)
-            and self._projects.owner(place, place) is project
-            and not self._projects.is_member(project)
-        ):
-            return place
-        return self._discovery.directory(project, suite)
-
-    def selection(self) -> Selection:
-        groups: dict[tuple[Project, Suite], pb.Group] = {}
-        for path, way in sorted(self._found.items()):
-            if clean(path) != path:
-                message = f"The name {names.quoted(path)} is not UTF-8, so Node cannot load it."
-                raise Refusal(Reason.PROJECT_INVALID, f"{message} Rename the file.")
-            if way not in groups:
-                groups[way] = self._discovery.group(way[1], self._directory(*way))
-            entry = self._tree.entry(path)
-            assert entry is not None
-            groups[way].files.add(path=path, digest=entry.digest)
-        whole = self._from_root and self._discovery.complete
-        return Selection([*groups.values()], whole and not any(each.filtered for _, each in groups))
+    def _with_script(self, projects: Sequence[Project]) -> list[Project]:
+        if having := list(filter(self._projects.has_script, projects)):
+            return having
+        known = ", ".join(map(names.quoted, sorted(projects[0].scripts))) or "none"
+        problem = f"There is no script {names.quoted(self._projects.script)}."
+        raise Refusal(Reason.PROJECT_INVALID, f"{problem} The package's scripts are: {known}.")
 
 
-async def select(
-    request: DispatchRequest, snapshot: Snapshot, root: str, probe: Probe
-) -> Selection:
-    _check_count(len(request.files))
-    _check_count(len(request.patterns))
-    selector = _Selector(request, snapshot, root, probe)
-    for name in request.files:
-        await selector.add_file(name)
-    for pattern in dict.fromkeys(request.patterns):
-        await selector.add_pattern(pattern)
-    if not request.files and not request.patterns:
-        await selector.discover(snapshot.place)
-    return selector.selection()
+async def _all(parts: Iterable[Awaitable[Draft]]) -> list[Draft]:
+    """Plans side by side. A refusal comes before the need for steps, since it needs no T1."""
+    parts = list(parts)
+    if len(parts) == 1:
+        return [await parts[0]]
+    ends = await asyncio.gather(*parts, return_exceptions=True)
+    errors = [end for end in ends if isinstance(end, BaseException)]
+    for error in errors:
+        if not isinstance(error, NeedsSteps):
+            raise error
+    if errors:
+        raise NeedsSteps(*dict.fromkeys(command for error in errors for command in error.args))
+    return [end for end in ends if isinstance(end, Draft)]

@@ -6,178 +6,139 @@ import functools
 import marshal
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
+from cloche.core.groups import Trees, name_of, trees_of
 from cloche.core.limits import LIMITS
-from cloche.core.records import sha256
-from cloche.core.text import clean
-from cloche.core.verdict import CLEAN
+from cloche.core.verdict import CLEAN, UNOBSERVED
 from cloche.execution.executor import Executor, Past, Progress, Work
-from cloche.execution.trace import WHOLE_WORLD, Trace, changed_input, changes
-from cloche.runners.judging import TOGETHER
+from cloche.execution.trace import WHOLE_WORLD, Trace
+from cloche.reuse.keys import file_keys, shares_a_realm
+from cloche.reuse.records import Record, Records
 from cloche.store.cache import Cache
-from cloche.store.store import Damaged, Missing, Store
 from cloche.v1 import dispatch_pb2 as pb
-from cloche.v1.result_pb2 import FileRun
-
-# The source's and the dependencies' manifests.
-_Trees = tuple[str, str]
-# These say where a run happened and what else ran, and cannot reach a file's sandbox.
-_NOT_INPUTS = (
-    *("workspace", "epoch", "world", "world_digest", "dependencies"),
-    *("groups", "whole_suite", "fresh", "left_out"),
-)
+from cloche.v1.result_pb2 import FileRun, FileSummary
 
 
-class _Seen(NamedTuple):
-    """One earlier run of a file."""
+@dataclasses.dataclass
+class _Decision:
+    """The files of some work, by name: each is reused, or has a reason to run."""
 
-    operation_id: str
-    time_s: float
-    trees: _Trees
-    inputs: bytes
-    # The `FileRun` of a clean pass, or None for any other end.
-    passed: bytes | None
+    keys: dict[str, str]
+    reused: list[FileRun] = dataclasses.field(default_factory=list)
+    why: dict[str, str] = dataclasses.field(default_factory=dict)
+    past: dict[str, Past] = dataclasses.field(default_factory=dict)
 
 
 class ReusingExecutor:
+    """Hands to `inner` only the files that have no pass to reuse, and remembers how they end."""
+
     def __init__(
-        self, inner: Executor, store: Store, cache: Cache, is_settled: Callable[[str], bool]
+        self, inner: Executor, records: Records, cache: Cache, is_settled: Callable[[str], bool]
     ) -> None:
         self._inner = inner
-        self._store = store
+        self._records = records
         self._cache = cache
         self._is_settled = is_settled
-        self._changes = functools.lru_cache(32)(self._compare)
 
     async def execute(self, work: Work, progress: Progress) -> None:
-        keys = _keys(work)
-        why: dict[str, str] = {}
-        past: dict[str, Past] = {}
-        for run in await asyncio.to_thread(self._decide, work, keys, why, past):
+        decision = await asyncio.to_thread(self._decide, work)
+        for run in decision.reused:
             progress.finished(run, None)
-        digests = {file.path: file.digest for _, files in work.groups for file in files}
+        rest = dataclasses.replace(work.only(decision.why), past=decision.past)
+        files = {name_of(file): (group, file) for group, files in rest.groups for file in files}
 
         def finished(run: FileRun, traced: Trace | None) -> None:
-            path = run.summary.path
-            self._remember(work, keys[path], run, traced)
+            name = run.summary.path
+            group, file = files[name]
+            if work.dispatch.effect_class == pb.EFFECT_CLASS_REPLAY_SAFE:
+                trees = trees_of(work.dispatch, group)
+                self._remember(work.operation_id, decision.keys[name], trees, run, traced)
             failed = run.summary.verdict not in CLEAN
-            last = (digests[path], run.summary.duration_ms, failed, run.usage.cpu_ms)
-            self._cache.put("past", {_past_key(work, path): marshal.dumps(last)})
-            run.summary.why = why[path]
+            last = (file.digest, run.summary.duration_ms, failed, run.usage.cpu_ms)
+            self._cache.put("past", {_past_key(work, name): marshal.dumps(last)})
+            run.summary.why = decision.why[name]
             progress.finished(run, traced)
 
-        if why:
-            groups = [(group, [f for f in files if f.path in why]) for group, files in work.groups]
-            rest = dataclasses.replace(work, groups=[each for each in groups if each[1]], past=past)
+        if files:
             await self._inner.execute(rest, dataclasses.replace(progress, finished=finished))
 
-    def _decide(
-        self, work: Work, keys: dict[str, str], why: dict[str, str], past: dict[str, Past]
-    ) -> list[FileRun]:
-        """The passes to reuse. Each other file gets its reason in `why`."""
-        reused = []
+    def forecast(self, dispatch: pb.FrozenDispatch) -> list[FileSummary]:
+        """What `execute` would reuse now, and why each other file would run. Blocks."""
+        groups = [(group, group.files) for group in dispatch.groups]
+        decision = self._decide(Work("", dispatch, groups, 0))
+        origins = {run.summary.path: run.summary.reused_from for run in decision.reused}
+        return [
+            FileSummary(path=name, reused_from=origins.get(name), why=decision.why.get(name))
+            for name in decision.keys
+        ]
+
+    def _decide(self, work: Work) -> _Decision:
+        dispatch = work.dispatch
+        decision = _Decision(file_keys(dispatch, work.groups))
         is_settled = functools.cache(self._is_settled)
         for group, files in work.groups:
-            answers = [self._find(work.dispatch, keys[file.path], is_settled) for file in files]
-            all_run = group.runner in TOGETHER and any(isinstance(each, str) for each in answers)
+            trees = trees_of(dispatch, group)
+            keys = (decision.keys[name_of(file)] for file in files)
+            answers = [self._find(dispatch, key, trees, is_settled) for key in keys]
+            all_run = shares_a_realm(group) and any(isinstance(each, str) for each in answers)
             for file, found in zip(files, answers, strict=True):
-                if isinstance(found, FileRun):
+                name = name_of(file)
+                if name in work.ran:
+                    found = "it ran while the script was planned"
+                elif isinstance(found, FileRun):
                     if not all_run:
-                        reused.append(found)
+                        found.summary.path = name
+                        decision.reused.append(found)
                         continue
                     found = "it shares a process with a file that must run"
-                if stored := self._cache.get("past", _past_key(work, file.path)):
-                    past[file.path] = Past(*marshal.loads(stored))
-                why[file.path] = found or _why_unseen(file, past.get(file.path))
-        return reused
+                if stored := self._cache.get("past", _past_key(work, name)):
+                    decision.past[name] = Past(*marshal.loads(stored))
+                decision.why[name] = found or _why_unseen(file, decision.past.get(name))
+        return decision
 
     def _find(
-        self, dispatch: pb.FrozenDispatch, key: str, is_settled: Callable[[str], bool]
+        self, dispatch: pb.FrozenDispatch, key: str, trees: Trees, is_settled: Callable[[str], bool]
     ) -> FileRun | str:
         if dispatch.fresh:
             return "a fresh run was asked for"
         if dispatch.effect_class != pb.EFFECT_CLASS_REPLAY_SAFE:
             return "its profile has effects outside the sandbox"
-        earlier = [(seen, self._difference(seen, _trees(dispatch))) for seen in self._load(key)]
-        same = [seen for seen, difference in earlier if not difference]
-        if any(seen.passed is None for seen in same):
+        if dispatch.unobserved:
+            return UNOBSERVED
+        earlier = [
+            (each, self._records.difference(each, trees)) for each in self._records.load(key)
+        ]
+        same = [record for record, difference in earlier if not difference]
+        if any(record.value is None for record in same):
             return "it has failed on the same inputs"
-        for seen in same:
+        for record in same:
             # A pass counts once its operation has a T2 that the result can point to.
-            if seen.passed and is_settled(seen.operation_id):
-                run = FileRun.FromString(seen.passed)
-                run.summary.reused_from = seen.operation_id
+            if record.value and is_settled(record.operation_id):
+                run = FileRun.FromString(record.value)
+                run.summary.reused_from = record.operation_id
                 run.ClearField("usage")
                 return run
         return earlier[0][1] if earlier else ""
 
-    def _remember(self, work: Work, key: str, run: FileRun, traced: Trace | None) -> None:
-        if work.dispatch.effect_class != pb.EFFECT_CLASS_REPLAY_SAFE:
-            return
-        trees = _trees(work.dispatch)
-        earlier = self._load(key)
-        same = [seen for seen in earlier if not self._difference(seen, trees)]
-        kept = [seen for seen in earlier if seen not in same]
+    def _remember(
+        self, operation_id: str, key: str, trees: Trees, run: FileRun, traced: Trace | None
+    ) -> None:
+        earlier = self._records.load(key)
+        same = [record for record in earlier if not self._records.difference(record, trees)]
+        kept = [record for record in earlier if record not in same]
         passed = None
         if run.summary.verdict in CLEAN:
-            flaky = any(seen.passed is None for seen in same)
+            flaky = any(record.value is None for record in same)
             if flaky or traced is None or run.ByteSize() > LIMITS.reuse_run_bytes:
                 return
             passed = run.SerializeToString()
         inputs = traced.inputs if traced else WHOLE_WORLD
-        latest = _Seen(work.operation_id, time.time(), trees, inputs, passed)
-        entries = [tuple(seen) for seen in (latest, *kept)][: LIMITS.reuse_entries]
-        self._cache.put("reuse", {key: marshal.dumps(entries)}, durable=passed is None)
-
-    def _load(self, key: str) -> list[_Seen]:
-        stored = self._cache.get("reuse", key)
-        entries = map(_Seen._make, marshal.loads(stored) if stored else ())
-        now = time.time()
-        return [seen for seen in entries if 0 <= now - seen.time_s < LIMITS.reuse_age_s]
-
-    def _difference(self, seen: _Seen, trees: _Trees) -> str:
-        """How the inputs of an earlier run differ in these trees. Empty when they do not."""
-        if seen.trees == trees:
-            return ""
-        try:
-            changed = self._changes(seen.trees, trees)
-        except (Damaged, Missing):
-            return "the world of its last run is no longer stored"
-        if changed is None:
-            return "too much has changed to compare"
-        path = changed_input(seen.inputs, changed)
-        return "" if path is None else f"{clean(path)} changed"
-
-    def _compare(self, before: _Trees, after: _Trees) -> dict[int, str] | None:
-        tree = self._store.tree
-        return changes(tree(before[0]).over(tree(before[1])), tree(after[0]).over(tree(after[1])))
+        latest = Record(operation_id, time.time(), trees, inputs, passed)
+        self._records.save(key, (latest, *kept), durable=passed is None)
 
 
-def _trees(dispatch: pb.FrozenDispatch) -> _Trees:
-    return dispatch.world.manifest, dispatch.dependencies.manifest
-
-
-def _keys(work: Work) -> dict[str, str]:
-    """For each file, a cache key over all that is frozen for it but its world."""
-    fields = work.dispatch.ListFields()
-    shared = pb.FrozenDispatch(
-        **{f.name: value for f, value in fields if f.name not in _NOT_INPUTS}
-    )
-    keys: dict[str, str] = {}
-    for group, files in work.groups:
-        del shared.groups[:]
-        shared.groups.add(**{f.name: value for f, value in group.ListFields() if f.name != "files"})
-        if group.runner in TOGETHER:
-            # A pass among some files says nothing of a run among others.
-            shared.groups[0].files.extend(pb.TestFile(path=file.path) for file in files)
-        prefix = sha256(shared.SerializeToString(deterministic=True))
-        keys |= {file.path: f"{prefix}:{file.digest}:{file.path}" for file in files}
-    return keys
-
-
-def _past_key(work: Work, path: str) -> str:
-    return repr((work.dispatch.caller, work.dispatch.workspace, path))
+def _past_key(work: Work, name: str) -> str:
+    return repr((work.dispatch.caller, work.dispatch.workspace, name))
 
 
 def _why_unseen(file: pb.TestFile, past: Past | None) -> str:

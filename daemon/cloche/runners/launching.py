@@ -1,43 +1,43 @@
-"""The seam between Cloche and the test runners: what to start, and what its outcome means."""
+"""What a sandbox starts in order to run a group's files, or to list them."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cloche.runners.judging import BATCHED, TOGETHER, judge
-from cloche.toolchains.images import NODE_FLAGS
-from cloche.toolchains.probes import evaluating
+from cloche.runners.known import DEFAULT, RUNNERS
+from cloche.runners.runner import Sharing
+from cloche.toolchains.images import NODE, NODE_FLAGS, SCRIPTS_DIRECTORY
 from cloche.v1 import dispatch_pb2 as pb
 from cloche_sandbox.job import ROOT, WORLD, Boot
-
-__all__ = ["SCRIPTS", "batches", "judge", "launch"]
 
 SCRIPTS = Path(__file__).with_name("js")
 
 # More files save little start-up, and a change to any of them runs them all again.
 BATCH_FILES = 100
 
-_NODE = f"{ROOT}/opt/node/bin/node"
-_BOOT = f"{ROOT}/opt/cloche/boot.cjs"
+_BOOT = f"{ROOT}/{SCRIPTS_DIRECTORY}/boot.cjs"
 _PATH = f"{ROOT}/opt/node/bin:{ROOT}/usr/bin:{ROOT}/bin"
-
-
-def runner_name(runner: pb.Runner) -> str:
-    return pb.Runner.Name(runner).removeprefix("RUNNER_").lower()
+# A package manager sets these, and Node reads none as it starts. They come with the job, so that
+# one warm sandbox can serve any package.
+_LATE_VARIABLE = re.compile(
+    r"(npm|pnpm)_.*|(PNPM|YARN|BERRY|TURBO|NX|WIREIT)_.*|PATH|NODE|INIT_CWD|PROJECT_CWD|COLOR|EDITOR"
+)
 
 
 def batches(group: pb.Group, files: Sequence[pb.TestFile], jobs: int) -> list[list[pb.TestFile]]:
     """Split `files` into those that share a sandbox."""
-    if group.runner not in BATCHED:
+    sharing = RUNNERS[group.runner].sharing
+    if sharing is Sharing.NOTHING or group.command:
         return [[file] for file in files]
-    if group.runner in TOGETHER:
-        # In the frozen order: one that followed past durations could change the verdict.
+    if sharing is Sharing.REALM:
+        # They keep the frozen order, since one that followed durations could change the verdict.
         wanted = {file.path for file in files}
         return [[file for file in group.files if file.path in wanted]] if files else []
     slots = max(jobs, 1)
     rounds = -(-len(files) // (slots * BATCH_FILES))
     count = min(slots * rounds, len(files))
-    # Dealt in turn, so that files given slowest first make batches of a like length.
+    # They are dealt in turn, so that files given slowest first make batches of a like length.
     return [list(files[first::count]) for first in range(count)]
 
 
@@ -48,35 +48,47 @@ def launch(
 
     A batch enforces `file_timeout_ms` on each of its files, inside the limit of its sandbox.
     """
-    variables = dict(sorted(group.variables.items()))
-    options = variables.get("NODE_OPTIONS", "")
-    flags = NODE_FLAGS if group.runner == pb.RUNNER_NODE else ()
-    variables |= {
-        "PATH": _PATH,
-        # On the command line these would reach children, through `process.execArgv`.
-        "NODE_OPTIONS": " ".join([f'--require="{_BOOT}"', *flags, options]).rstrip(),
-        "CLOCHE_NODE_OPTIONS": options,
-        "CLOCHE_RUNNER": runner_name(group.runner),
-        "CLOCHE_WORLD": WORLD,
-    }
+    runner = RUNNERS[group.runner]
+    late = {name: v for name, v in group.variables.items() if _LATE_VARIABLE.fullmatch(name)}
+    early = {name: value for name, value in sorted(group.variables.items()) if name not in late}
     # Node resolves `--require`, `--env-file` and the like as it starts, so it starts in the world.
-    in_world = bool(group.node_arguments or options or "NODE_PATH" in variables)
-    boot = Boot(
-        root=root,
-        # The preload replaces the script.
-        argv=(_NODE, *group.node_arguments, _BOOT),
-        env=tuple(variables.items()),
-        directory=group.directory if in_world else None,
-    )
+    in_world = bool(group.node_arguments or early.get("NODE_OPTIONS") or "NODE_PATH" in early)
+    flags = NODE_FLAGS if runner is DEFAULT else ()
+    directory = group.directory if in_world else None
     message = {
         "directory": group.directory,
         "files": [file.path for file in files],
         "arguments": list(group.runner_arguments),
+        "variables": dict(sorted(late.items())),
         "timeout_ms": file_timeout_ms,
     }
+    boot = booting(root, runner.name, group.node_arguments, flags, early, directory)
     return boot, json.dumps(message).encode()
 
 
-def typescript_probe(root: str) -> Boot:
-    """Reports "false" when this Node does not strip types unasked."""
-    return evaluating(root, "String(process.features.typescript ?? false)")
+def booting(
+    root: str,
+    module: str,
+    node_arguments: Sequence[str] = (),
+    flags: Sequence[str] = (),
+    variables: Mapping[str, str] | None = None,
+    directory: str | None = None,
+) -> Boot:
+    """Starts Node on js/boot.cjs, which hands the job to js/`module`.cjs."""
+    env = {name: _placed(value) for name, value in (variables or {}).items()}
+    options = env.get("NODE_OPTIONS", "")
+    env |= {
+        "PATH": _PATH,
+        # On the command line these would reach children, through `process.execArgv`.
+        "NODE_OPTIONS": " ".join([f'--require="{_BOOT}"', *flags, options]).rstrip(),
+        "CLOCHE_NODE_OPTIONS": options,
+        "CLOCHE_RUNNER": module,
+        "CLOCHE_WORLD": WORLD,
+    }
+    # The preload replaces the script.
+    argv = (f"{ROOT}/{NODE}", *map(_placed, node_arguments), _BOOT)
+    return Boot(root, argv, tuple(env.items()), directory)
+
+
+def _placed(text: str) -> str:
+    return text.replace("$CLOCHE_WORLD", WORLD).replace("$CLOCHE_ROOT", ROOT)

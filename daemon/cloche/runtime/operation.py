@@ -2,19 +2,24 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
 
 from cloche.archive.archive import Archive, ArchiveWriter
 from cloche.archive.result_builder import ResultBuilder
 from cloche.core.errors import Fault
+from cloche.core.groups import name_of
 from cloche.core.limits import LIMITS
 from cloche.core.text import clean, shorten
 from cloche.core.verdict import CLEAN, verdict_of
 from cloche.execution.executor import Progress
 from cloche.execution.trace import Trace
+from cloche.ledger.ledger import Stored
+from cloche.plans.steps import failed_runs
 from cloche.runtime.faults import as_fault
 from cloche.v1 import result_pb2 as pb
-from cloche.v1.ledger_pb2 import Prepared
+from cloche.v1.dispatch_pb2 import FrozenDispatch
 
 _UNCLEAN = set(pb.Verdict.values()) - CLEAN - {pb.VERDICT_UNSPECIFIED, pb.VERDICT_CANCELLED}
 
@@ -22,19 +27,21 @@ _UNCLEAN = set(pb.Verdict.values()) - CLEAN - {pb.VERDICT_UNSPECIFIED, pb.VERDIC
 class Operation:
     """Held by the runtime alone. An executor gets its `progress`, which goes dead at `close`."""
 
-    def __init__(self, prepared: Prepared, archive: Archive | None) -> None:
+    def __init__(self, stored: Stored, archive: Archive | None) -> None:
+        prepared = stored.prepared
         self.id = prepared.operation_id
         self.dispatch = prepared.dispatch
         self._dispatch_digest = prepared.dispatch_digest
         self._archive = archive if self.dispatch.capabilities.archive else None
         self._writer: ArchiveWriter | None = None
         self._reference: pb.ArchiveReference | None = None
-        self._unfinished = {file.path for group in self.dispatch.groups for file in group.files}
+        self._unfinished = set[str]()
+        self._not_run: dict[str, None] = {}
         self._started_s = time.monotonic()
         self._wall_ms = 0
         self._endings: set[pb.Verdict] = set()
         self._fault: Fault | None = None
-        self.builder = ResultBuilder(len(self._unfinished))
+        self.builder = ResultBuilder(0)
         self.running: dict[str, None] = {}
         self.summaries: list[pb.FileSummary] = []
         self.blocked_by: Fault | None = None
@@ -42,12 +49,38 @@ class Operation:
         # Holds a result only once T2 is durable.
         self.settled: asyncio.Future[pb.Result] = asyncio.get_running_loop().create_future()
         self.progress = Progress(self._started, self._finished, self._blocked)
+        if not stored.awaits_plan:
+            self.follow(stored.dispatch)
+
+    @property
+    def awaits_plan(self) -> bool:
+        return self.dispatch.HasField("unplanned")
+
+    def follow(self, planned: FrozenDispatch) -> None:
+        """Takes up the plan, once it is durable."""
+        self.dispatch = planned
+        self.running.clear()
+        self._unfinished = {name_of(file) for group in planned.groups for file in group.files}
+        self._not_run = dict.fromkeys(planned.not_run)
+        self.builder.counts.files = len(self._unfinished)
+        for run in failed_runs(planned):
+            self._unfinished.add(run.summary.path)
+            self._finished(run, None)
+
+    @contextmanager
+    def stepping(self, name: str) -> Iterator[None]:
+        """Shows a script as running while its steps do."""
+        self.running[name] = None
+        try:
+            yield
+        finally:
+            self.running.pop(name, None)
 
     def close(self, fault: Fault | None = None) -> None:
         """Execution is over. A file with no outcome is then Cloche's fault, and never a pass."""
         if self.closed.done():
             return
-        if self._unfinished and not (fault or self._endings):
+        if (self._unfinished or self.awaits_plan) and not (fault or self._endings):
             fault = Fault("FILES_LOST", f"{len(self._unfinished)} files have no outcome.")
         self._fault = fault or self._fault
         self._wall_ms = round((time.monotonic() - self._started_s) * 1000)
@@ -62,11 +95,14 @@ class Operation:
 
     def expire(self) -> None:
         """The deadline passed."""
-        if not self._unfinished:
+        left = f"with {len(self._unfinished)} files unfinished"
+        if self.awaits_plan:
+            self._unfinished, left = set(self.running), "in the steps before its tests"
+        elif not self._unfinished:
             return self.close()
         message = (
             f"The run passed its deadline of {self.dispatch.deadline_ms / 1000:g} s"
-            f" with {len(self._unfinished)} files unfinished. Raise `--deadline`."
+            f" {left}. Raise `--deadline`."
         )
         for path in list(self.running):
             summary = pb.FileSummary(path=path, verdict=pb.VERDICT_TIMED_OUT, limit="time")
@@ -101,10 +137,15 @@ class Operation:
             dispatch_digest=self._dispatch_digest,
             archives=[self._reference] if self._reference else [],
             usage=pb.Usage(wall_ms=self._wall_ms),
+            whole_suite=self.dispatch.whole_suite,
+            not_run=[
+                shorten(command, LIMITS.receipt_name_characters)
+                for command in islice(self._not_run, LIMITS.receipt_names)
+            ],
         )
         if fault and base.verdict == pb.VERDICT_ERROR:
             base.error.reason = fault.reason
-            base.error.message = shorten(clean(str(fault)), LIMITS.error_characters)
+            base.error.message = clean(str(fault))
         return builder.result(base)
 
     def _started(self, path: str) -> None:
@@ -130,6 +171,7 @@ class Operation:
             self._writer = self._writer or self._archive.writer(self.id)
             self._writer.add(run)
         self.builder.add(run)
+        self._not_run |= dict.fromkeys(run.not_run)
         self._unfinished.remove(path)
         self.running.pop(path, None)
         # A copy again: a field of a message keeps the whole message alive.

@@ -9,7 +9,7 @@ from cloche.v1 import dispatch_pb2 as pb
 
 async def check_replay(stored: Stored, capabilities: pb.Capabilities, admission: Admission) -> None:
     """Raises the fault that settles it, unless that exact dispatch may run again."""
-    dispatch = stored.prepared.dispatch
+    dispatch = stored.dispatch
     table = (
         (
             dispatch.effect_class != pb.EFFECT_CLASS_REPLAY_SAFE,

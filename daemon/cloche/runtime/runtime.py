@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
 import structlog
@@ -14,6 +14,7 @@ from cloche.core.limits import LIMITS
 from cloche.core.records import record_digest
 from cloche.execution.executor import Executor, Work
 from cloche.ledger.ledger import Ledger, Stored
+from cloche.plans.planner import Planner
 from cloche.runtime.faults import as_fault, is_disk_full
 from cloche.runtime.operation import Operation
 from cloche.runtime.recovery import check_replay
@@ -21,6 +22,7 @@ from cloche.v1 import service_pb2 as pb
 from cloche.v1.dispatch_pb2 import Capabilities, FrozenDispatch
 from cloche.v1.ledger_pb2 import Called, WorldAccepted
 from cloche.v1.result_pb2 import VERDICT_CANCELLED, Result, Verdict
+from cloche_sandbox.job import Outcome
 
 _T = TypeVar("_T")
 # How a caller waits, and the state of its machine, are no part of what it asked to run.
@@ -31,10 +33,16 @@ log = structlog.get_logger()
 
 class Runtime:
     def __init__(
-        self, ledger: Ledger, archive: Archive | None, admission: Admission, executor: Executor
+        self,
+        ledger: Ledger,
+        archive: Archive | None,
+        admission: Admission,
+        planner: Planner,
+        executor: Executor,
     ) -> None:
         self._ledger = ledger
         self._admission = admission
+        self._planner = planner
         self._executor = executor
         self.archive = archive
         self.capabilities = Capabilities(archive=archive is not None)
@@ -53,7 +61,7 @@ class Runtime:
         if accepted != self._ledger.accepted(caller, accepted.workspace):
             self._ledger.accept_world(accepted)
             self._announce()
-        self._admission.remember(caller, request)
+        self._admission.worlds.remember(caller, request)
         return accepted
 
     async def admit(self, caller: str, request: pb.DispatchRequest) -> FrozenDispatch:
@@ -155,14 +163,14 @@ class Runtime:
         self._announce()
         self._begin(stored, request.jobs, replay=False)
         try:
-            self._admission.remember(caller, request)
+            self._admission.worlds.remember(caller, request)
         except Exception:
             # After T1 the caller must hear of its operation: a refusal says that there is none.
             log.exception("not remembered", operation=called.operation_id)
         return called.operation_id
 
     def _begin(self, stored: Stored, jobs: int, *, replay: bool) -> None:
-        operation = Operation(stored.prepared, self.archive)
+        operation = Operation(stored, self.archive)
         self.active[operation.id] = operation
         operation.settled.add_done_callback(_heard)
         if stored.cancelled:
@@ -197,11 +205,27 @@ class Runtime:
         self._announce()
 
     async def _execute(self, operation: Operation, jobs: int) -> None:
+        ran = await self._plan(operation) if operation.awaits_plan else {}
+        if operation.closed.done():
+            return
         # The ledger's own copy is out of the executor's reach.
         dispatch = FrozenDispatch()
         dispatch.CopyFrom(operation.dispatch)
         groups = [(group, group.files) for group in dispatch.groups]
-        await self._executor.execute(Work(operation.id, dispatch, groups, jobs), operation.progress)
+        work = Work(operation.id, dispatch, groups, jobs, ran=ran)
+        await self._executor.execute(work, operation.progress)
+
+    async def _plan(self, operation: Operation) -> Mapping[str, Outcome]:
+        """Runs the script's steps, and commits the plan that they lead to."""
+
+        def commit() -> None:
+            if not operation.closed.done():
+                operation.follow(self._ledger.commit_plan(operation.id, planned.plan).dispatch)
+
+        async with self._planner.with_steps(operation.dispatch, operation.stepping) as planned:
+            await _when_there_is_room(operation, commit)
+        self._announce()
+        return planned.ran
 
     def _commit(self, operation: Operation) -> Result:
         try:
@@ -277,7 +301,8 @@ def _heard(future: asyncio.Future[_T]) -> None:
 
 def _request_digest(request: pb.DispatchRequest) -> str:
     asked = {field.name: value for field, value in request.ListFields()}
-    if not request.pins.ByteSize():
-        asked.pop("pins", None)
+    for name in ("pins", "options"):
+        if not getattr(request, name).ByteSize():
+            asked.pop(name, None)
     asked = {name: value for name, value in asked.items() if name not in _NOT_ASKED}
     return record_digest("request", pb.DispatchRequest(**asked))

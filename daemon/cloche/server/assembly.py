@@ -8,7 +8,9 @@ from cloche.core.home import Home
 from cloche.execution.executor import Executor
 from cloche.ledger.keys import Keys
 from cloche.ledger.ledger import Ledger
+from cloche.plans.planner import Planner
 from cloche.reuse.executor import ReusingExecutor
+from cloche.reuse.records import Records
 from cloche.runtime.runtime import Runtime
 from cloche.server.code import code_stamp
 from cloche.server.config import Config
@@ -16,6 +18,7 @@ from cloche.server.machine import assemble_machine
 from cloche.server.service import Service
 from cloche.worlds.checkouts import Checkouts
 from cloche.worlds.kept_includes import Includes
+from cloche.worlds.requested import RequestedWorlds
 from cloche.worlds.uploads import Uploads
 
 
@@ -32,22 +35,24 @@ def assemble(
     ledger = stack.enter_context(closing(Ledger(home.ledger, keys)))
     archive = open_archive(home.archive, ledger, enabled=config.archive)
     machine = assemble_machine(
-        stack, home, config, lambda: [each.prepared.dispatch for each in ledger.unsettled()]
+        stack, home, config, lambda: [each.dispatch for each in ledger.unsettled()]
     )
     store, cache = machine.store, machine.cache
+    checkouts = stack.enter_context(closing(Checkouts(store, cache)))
+    sources = checkouts, Uploads(store, cache), Includes(home.includes)
+    records, identities = Records(store, cache), config.identities
+    planner = Planner(
+        store, cache, records, machine.host, machine.slots, machine.images, identities
+    )
     admission = Admission(
         home=home,
         store=store,
-        ledger=ledger,
-        checkouts=stack.enter_context(closing(Checkouts(store, cache))),
-        uploads=Uploads(store, cache),
-        includes=Includes(home.includes),
+        worlds=RequestedWorlds(store, ledger, *sources, identities, config.bubblewrap),
         toolchains=machine.toolchains,
         images=machine.images,
-        probes=machine.probes,
+        planner=planner,
         default_profile=config.profile,
-        identities=config.identities,
-        bubblewrap=config.bubblewrap,
+        identities=identities,
         has_fleet=config.temporal is not None,
     )
     executor: Executor = machine.local
@@ -59,13 +64,14 @@ def assemble(
         worker_service = WorkerService(store, machine.images, keys.public_pem)
         executor = fleet = FleetExecutor(config.temporal, worker_service, machine.local)
         stack.push_async_callback(fleet.close)
-    executor = ReusingExecutor(executor, store, cache, ledger.is_settled)
-    runtime = Runtime(ledger, archive, admission, executor)
+    reusing = ReusingExecutor(executor, records, cache, ledger.is_settled)
+    runtime = Runtime(ledger, archive, admission, planner, reusing)
     code = code_stamp() if auto_started else None
     janitor = machine.janitor
     return Service(
         runtime,
         admission,
+        reusing.forecast,
         ledger,
         keys,
         janitor,

@@ -25,8 +25,9 @@ from cloche_sandbox.host import Host, sandbox_owner
 class Machine:
     cache: Cache
     store: Store
+    host: Host
+    slots: Slots
     images: HeldImages
-    probes: Probes
     toolchains: Toolchains
     janitor: Janitor
     local: LocalExecutor
@@ -48,5 +49,6 @@ def assemble_machine(
     toolchains = Toolchains(home, store, cache, images, probes, SCRIPTS)
     janitor = Janitor(store, cache, in_flight, images, toolchains, config.store_mib * MIB)
     stack.push_async_callback(asyncio.to_thread, janitor.close)
-    local = LocalExecutor(store, images, pool, Slots(config.slots))
-    return Machine(cache, store, images, probes, toolchains, janitor, local)
+    slots = Slots(config.slots)
+    local = LocalExecutor(store, images, pool, slots)
+    return Machine(cache, store, host, slots, images, toolchains, janitor, local)

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 from cloche.admission.admission import Admission
@@ -19,7 +19,9 @@ from cloche.server.code import code_stamp
 from cloche.server.janitor import Janitor
 from cloche.v1 import service_pb2 as pb
 from cloche.v1.archive_pb2 import ArchiveReadRequest, ArchiveReadResponse
+from cloche.v1.dispatch_pb2 import FrozenDispatch
 from cloche.v1.objects_pb2 import UploadObjectsRequest, UploadObjectsResponse
+from cloche.v1.result_pb2 import FileSummary
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Service:
 
     runtime: Runtime
     admission: Admission
+    forecast: Callable[[FrozenDispatch], list[FileSummary]]
     ledger: Ledger
     keys: Keys
     janitor: Janitor
@@ -65,7 +68,7 @@ class Service:
         self, caller: str, request: UploadObjectsRequest
     ) -> UploadObjectsResponse:
         async with self.admission.store.gate.entered():
-            wanted = await asyncio.to_thread(self.admission.uploads.receive, caller, request)
+            wanted = await asyncio.to_thread(self.admission.worlds.uploads.receive, caller, request)
         return UploadObjectsResponse(wanted=wanted)
 
     async def accept_toolchain(
@@ -88,7 +91,9 @@ class Service:
         )
 
     async def admit(self, caller: str, request: pb.AdmitRequest) -> pb.AdmitResponse:
-        return pb.AdmitResponse(dispatch=await self.runtime.admit(caller, request.dispatch))
+        dispatch = await self.runtime.admit(caller, request.dispatch)
+        files = await asyncio.to_thread(self.forecast, dispatch) if request.forecast else ()
+        return pb.AdmitResponse(dispatch=dispatch, files=files)
 
     async def dispatch(self, caller: str, request: pb.DispatchRequest) -> pb.DispatchResponse:
         operation_id = await self.runtime.dispatch(caller, request)
@@ -107,8 +112,10 @@ class Service:
             workspace=stored.prepared.dispatch.workspace,
             prepared_unix_ms=stored.prepared_unix_ms,
         )
+        plan = stored.planned.plan if stored.planned else None
         if not stored.settled:
-            return pb.GetOperationResponse(operation=operation, dispatch=stored.prepared.dispatch)
+            dispatch = stored.prepared.dispatch
+            return pb.GetOperationResponse(operation=operation, dispatch=dispatch, plan=plan)
         result = stored.settled.result
         operation.verdict = result.verdict
         operation.counts.CopyFrom(result.counts)
@@ -119,6 +126,7 @@ class Service:
             dispatch=stored.prepared.dispatch,
             result=result,
             receipt=stored.settled.receipt,
+            plan=plan,
         )
 
     async def watch_operation(

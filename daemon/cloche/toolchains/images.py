@@ -15,6 +15,7 @@ from cloche.core.errors import Reason, Refusal
 from cloche.store.roots import Root
 from cloche.store.store import Damaged, Missing, Store
 from cloche.v1 import dispatch_pb2 as pb
+from cloche_sandbox.guarantee import Conditions
 from cloche_sandbox.host import Host, prepare_root
 from cloche_sandbox.job import SandboxError
 from cloche_sandbox.profile import Profile
@@ -93,6 +94,10 @@ class Images:
             pb.Guarantee(name=name, enforcement=f"ENFORCEMENT_{enforcement.name}")
             for name, enforcement in sorted(proven.items())
         ]
+
+    async def conditions(self, image: Image) -> Conditions:
+        """What this host adds to the profile. Ask for `guarantees` first."""
+        return await self._host.conditions(image.profile, image.root)
 
     def _toolchain(self, digest: str) -> pb.Toolchain:
         return self._record(digest, pb.Toolchain(), Reason.TOOLCHAIN_DAMAGED)

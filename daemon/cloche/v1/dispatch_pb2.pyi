@@ -157,20 +157,22 @@ class Group(_message.Message):
     def __init__(self, directory: _Optional[str] = ..., runner: _Optional[_Union[Runner, str]] = ..., node_arguments: _Optional[_Iterable[str]] = ..., runner_arguments: _Optional[_Iterable[str]] = ..., variables: _Optional[_Mapping[str, str]] = ..., files: _Optional[_Iterable[_Union[TestFile, _Mapping]]] = ..., layer: _Optional[_Union[Layer, _Mapping]] = ..., command: _Optional[_Iterable[str]] = ..., why_whole: _Optional[str] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ("directory", "command", "exit_code", "limit", "output", "reused")
+    __slots__ = ("directory", "command", "exit_code", "limit", "output", "reused", "hint")
     DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     COMMAND_FIELD_NUMBER: _ClassVar[int]
     EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     REUSED_FIELD_NUMBER: _ClassVar[int]
+    HINT_FIELD_NUMBER: _ClassVar[int]
     directory: str
     command: str
     exit_code: int
     limit: str
     output: str
     reused: bool
-    def __init__(self, directory: _Optional[str] = ..., command: _Optional[str] = ..., exit_code: _Optional[int] = ..., limit: _Optional[str] = ..., output: _Optional[str] = ..., reused: _Optional[bool] = ...) -> None: ...
+    hint: str
+    def __init__(self, directory: _Optional[str] = ..., command: _Optional[str] = ..., exit_code: _Optional[int] = ..., limit: _Optional[str] = ..., output: _Optional[str] = ..., reused: _Optional[bool] = ..., hint: _Optional[str] = ...) -> None: ...
 
 class Plan(_message.Message):
     __slots__ = ("groups", "whole_suite", "steps", "not_run")
@@ -193,18 +195,20 @@ class RunOptions(_message.Message):
     def __init__(self, script: _Optional[str] = ..., checks: _Optional[bool] = ...) -> None: ...
 
 class Selection(_message.Message):
-    __slots__ = ("place", "files", "patterns", "runner", "first_steps")
+    __slots__ = ("place", "files", "patterns", "runner", "rev", "first_steps")
     PLACE_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
     PATTERNS_FIELD_NUMBER: _ClassVar[int]
     RUNNER_FIELD_NUMBER: _ClassVar[int]
+    REV_FIELD_NUMBER: _ClassVar[int]
     FIRST_STEPS_FIELD_NUMBER: _ClassVar[int]
     place: str
     files: _containers.RepeatedScalarFieldContainer[str]
     patterns: _containers.RepeatedScalarFieldContainer[str]
     runner: Runner
+    rev: str
     first_steps: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, place: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ..., patterns: _Optional[_Iterable[str]] = ..., runner: _Optional[_Union[Runner, str]] = ..., first_steps: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, place: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ..., patterns: _Optional[_Iterable[str]] = ..., runner: _Optional[_Union[Runner, str]] = ..., rev: _Optional[str] = ..., first_steps: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Capabilities(_message.Message):
     __slots__ = ("archive",)

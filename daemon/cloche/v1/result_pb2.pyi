@@ -127,7 +127,7 @@ class FileSummary(_message.Message):
     def __init__(self, path: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., duration_ms: _Optional[int] = ..., reused_from: _Optional[str] = ..., why: _Optional[str] = ..., limit: _Optional[str] = ..., worker: _Optional[str] = ...) -> None: ...
 
 class FileRun(_message.Message):
-    __slots__ = ("summary", "counts", "tests", "failures", "output", "output_omitted_bytes", "usage")
+    __slots__ = ("summary", "counts", "tests", "failures", "output", "output_omitted_bytes", "usage", "not_run")
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     TESTS_FIELD_NUMBER: _ClassVar[int]
@@ -135,6 +135,7 @@ class FileRun(_message.Message):
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_OMITTED_BYTES_FIELD_NUMBER: _ClassVar[int]
     USAGE_FIELD_NUMBER: _ClassVar[int]
+    NOT_RUN_FIELD_NUMBER: _ClassVar[int]
     summary: FileSummary
     counts: Counts
     tests: _containers.RepeatedCompositeFieldContainer[TestRecord]
@@ -142,7 +143,8 @@ class FileRun(_message.Message):
     output: bytes
     output_omitted_bytes: int
     usage: Usage
-    def __init__(self, summary: _Optional[_Union[FileSummary, _Mapping]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[TestRecord, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[bytes] = ..., output_omitted_bytes: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ...) -> None: ...
+    not_run: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, summary: _Optional[_Union[FileSummary, _Mapping]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[TestRecord, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[bytes] = ..., output_omitted_bytes: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., not_run: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ArchiveReference(_message.Message):
     __slots__ = ("uri", "sha256", "size_bytes", "how_to_read")

@@ -72,9 +72,9 @@ class Batches:
         paths = set((await self._daemon.call(request, pb.TakeBatchResponse)).paths)
         if not paths:
             return
-        await self._supply(operation_id, dispatch, sorted(paths))
-        groups = [(group, [f for f in group.files if f.path in paths]) for group in dispatch.groups]
-        work = Work(operation_id, dispatch, [each for each in groups if each[1]], jobs=1)
+        whole = Work(operation_id, dispatch, [(each, each.files) for each in dispatch.groups], 1)
+        work = whole.only(paths)
+        await self._supply(work)
         # Holds at most the batch's files.
         outbox: asyncio.Queue[pb.ReportFilesRequest | None] = asyncio.Queue()
         started: list[str] = []
@@ -102,16 +102,16 @@ class Batches:
             await self._executor.execute(work, Progress(started.append, finished, lambda _: None))
             outbox.put_nowait(None)
 
-    async def _supply(self, operation_id: str, dispatch: FrozenDispatch, paths: list[str]) -> None:
+    async def _supply(self, work: Work) -> None:
         """A damaged copy is evicted when it is found, so the next round fetches it again."""
         for left in reversed(range(LIMITS.attempts)):
             try:
-                await self._fetcher.meet(operation_id, dispatch)
-                return await self._fetcher.world(operation_id, dispatch, paths)
+                await self._fetcher.meet(work.operation_id, work.dispatch)
+                return await self._fetcher.worlds(work)
             except Refusal as refusal:
                 if not left or not refusal.reason.endswith("_DAMAGED"):
                     raise
-                log.info("refused", operation=operation_id, reason=refusal.reason)
+                log.info("refused", operation=work.operation_id, reason=refusal.reason)
         return None
 
 

@@ -7,8 +7,11 @@ import structlog
 
 from cloche.client.asynchronous import AsyncClient
 from cloche.core.errors import Reason, Refusal
+from cloche.core.groups import trees_of
 from cloche.core.limits import LIMITS
 from cloche.core.records import record_digest
+from cloche.execution.executor import Work
+from cloche.execution.views import verify_files
 from cloche.fleet.workflow import Batch
 from cloche.server.machine import Machine
 from cloche.store.store import Damaged, Missing
@@ -61,21 +64,18 @@ class Fetcher:
         weak = [
             g.name for g in demands.guarantees if not 0 < proven.get(g.name, 0) <= g.enforcement
         ]
+        weak += (await images.conditions(image)).tighter_than(demands.host_limits)
         if weak:
             message = f"This host's sandbox is weaker than the daemon's in: {', '.join(weak)}."
             raise Refusal(Reason.SANDBOX_UNAVAILABLE, f"{message} Run `cloche doctor` on both.")
 
-    async def world(self, operation_id: str, dispatch: FrozenDispatch, paths: list[str]) -> None:
+    async def worlds(self, work: Work) -> None:
         store = self._machine.store
-        trees = dispatch.world.manifest, dispatch.dependencies.manifest
-
-        def verify() -> None:
-            store.verify(store.view(*map(store.tree, trees)), paths)
-
+        trees = {each for group, _ in work.groups for each in trees_of(work.dispatch, group)}
         async with store.gate.entered():
-            await self._pull(operation_id, trees, ())
+            await self._pull(work.operation_id, trees, ())
             try:
-                await asyncio.to_thread(verify)
+                await asyncio.to_thread(verify_files, store, work.dispatch, work.groups)
             except (Damaged, Missing) as error:
                 raise Refusal(Reason.FILE_DAMAGED, f"On this worker, {error}.") from None
 

@@ -71,9 +71,9 @@ class Tracker:
         """A new thread or fork runs the program of its nearest known ancestor."""
         ancestor = thread
         while ancestor and ancestor not in self._by_thread:
-            ancestor = _parent(ancestor, strict=ancestor == thread)
+            ancestor = _parent(ancestor)
         if not ancestor:
-            return self._add(thread, None)
+            self._add(ancestor := _ids(thread)[0], None)
         self._by_thread[thread] = self._by_thread[ancestor]
         return self._by_thread[thread]
 
@@ -89,7 +89,9 @@ class Tracker:
         self._paths.append({})
         self._by_thread[thread] = number
         allowed = self._tracking.programs
-        if allowed and program not in allowed and len(self._marks) >= self._tracking.after_marks:
+        # One with no parent is the sandbox's own, or a fork of a program that was allowed.
+        is_held = parent is not None and allowed and len(self._marks) >= self._tracking.after_marks
+        if is_held and program not in (allowed or ()):
             self._stop_at(number)
         return number
 
@@ -110,17 +112,19 @@ def _stream(thread: int, descriptor: int) -> str:
     return ""
 
 
-def _parent(thread: int, *, strict: bool) -> int:
-    """The leader of a thread, or the parent of a leader. Zero when an ancestor has gone."""
-    try:
-        with open(f"/proc/{thread}/status", "rb", buffering=0) as file:
-            ids = _IDS.search(file.readall())
-    except OSError:
-        if strict:
-            raise
-        return 0
-    leader, parent = map(int, ids.groups()) if ids else (thread, 0)
-    return parent if leader == thread else leader
+def _ids(thread: int) -> tuple[int, int]:
+    """The thread's leader, and that process's parent."""
+    with open(f"/proc/{thread}/status", "rb", buffering=0) as file:
+        ids = _IDS.search(file.readall())
+    return (int(ids[1]), int(ids[2])) if ids else (thread, 0)
+
+
+def _parent(thread: int) -> int:
+    """The leader of a thread, or the parent of a leader. Zero when it has gone."""
+    with contextlib.suppress(OSError):
+        leader, parent = _ids(thread)
+        return parent if leader == thread else leader
+    return 0
 
 
 def _is_alive(thread: int) -> bool:

@@ -7,12 +7,13 @@ const MESSAGE_FD = 4;
 const fs = require('node:fs');
 const Module = require('node:module');
 const path = require('node:path');
+const placesOf = require('./directories.cjs');
 
 // How to spawn another Node that boots as this one did, with some of the job's fields changed.
 function spawnOptions(job, runner, changes, reportTo) {
   const file = path.join(require('node:os').tmpdir(), `cloche-job-${process.pid}`);
   fs.writeFileSync(file, JSON.stringify({ ...job, ...changes, restarted: true }));
-  const message = fs.openSync(file);
+  const message = fs.openSync(file, 'r');
   fs.unlinkSync(file);
   const options = process.env.NODE_OPTIONS ?? '';
   const env = {
@@ -28,17 +29,25 @@ function spawnOptions(job, runner, changes, reportTo) {
 function enter(job) {
   process.chdir(path.join(job.world, job.directory));
   process.env.PWD = process.cwd();
-  // A package's programs come before those of its workspace, as under `npm test`.
+  if (job.restarted) return;
+  job.given = { ...process.env };
+  const { placed } = placesOf(job.world, process.env.HOME);
+  job.arguments = job.arguments.map(placed);
+  for (const name in job.variables) process.env[name] = placed(job.variables[name]);
+  if (job.variables?.PATH) return;
+  // As under `npm test`, a package's programs come first, then those of its workspace.
   const modules = Module._nodeModulePaths('.').filter((each) => each.startsWith(job.world));
   const programs = modules.map((each) => path.join(each, '.bin'));
-  process.env.PATH = [process.env.PATH, ...programs].join(path.delimiter);
+  process.env.PATH = [...programs, process.env.PATH].join(path.delimiter);
 }
 
+/** @param {NodeJS.ProcessEnv} variables */
 function boot({ CLOCHE_WORLD: world, CLOCHE_RUNNER: runner, CLOCHE_NODE_OPTIONS: options }) {
   // A profile that sets NODE_OPTIONS displaces the preload. Then this is the main module.
   const preloaded = require.main !== module;
   const report = require('./report.cjs');
   const start = require(`./${runner}.cjs`);
+  start.prepare?.();
   for (const name of ['WORLD', 'RUNNER', 'NODE_OPTIONS']) delete process.env[`CLOCHE_${name}`];
   if (preloaded && options) process.env.NODE_OPTIONS = options;
   else if (preloaded) delete process.env.NODE_OPTIONS;

@@ -1,0 +1,90 @@
+"""The way in: plans a dispatch before T1 with probes alone, or after it with the script's steps."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from cloche.core.errors import Fault, Reason, Refusal
+from cloche.core.groups import world_trees
+from cloche.core.identities import Identities
+from cloche.execution.slots import Slots
+from cloche.plans.draft import Planned
+from cloche.plans.sandboxes import Sandboxes, Stepping
+from cloche.plans.selection import select
+from cloche.reuse.records import Records
+from cloche.store.cache import Cache
+from cloche.store.pins import Pins
+from cloche.store.store import Damaged, Missing, Store
+from cloche.toolchains.images import Image, Images
+from cloche.toolchains.profiles import freeze
+from cloche.v1.dispatch_pb2 import FrozenDispatch, Plan
+from cloche.worlds.checkouts import Snapshot
+from cloche.worlds.confinement import NO_CHECKOUT
+from cloche.worlds.uploads import UPLOADED
+from cloche_sandbox.host import Host
+from cloche_sandbox.job import SandboxError
+from cloche_sandbox.profile import planning_profile
+
+
+@dataclass(frozen=True)
+class Planner:
+    """Makes the plan of a dispatch that is `unplanned`."""
+
+    store: Store
+    cache: Cache
+    records: Records
+    host: Host
+    slots: Slots
+    images: Images
+    identities: Identities
+
+    async def probe(self, dispatch: FrozenDispatch, image: Image, kept: Pins) -> Plan:
+        """Runs no step. Raises NeedsSteps at the first that cannot be reused."""
+        try:
+            return (await self._plan(dispatch, image, kept, None)).plan
+        except SandboxError as error:
+            message = f"A sandbox failed: {error} Run `cloche doctor`."
+            raise Refusal(Reason.SANDBOX_UNAVAILABLE, message) from None
+
+    @asynccontextmanager
+    async def with_steps(
+        self, dispatch: FrozenDispatch, stepping: Stepping
+    ) -> AsyncIterator[Planned]:
+        """The plan's layers stay in the store for as long as the block lasts."""
+        async with self.store.pinned() as kept:
+            try:
+                image = await asyncio.to_thread(self.images.frozen, dispatch)
+                planned = await self._plan(dispatch, image, kept, stepping)
+            except SandboxError as error:
+                raise Fault("SANDBOX_FAILED", f"{error} Run `cloche doctor`.") from None
+            except (Damaged, Missing) as error:
+                message = f"A stored copy is damaged or missing: {error}. Run again."
+                raise Fault("FILE_DAMAGED", message) from None
+            yield planned
+
+    async def _plan(
+        self, dispatch: FrozenDispatch, image: Image, kept: Pins, stepping: Stepping | None
+    ) -> Planned:
+        checkout = dispatch.workspace
+        if self.identities.limiting(dispatch.caller) or checkout.startswith(UPLOADED):
+            # Selection looks at the disk to word its refusals, through any link.
+            checkout = NO_CHECKOUT
+        source, installed = map(self.store.tree, world_trees(dispatch))
+        place = dispatch.unplanned.place
+        snapshot = Snapshot(
+            checkout, place, dispatch.world, dispatch.dependencies, source, installed
+        )
+
+        async def probe_image() -> Image:
+            if (profile := planning_profile(image.profile)) == image.profile:
+                return image
+            toolchain = self.images.toolchain(dispatch.toolchain_digest)
+            async with self.store.gate.entered():
+                digest = await asyncio.to_thread(freeze, self.store, profile)
+                found = await asyncio.to_thread(self.images.verified, toolchain, digest)
+            await self.images.guarantees(found)
+            return found
+
+        services = self.store, kept, self.cache, self.records, self.host, self.slots
+        return await select(Sandboxes(*services, dispatch, image, probe_image, stepping), snapshot)

@@ -1,0 +1,231 @@
+"""Runs one package's script with its runners answered, and keeps what that showed by its inputs."""
+
+import asyncio
+import functools
+import pickle
+import re
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from cloche.core.groups import Trees
+from cloche.core.limits import LIMITS
+from cloche.execution.trace import Trace
+from cloche.plans import layers
+from cloche.plans.events import Start, read_starts
+from cloche.plans.processes import FILE_TOOLS, NO_STEPS, ProcessTree, RanStep
+from cloche.plans.sandboxes import NeedsSteps, Sandboxes
+from cloche.reuse.keys import dispatch_key
+from cloche.runners.commands import launch_command, take_script_events
+from cloche.store.store import Damaged, Missing, Store
+from cloche_sandbox.job import Limit, Outcome, Tracking
+
+UNOBSERVED = "this host cannot observe what a script does"
+
+_NOT_FOUND = re.compile(rb"(?m)\bsh: (?:line )?(?:\d+: )?([\w.@+-]+): (?:command )?not found")
+# The layout of a stored `Recording`.
+_FORMAT = 1
+
+
+class Reach(Enum):
+    """How far a script runs. The value is the `stop` of js/command.cjs."""
+
+    # A probe, which ends at the first step.
+    FIRST_STEP = "step"
+    # A probe, in which steps are answered and not run.
+    SURVEY = "survey"
+    STEP_AFTER_CALL = "later"
+    END = "never"
+
+
+@dataclass(frozen=True)
+class Script:
+    """One package's script, and how to start it."""
+
+    directory: str
+    command: tuple[str, ...]
+    variables: tuple[tuple[str, str], ...]
+    run_checks: bool
+    # The world that it starts on.
+    trees: Trees
+
+    @property
+    def name(self) -> str:
+        text = " ".join(self.command)
+        return f"{self.directory}: {text}" if self.directory else text
+
+
+@dataclass(frozen=True)
+class RecordedCall:
+    """A start of a runner, and the world as it was then."""
+
+    start: Start
+    trees: Trees
+    # The step that started it, if one did.
+    wrapper: str = ""
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What one run of a script showed."""
+
+    final: Trees
+    calls: tuple[RecordedCall, ...] = ()
+    steps: tuple[RanStep, ...] = ()
+    checks: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()
+    # The step at which it was ended.
+    stopped_at: str = ""
+    # Why the script must run whole.
+    whole: str = ""
+    # A program that it lacked, or that a survey must answer.
+    wanting: str = ""
+    # A recording that is reused has no trace, and an outcome only if it failed.
+    outcome: Outcome | None = None
+    trace: Trace | None = None
+
+    @property
+    def failed(self) -> bool:
+        outcome = self.outcome
+        return bool(outcome and not self.stopped_at and (outcome.exit_code or outcome.limit))
+
+
+async def record(
+    sandboxes: Sandboxes, script: Script, reach: Reach, skip: frozenset[str], before: str = ""
+) -> Recording:
+    """Raises NeedsSteps, naming the step that an earlier probe stopped `before`."""
+    dispatch = sandboxes.dispatch
+    is_probe = reach in (Reach.FIRST_STEP, Reach.SURVEY)
+    way = script.directory, script.command, script.variables, script.run_checks
+    key = repr(("script", _FORMAT, dispatch_key(dispatch), way, reach.value, sorted(skip)))
+    is_reusable = is_probe or sandboxes.image.profile.replay_safe
+    # After T1, a probe is one that this request's admission has just made.
+    may_recall = is_reusable and (not dispatch.fresh or (is_probe and sandboxes.stepping))
+    if may_recall and (found := await asyncio.to_thread(_recall, sandboxes, key, script.trees)):
+        return found
+    if not is_probe and not sandboxes.stepping:
+        raise NeedsSteps(f"{script.directory}: {before}" if script.directory else before)
+    recording = await _run(sandboxes, script, reach, skip)
+    # A failure is not reused, unless all that it shows is that a program is not installed.
+    is_lacking = recording.failed and recording.wanting and (is_probe or skip)
+    if is_reusable and recording.trace and (not recording.failed or is_lacking):
+        outcome = recording.outcome if is_lacking else None
+        brief = outcome and replace(outcome, observations=None, written=None, history=None)
+        kept = pickle.dumps(replace(recording, outcome=brief, trace=None))
+        sandboxes.records.add(key, script.trees, recording.trace.inputs, kept)
+    return recording
+
+
+def _recall(sandboxes: Sandboxes, key: str, trees: Trees) -> Recording | None:
+    store = sandboxes.store
+    with store.gate.passed():
+        if not (found := sandboxes.records.find(key, trees)) or not found.value:
+            return None
+        recording: Recording = pickle.loads(found.value)
+        made_on = found.trees
+
+        @functools.cache
+        def move(layer: Trees) -> Trees:
+            if layer == made_on:
+                return trees
+            _check_stored(store, layer, made_on, store.evictions)
+            store.keep((*layer, *made_on))
+            sandboxes.kept.add(moved := layers.moved(store, layer, made_on, trees))
+            return moved
+
+        try:
+            calls = tuple(replace(call, trees=move(call.trees)) for call in recording.calls)
+            return replace(recording, calls=calls, final=move(recording.final))
+        except (Damaged, Missing):
+            return None
+
+
+@functools.lru_cache(LIMITS.reuse_comparisons)
+def _check_stored(store: Store, layer: Trees, made_on: Trees, _evictions: int) -> None:
+    if not layers.is_stored(store, layer, made_on):
+        raise Missing(layer[0])
+
+
+async def _run(
+    sandboxes: Sandboxes, script: Script, reach: Reach, skip: frozenset[str]
+) -> Recording:
+    launch = functools.partial(
+        launch_command,
+        directory=script.directory,
+        command=script.command,
+        variables=dict(script.variables),
+        run_checks=script.run_checks,
+        planning=True,
+        stop=reach.value,
+        survey=reach is Reach.SURVEY,
+        skip=sorted(skip),
+    )
+    async with sandboxes.scratch() as keep_in:
+        tracking = {
+            Reach.FIRST_STEP: Tracking(keep_in, NO_STEPS),
+            Reach.SURVEY: Tracking(keep_in, NO_STEPS | FILE_TOOLS),
+            Reach.STEP_AFTER_CALL: Tracking(keep_in, NO_STEPS, after_marks=1),
+            Reach.END: Tracking(keep_in),
+        }[reach]
+        if reach in (Reach.FIRST_STEP, Reach.SURVEY):
+            ran = await sandboxes.probe(script.trees, launch, LIMITS.script_probe_s, tracking)
+        else:
+            ran = await sandboxes.step(script.name, script.trees, launch, tracking)
+        recording = await asyncio.to_thread(_read, sandboxes, script, ran[0])
+    if reach is Reach.FIRST_STEP and ran[0].limit is Limit.TIME:
+        # A shell can take its time with no step. After T1 it has the run's own limits.
+        return Recording(script.trees, stopped_at=script.name)
+    return replace(recording, trace=ran[1])
+
+
+def _read(sandboxes: Sandboxes, script: Script, whole_outcome: Outcome) -> Recording:
+    store = sandboxes.store
+    try:
+        outcome, events = take_script_events(whole_outcome)
+        starts = read_starts(events)
+    except ValueError:
+        return Recording(script.trees, whole="what it reported cannot be read")
+    history = outcome.history
+    with store.gate.passed():
+        writer = layers.LayerWriter(store, script.trees)
+        final = script.trees if outcome.written is None else writer.trees(outcome.written)
+        marked = [writer.trees(mark.world) for mark in history.marks] if history else []
+        for trees in {final, *marked}:
+            sandboxes.kept.add(trees)
+        store.sync()
+    missing = _NOT_FOUND.findall(outcome.output[-LIMITS.step_output_bytes :])
+    recording = Recording(
+        final,
+        calls=tuple(RecordedCall(start, final) for start in starts if start.role == "call"),
+        steps=tuple(RanStep("", s.text, 0, True, False) for s in starts if s.role == "step"),
+        checks=tuple(start.text for start in starts if start.role == "check"),
+        skipped=tuple(start.text for start in starts if start.role == "skipped"),
+        stopped_at=next((start.text for start in starts if start.stopped), ""),
+        whole=UNOBSERVED,
+        wanting=missing[-1].decode() if missing and outcome.exit_code else "",
+        outcome=whole_outcome,
+    )
+    if not history or not outcome.observations:
+        return recording
+    tree = ProcessTree(history, starts, outcome.observations.world)
+    recording = replace(recording, steps=tuple(tree.steps()))
+    if history.stopped_at is not None and not recording.stopped_at:
+        program = history.processes[history.stopped_at].program
+        recording = replace(recording, stopped_at=tree.text_of(history.stopped_at), wanting=program)
+
+    by_name = {str(call.start.id): call.start for call in recording.calls}
+    calls = []
+    reasons = [f"`{s.text}` runs tests by itself" for s in starts if s.role == "tests"]
+    for number, (mark, trees) in enumerate(zip(history.marks, marked, strict=True)):
+        if start := by_name.pop(mark.name, None):
+            calls.append(RecordedCall(start, trees, tree.wrapper(mark)))
+            reasons.append(tree.why_whole(number, mark, functools.partial(_exists, store, trees)))
+            if start.left_outside and any(step.calls_before <= number for step in recording.steps):
+                reasons.append(f"a step leaves {start.left_outside[0]} outside the checkout")
+    if by_name and not recording.stopped_at:
+        reasons.append("a runner was still starting when the script ended")
+    return replace(recording, calls=tuple(calls), whole=next(filter(None, reasons), ""))
+
+
+def _exists(store: Store, trees: Trees, path: str) -> bool:
+    tree = store.tree(trees[0])
+    return tree.entry(tree.resolve(path) or path) is not None

@@ -1,0 +1,102 @@
+"""The sandboxes of one request's planning: short probes, and after T1 the script's steps."""
+
+import asyncio
+import functools
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractContextManager, asynccontextmanager
+from dataclasses import dataclass
+
+from cloche.core.groups import Trees
+from cloche.execution.root_reads import verify_root
+from cloche.execution.slots import Slots
+from cloche.execution.trace import Trace, trace
+from cloche.execution.views import view_of
+from cloche.reuse.records import Records
+from cloche.store.cache import Cache
+from cloche.store.pins import Pins
+from cloche.store.store import Store
+from cloche.toolchains.images import Image
+from cloche.v1.dispatch_pb2 import FrozenDispatch
+from cloche_sandbox.host import Host
+from cloche_sandbox.job import Boot, Job, Outcome, Tracking
+
+# Shows a named script as running.
+Stepping = Callable[[str], AbstractContextManager[None]]
+Launch = Callable[[Image], tuple[Boot, bytes]]
+
+
+class NeedsSteps(Exception):
+    """Planning cannot go on before T1. The arguments are the commands that must really run."""
+
+
+@dataclass(frozen=True)
+class Sandboxes:
+    """All that planning may use."""
+
+    store: Store
+    # Holds the layers until a plan can name them.
+    kept: Pins
+    cache: Cache
+    records: Records
+    host: Host
+    slots: Slots
+    dispatch: FrozenDispatch
+    image: Image
+    # With the default profile's programs, no network and no host path.
+    probe_image: Callable[[], Awaitable[Image]]
+    # None before T1.
+    stepping: Stepping | None
+
+    @functools.cached_property
+    def _probe_turns(self) -> asyncio.Semaphore:
+        """Each request has its own, so that no probe waits for another caller's."""
+        return asyncio.Semaphore(self.slots.count)
+
+    async def probe(
+        self, trees: Trees, launch: Launch, timeout_s: float, tracking: Tracking | None = None
+    ) -> tuple[Outcome, Trace | None]:
+        async with self._probe_turns:
+            return await self._run(await self.probe_image(), trees, launch, timeout_s, tracking)
+
+    async def step(
+        self, name: str, trees: Trees, launch: Launch, tracking: Tracking
+    ) -> tuple[Outcome, Trace | None]:
+        assert self.stepping
+        async with self.slots.hold(self.dispatch.caller):
+            with self.stepping(name):
+                timeout_s = self.dispatch.file_timeout_ms / 1000
+                return await self._run(self.image, trees, launch, timeout_s, tracking)
+
+    @asynccontextmanager
+    async def scratch(self) -> AsyncIterator[str]:
+        """A directory for the files that come out of a sandbox."""
+        directory = tempfile.TemporaryDirectory(
+            dir=self.store.temporary, ignore_cleanup_errors=True
+        )
+        try:
+            yield directory.name
+        finally:
+            await asyncio.shield(asyncio.to_thread(directory.cleanup))
+
+    async def _run(
+        self,
+        image: Image,
+        trees: Trees,
+        launch: Launch,
+        timeout_s: float,
+        tracking: Tracking | None,
+    ) -> tuple[Outcome, Trace | None]:
+        view = await asyncio.to_thread(view_of, self.store, trees)
+        boot, message = launch(image)
+        sandbox = await self.host.start(image.profile, boot)
+        outcome = await sandbox.run(Job(view.layers, view.changes, message, timeout_s, tracking))
+
+        def traced() -> Trace | None:
+            found = trace(outcome.observations, view.tree, []) if outcome.observations else None
+            # A plan stands only if the bytes that it was made from were the frozen ones.
+            self.store.verify(view, found.read if found else ())
+            verify_root(self.store, image, view.tree, outcome.observations, found)
+            return found
+
+        return outcome, await asyncio.to_thread(traced)

@@ -1,0 +1,276 @@
+"""Decides how much of each package's script must run, and whether it is split or runs whole."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from cloche.core.errors import Reason, Refusal
+from cloche.core.groups import Trees, world_trees
+from cloche.core.limits import LIMITS
+from cloche.plans import layers
+from cloche.plans.projects import USUAL_SCRIPT, Project, Projects
+from cloche.plans.recording import UNOBSERVED, Reach, RecordedCall, Recording, Script, record
+from cloche.plans.sandboxes import Sandboxes
+from cloche.plans.steps import failed_step, steps_of
+from cloche.reuse.keys import dispatch_key
+from cloche.store.trees import join
+from cloche.v1.dispatch_pb2 import Step
+from cloche_sandbox.job import Outcome
+
+Covers = Callable[[tuple[RecordedCall, ...]], Awaitable[bool]]
+
+NO_RUNNER = "it starts no runner that Cloche knows"
+_LOCKFILES = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn"}
+_NOTHING = frozenset[str]()
+
+
+@dataclass(frozen=True)
+class ScriptPlan:
+    """What a run takes from one package's script."""
+
+    script: Script
+    calls: tuple[RecordedCall, ...] = ()
+    steps: list[Step] = field(default_factory=list)
+    checks: tuple[str, ...] = ()
+    # What else is left out.
+    skipped: tuple[str, ...] = ()
+    # Why the script runs as one command. It then has no calls.
+    whole: str = ""
+    # How that command ended, where planning has run all of it.
+    ran: Outcome | None = None
+    # Why it would run whole, where it was split all the same.
+    could_differ: str = ""
+
+    @property
+    def failed(self) -> bool:
+        return any(step.exit_code or step.limit for step in self.steps)
+
+
+class Scripts:
+    """Plans the scripts of one request. Each recording is made once."""
+
+    def __init__(self, sandboxes: Sandboxes, projects: Projects) -> None:
+        self._sandboxes = sandboxes
+        self._projects = projects
+        self._world = world_trees(sandboxes.dispatch)
+        self._tasks: dict[object, asyncio.Task[Any]] = {}
+
+    async def close(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()
+        if self._tasks:
+            await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+
+    async def in_full(self, project: Project) -> ScriptPlan:
+        """All of the script: split where that cannot change its verdict, and otherwise whole."""
+        script = await self._script(project)
+        if self._sandboxes.dispatch.unobserved:
+            return self._whole(script, UNOBSERVED)
+        if why := self._known_whole(project, script):
+            return self._whole(script, why)
+        recording = await self._record(script, Reach.FIRST_STEP)
+        if recording.whole == UNOBSERVED:
+            return self._whole(script, UNOBSERVED)
+        if recording.stopped_at or recording.failed:
+            if not self._sandboxes.image.profile.replay_safe:
+                return self._whole(script, "its steps may have effects, and so cannot run twice")
+            if recording.stopped_at:
+                recording = await self._record(script, Reach.END, before=recording.stopped_at)
+        ran, why = None, recording.whole
+        if not why and _is_own_test(recording):
+            ran, why = recording.outcome, NO_RUNNER
+        if why:
+            self._sandboxes.cache.put("whole", {self._key(project, script): why.encode()})
+            return replace(self._whole(script, why), ran=ran)
+        if recording.failed and recording.calls:
+            return self._whole(script, "it fails after a runner, perhaps for want of its real run")
+        return self._split(script, recording)
+
+    async def until(
+        self, project: Project, covers: Covers, *, lone_call_covers: bool = False
+    ) -> ScriptPlan:
+        """The script's calls, split whatever judges them, with no more steps than `covers` needs.
+
+        With `lone_call_covers`, nobody is asked about a script that passed with only one call.
+        """
+        script = await self._script(project)
+        if self._known_whole(project, script) == NO_RUNNER:
+            return ScriptPlan(script)
+        profile = self._sandboxes.image.profile
+        reaches = [Reach.FIRST_STEP, *[Reach.STEP_AFTER_CALL] * profile.replay_safe, Reach.END]
+        skip, before = _NOTHING, ""
+        while True:
+            recording = await self._record(script, reaches[0], skip, before)
+            is_lone = len(recording.calls) == 1 and not (recording.stopped_at or recording.failed)
+            if (is_lone and lone_call_covers) or (
+                recording.calls and await covers(recording.calls)
+            ):
+                return self._split(script, recording, len(recording.calls))
+            is_lacking = recording.wanting and not recording.stopped_at
+            # A probe cannot see the programs on a profile's host paths.
+            is_blind = reaches[0] is Reach.FIRST_STEP and is_lacking and profile.read_only
+            if (recording.stopped_at or is_blind) and reaches[1:]:
+                reaches, before = reaches[1:], recording.stopped_at or recording.wanting
+            elif (
+                is_lacking and recording.wanting not in skip and len(skip) < LIMITS.skipped_programs
+            ):
+                skip |= {recording.wanting}
+            elif _is_own_test(recording) or (recording.failed and not recording.steps):
+                # What failed is the script's own test or its shell, and no build.
+                return self._split(script, recording, len(recording.calls))
+            else:
+                return self._split(script, recording)
+
+    async def survey(self, project: Project) -> ScriptPlan:
+        """The calls of a script that something else replaces. None of its steps counts."""
+        script = self._script_on(project, self._world, run_checks=False)
+        skip = _NOTHING
+        while True:
+            recording = await self._record(script, Reach.SURVEY, skip)
+            if recording.wanting in {"", *skip} or len(skip) == LIMITS.skipped_programs:
+                break
+            skip |= {recording.wanting}
+        calls = tuple(replace(call, trees=self._world) for call in recording.calls)
+        left_out = (*recording.skipped, *(step.text for step in recording.steps))
+        if recording.failed or recording.stopped_at:
+            left_out += (f"the rest of `{script.name}`",)
+        return ScriptPlan(script, calls, [], recording.checks, left_out)
+
+    def _split(self, script: Script, recording: Recording, calls: int | None = None) -> ScriptPlan:
+        """With `calls`, nothing that came after so many of them counts."""
+        steps = steps_of(recording, calls)
+        if recording.failed and calls is None:
+            steps.append(failed_step(self._sandboxes, script, recording))
+        wrappers = (call.wrapper for call in recording.calls)
+        skipped = tuple(filter(None, (*recording.skipped, *wrappers, recording.stopped_at)))
+        return ScriptPlan(
+            script, recording.calls, steps, recording.checks, skipped, could_differ=recording.whole
+        )
+
+    def _whole(self, script: Script, why: str) -> ScriptPlan:
+        check_has_children(self._sandboxes, f"`{script.name}` runs whole, because {why}")
+        return ScriptPlan(script, whole=why)
+
+    def _key(self, project: Project, script: Script) -> str:
+        way = script.directory, script.command, script.variables, script.run_checks
+        return repr((dispatch_key(self._sandboxes.dispatch), way, project.manifest_digest))
+
+    def _known_whole(self, project: Project, script: Script) -> str:
+        """Running whole is never wrong, and to find out again would run its steps twice."""
+        if self._sandboxes.dispatch.fresh:
+            return ""
+        return (self._sandboxes.cache.get("whole", self._key(project, script)) or b"").decode()
+
+    async def _record(
+        self, script: Script, reach: Reach, skip: frozenset[str] = _NOTHING, before: str = ""
+    ) -> Recording:
+        if before:
+            check_has_children(self._sandboxes, f"`{script.name}` has the step `{before}`")
+        recording: Recording = await self._once(
+            (script, reach, skip), lambda: record(self._sandboxes, script, reach, skip, before)
+        )
+        return recording
+
+    async def _once(self, key: object, start: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+        if key not in self._tasks:
+            self._tasks[key] = asyncio.create_task(start())
+        return await asyncio.shield(self._tasks[key])
+
+    async def _script(self, project: Project, users: tuple[Project, ...] = ()) -> Script:
+        """A member starts on what the members that it depends on have built."""
+        sandboxes, trees = self._sandboxes, self._world
+        profile = sandboxes.image.profile
+        if profile.replay_safe and profile.child_processes and self._projects.is_member(project):
+            users = (*users, project)
+            needed = [each for each in self._siblings(project) if each not in users]
+            built = await asyncio.gather(*(self._built(each, users) for each in needed))
+            if any(each != trees for each in built):
+                trees = await asyncio.to_thread(self._stack, built)
+        return self._script_on(project, trees, run_checks=sandboxes.dispatch.options.checks)
+
+    async def _built(self, project: Project, users: tuple[Project, ...]) -> Trees:
+        async def build() -> Trees:
+            script = await self._script(project, users)
+            recording = await self._record(script, Reach.FIRST_STEP)
+            if recording.stopped_at and not recording.calls:
+                recording = await self._record(script, Reach.END, before=recording.stopped_at)
+            return recording.calls[0].trees if recording.calls else recording.final
+
+        # Within a cycle, what a member starts on depends on who asks.
+        trees: Trees = await self._once((project, self._cycle(project, users)), build)
+        return trees
+
+    def _cycle(self, project: Project, users: tuple[Project, ...]) -> frozenset[Project]:
+        """Those of `users` that this project depends on."""
+        reached, rest = set[Project](), [project]
+        while rest:
+            found = set(self._siblings(rest.pop())) - reached
+            reached |= found
+            rest += found
+        return frozenset(reached.intersection(users))
+
+    def _stack(self, built: list[Trees]) -> Trees:
+        store = self._sandboxes.store
+        with store.gate.passed():
+            self._sandboxes.kept.add(trees := layers.stacked(store, self._world, built))
+        return trees
+
+    def _siblings(self, project: Project) -> list[Project]:
+        """The members with a script that its `node_modules` link to."""
+        found = map(self._projects.at, self._linked(project))
+        return [
+            each for each in found if self._projects.has_script(each) and not each.replaces_script
+        ]
+
+    def _linked(self, project: Project) -> list[str]:
+        source, installed = map(self._sandboxes.store.tree, self._world)
+        linked = []
+        for name in sorted(project.needs):
+            around = self._projects.around(project.directory)[::-1]
+            paths = (join(each.directory, f"node_modules/{name}") for each in around)
+            path = next(filter(installed.entry, paths), None)
+            target = path and installed.resolve(path)
+            if target and "node_modules" not in target.split("/") and source.entry(target):
+                linked.append(target)
+        return linked
+
+    def _script_on(self, project: Project, trees: Trees, *, run_checks: bool) -> Script:
+        name = self._projects.script
+        words = (name,) if name == USUAL_SCRIPT else ("run", name)
+        settings = self._projects.settings_for(project.directory)
+        # The project's NODE_OPTIONS are for its tests, and would be loaded into npm too.
+        variables = {k: v for each in settings for k, v in each.env if k != "NODE_OPTIONS"}
+        command = (self._manager(project), *words)
+        return Script(project.directory, command, tuple(variables.items()), run_checks, trees)
+
+    def _manager(self, project: Project) -> str:
+        source = self._sandboxes.store.tree(self._world[0])
+        for each in self._projects.around(project.directory)[::-1]:
+            names = source.children(each.directory)
+            # Yarn 2 and later fetch themselves, which takes the network.
+            if ".yarnrc.yml" in names:
+                return "npm"
+            locked = (manager for name, manager in _LOCKFILES.items() if name in names)
+            if manager := each.manager or next(locked, ""):
+                return manager if manager in _LOCKFILES.values() else "npm"
+        return "npm"
+
+
+def check_has_children(sandboxes: Sandboxes, need: str) -> None:
+    if not (profile := sandboxes.image.profile).child_processes:
+        raise Refusal(
+            Reason.PROJECT_INVALID,
+            f'{need}, and the profile "{profile.name}" starts no child process. Use another '
+            "profile, or choose the tests with `--runner` or in cloche.toml.",
+        )
+
+
+def _is_own_test(recording: Recording) -> bool:
+    """Whether a script that started no runner ended in a command that may be its test."""
+    if recording.calls or recording.stopped_at:
+        return False
+    if not recording.failed:
+        return any(step.may_test for step in recording.steps)
+    last = recording.steps[-1] if recording.steps and not recording.wanting else None
+    return bool(last and last.may_test and last.is_last)

@@ -1,0 +1,215 @@
+"""How files run: what a runner makes of a recorded call, and which files that call has."""
+
+import asyncio
+import functools
+import json
+import re
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import cachetools
+
+from cloche.core.errors import Reason, Refusal
+from cloche.core.groups import Trees, world_trees
+from cloche.core.limits import LIMITS
+from cloche.core.records import sha256
+from cloche.execution.trace import WHOLE_WORLD
+from cloche.plans.names import outside, quoted
+from cloche.plans.projects import Project, Projects
+from cloche.plans.recording import RecordedCall
+from cloche.plans.sandboxes import Sandboxes
+from cloche.reuse.keys import dispatch_key
+from cloche.runners.known import DEFAULT, RUNNERS
+from cloche.runners.launching import launch
+from cloche.runners.listing import Listing, read_listing
+from cloche.runners.runner import Call, Reading, Runner
+from cloche.store.nodes import EMPTY
+from cloche.store.trees import Mode, Tree, join
+from cloche.v1 import dispatch_pb2 as pb
+from cloche.worlds import globs
+
+_BY_NAME = {runner.name: runner for runner in RUNNERS.values()}
+_readings = cachetools.LRUCache[str, tuple[Tree, Reading]](LIMITS.cached_projects)
+_readings_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Way:
+    """One way to run files. Those that run the same way are a group."""
+
+    kind: pb.Runner
+    directory: str
+    trees: Trees
+    node_arguments: tuple[str, ...] = ()
+    runner_arguments: tuple[str, ...] = ()
+    variables: tuple[tuple[str, str], ...] = ()
+    # It runs only some of the tests in its files.
+    filtered: bool = False
+
+    @property
+    def runner(self) -> Runner:
+        return RUNNERS[self.kind]
+
+    def by(self, runner: Runner) -> "Way":
+        return (
+            self if runner is self.runner else replace(self, kind=runner.kind, runner_arguments=())
+        )
+
+
+class Ways:
+    """The ways of one request."""
+
+    def __init__(self, sandboxes: Sandboxes, projects: Projects) -> None:
+        self._sandboxes = sandboxes
+        self._projects = projects
+        self._store = sandboxes.store
+        self._listings: dict[Way, asyncio.Future[Listing]] = {}
+        major, minor = re.findall(r"\d+", sandboxes.dispatch.node_version)[:2]
+        self.node_version = int(major), int(minor)
+
+    async def of_call(self, call: RecordedCall) -> tuple[Way, Reading]:
+        start = call.start
+        if start.runner not in _BY_NAME or self.source(call.trees).resolve(start.directory) is None:
+            message = f"`{start.text}` starts a runner outside the checkout. Keep it inside."
+            raise Refusal(Reason.PROJECT_INVALID, message)
+        runner = _BY_NAME[start.runner]
+        reading = self._remembered(call) or await asyncio.to_thread(self._read, runner, call)
+        variables = tuple(sorted({**start.variables, **reading.variables}.items()))
+        arguments = reading.node_arguments, reading.runner_arguments
+        way = Way(runner.kind, start.directory, call.trees, *arguments, variables, reading.filtered)
+        return self._configured(way), reading
+
+    def usual(self, project: Project, runner: Runner | None) -> Way:
+        """For a project whose script does not say."""
+        kind = (runner or project.installed or DEFAULT).kind
+        return self._configured(Way(kind, project.directory, world_trees(self._sandboxes.dispatch)))
+
+    def by_import(self, way: Way, project: Project, path: str) -> Way:
+        """Where nothing else tells a file's runner, what the file loads does."""
+        source = self.source(way.trees).read(path)
+        for runner in reversed(RUNNERS.values()):
+            if runner.library and re.search(rf"""['"]{runner.library}['"]""".encode(), source):
+                return way.by(runner)
+        return way.by(project.installed) if project.installed and way.runner is DEFAULT else way
+
+    async def files(self, way: Way, reading: Reading) -> Listing:
+        if reading.files is not None:
+            return Listing(self.followed(way.trees, reading.files), reading.whole)
+        if way not in self._listings:
+            self._listings[way] = asyncio.ensure_future(self._ask_runner(way))
+        listing = await self._listings[way]
+        files = self.followed(way.trees, listing.files)
+        return Listing(files, reading.whole or listing.whole, listing.problem)
+
+    def followed(self, trees: Trees, paths: Iterable[str]) -> tuple[str, ...]:
+        """The files that these paths lead to."""
+        tree, files = self.source(trees), {}
+        for path in paths:
+            entry = tree.entry(path)
+            target = path if entry and entry.mode is not Mode.LINK else tree.resolve(path)
+            if target is None:
+                raise outside(path)
+            if (entry := tree.entry(target)) and entry.mode is not Mode.DIRECTORY:
+                files[target] = entry
+        return tuple(files)
+
+    def is_installed(self, way: Way) -> bool:
+        name = f"node_modules/{way.runner.package}"
+        trees = [self._store.tree(each) for each in way.trees]
+        places = (each.directory for each in self._projects.around(way.directory))
+        return not way.runner.package or any(t.entry(join(p, name)) for p in places for t in trees)
+
+    def group(self, way: Way) -> pb.Group:
+        """A group without files. Refused when its runner is not installed."""
+        if not self.is_installed(way):
+            raise Refusal(
+                Reason.RUNNER_MISSING,
+                f"The tests in {quoted(way.directory or '.')} need {way.runner.name}, which is in "
+                "no node_modules. Install the project's dependencies, or choose another runner "
+                "with `--runner`.",
+            )
+        is_layered = way.trees != world_trees(self._sandboxes.dispatch)
+        return pb.Group(
+            directory=way.directory,
+            runner=way.kind,
+            node_arguments=way.node_arguments,
+            runner_arguments=way.runner_arguments,
+            variables=dict(way.variables),
+            layer=pb.Layer(source=way.trees[0], dependencies=way.trees[1]) if is_layered else None,
+        )
+
+    def source(self, trees: Trees) -> Tree:
+        return self._store.tree(trees[0])
+
+    def _configured(self, way: Way) -> Way:
+        """A workspace's packages share the variables and Node arguments that are set above them."""
+        chain = self._projects.settings_for(way.directory)
+        if not chain:
+            return way
+        own = self._projects.owner(way.directory, way.directory).settings
+        variables = dict(way.variables) | {name: v for each in chain for name, v in each.env}
+        node = next((each.node_arguments for each in chain[::-1] if each.node_arguments), ())
+        words = own.runner_arguments if own else ()
+        way = replace(
+            way,
+            node_arguments=node or way.node_arguments,
+            runner_arguments=words or way.runner_arguments,
+            variables=tuple(sorted(variables.items())),
+        )
+        return replace(way, filtered=way.filtered or self._read_as_set(way, EMPTY).filtered)
+
+    def usual_files(self, way: Way) -> Reading:
+        """The files with the usual names, for a runner that finds none by itself. Blocks."""
+        return self._read_as_set(replace(way, runner_arguments=()), way.trees[0])
+
+    def _read_as_set(self, way: Way, manifest: str) -> Reading:
+        program = next(iter(way.runner.programs), "")
+        words = way.node_arguments, way.runner_arguments
+        tree, variables = self._store.tree(manifest), dict(way.variables)
+        return way.runner.read(
+            Call(program, *words, way.directory, variables, tree, self.node_version)
+        )
+
+    def _remembered(self, call: RecordedCall) -> Reading | None:
+        """Finding a call's files walks the world, which an edit to a module need not repeat."""
+        with _readings_lock:
+            known = _readings.get(self._reading_key(call))
+        if not known:
+            return None
+        for count, (path, old, new) in enumerate(known[0].diff(self.source(call.trees))):
+            is_edit = old and new and old.mode is new.mode is Mode.FILE and globs.is_script(path)
+            if not is_edit or count == LIMITS.view_changes:
+                return None
+        return known[1]
+
+    def _read(self, runner: Runner, call: RecordedCall) -> Reading:
+        start, tree = call.start, self.source(call.trees)
+        words = start.node_arguments, start.arguments
+        reading = runner.read(
+            Call(start.program, *words, start.directory, start.variables, tree, self.node_version)
+        )
+        with _readings_lock:
+            _readings[self._reading_key(call)] = tree, reading
+        return reading
+
+    def _reading_key(self, call: RecordedCall) -> str:
+        return repr((id(self._store), self._store.evictions, self.node_version, call.start))
+
+    async def _ask_runner(self, way: Way) -> Listing:
+        sandboxes, group = self._sandboxes, self.group(way)
+        group.ClearField("layer")
+        digest = sha256(group.SerializeToString(deterministic=True))
+        key = f"listing:{dispatch_key(sandboxes.dispatch)}:{digest}"
+        if not sandboxes.dispatch.fresh:
+            found = await asyncio.to_thread(sandboxes.records.find, key, way.trees)
+            if found and found.value:
+                files, whole = json.loads(found.value)
+                return Listing(tuple(files), whole)
+        start = functools.partial(launch, group=group, files=[])
+        outcome, traced = await sandboxes.probe(way.trees, lambda i: start(i.root), LIMITS.probe_s)
+        listing = read_listing(outcome)
+        if not listing.problem:
+            inputs = traced.inputs if traced else WHOLE_WORLD
+            sandboxes.records.add(key, way.trees, inputs, json.dumps(listing[:2]).encode())
+        return listing

@@ -1,0 +1,45 @@
+"""The keys of reuse: all that is frozen for some work, apart from its world."""
+
+from collections.abc import Sequence
+
+from cloche.core.groups import name_of
+from cloche.core.records import sha256
+from cloche.runners.known import RUNNERS
+from cloche.runners.runner import Sharing
+from cloche.v1 import dispatch_pb2 as pb
+
+# These say where a run happened and what else ran, and cannot reach a file's sandbox.
+_NOT_INPUTS = (
+    *("workspace", "epoch", "world", "world_digest", "dependencies", "fresh", "left_out"),
+    *("groups", "whole_suite", "steps", "not_run", "unplanned", "options"),
+)
+
+
+def dispatch_key(dispatch: pb.FrozenDispatch) -> str:
+    fields = {f.name: value for f, value in dispatch.ListFields() if f.name not in _NOT_INPUTS}
+    return sha256(pb.FrozenDispatch(**fields).SerializeToString(deterministic=True))
+
+
+def shares_a_realm(group: pb.Group) -> bool:
+    return RUNNERS[group.runner].sharing is Sharing.REALM
+
+
+def file_keys(
+    dispatch: pb.FrozenDispatch, groups: Sequence[tuple[pb.Group, Sequence[pb.TestFile]]]
+) -> dict[str, str]:
+    """By each file's name."""
+    shared = dispatch_key(dispatch).encode()
+    keys: dict[str, str] = {}
+    for group, files in groups:
+        left_out = ("files", "layer", "why_whole")
+        way = pb.Group(
+            **{f.name: value for f, value in group.ListFields() if f.name not in left_out}
+        )
+        if shares_a_realm(group):
+            # A pass among some files says nothing of a run among others.
+            way.files.extend(pb.TestFile(path=file.path) for file in files)
+        # Only a command that runs whole meets a check.
+        checks = b"checks" if group.command and dispatch.options.checks else b""
+        prefix = sha256(shared + checks + way.SerializeToString(deterministic=True))
+        keys |= {name_of(file): f"{prefix}:{file.digest}:{file.path}" for file in files}
+    return keys

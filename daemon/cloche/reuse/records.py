@@ -1,0 +1,70 @@
+"""What earlier work gave and observed, and whether that still holds in another world."""
+
+import functools
+import marshal
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from cloche.core.groups import Trees
+from cloche.core.limits import LIMITS
+from cloche.core.text import clean
+from cloche.execution.trace import changed_input, changes
+from cloche.store.cache import Cache
+from cloche.store.store import Damaged, Missing, Store
+
+
+class Record(NamedTuple):
+    """One earlier run of a file, a script or a listing."""
+
+    operation_id: str
+    time_s: float
+    trees: Trees
+    inputs: bytes
+    # What it gave, or None for a run that must not be reused.
+    value: bytes | None
+
+
+class Records:
+    """The last few records under each key. Thread-safe."""
+
+    def __init__(self, store: Store, cache: Cache) -> None:
+        self._store = store
+        self._cache = cache
+        self._changes = functools.lru_cache(LIMITS.reuse_comparisons)(self._compare)
+
+    def load(self, key: str) -> list[Record]:
+        """Newest first."""
+        stored = self._cache.get("reuse", key)
+        records = map(Record._make, marshal.loads(stored) if stored else ())
+        now = time.time()
+        return [each for each in records if 0 <= now - each.time_s < LIMITS.reuse_age_s]
+
+    def save(self, key: str, records: Iterable[Record], *, durable: bool = False) -> None:
+        rows = [tuple(each) for each in records][: LIMITS.reuse_entries]
+        self._cache.put("reuse", {key: marshal.dumps(rows)}, durable=durable)
+
+    def find(self, key: str, trees: Trees) -> Record | None:
+        return next((each for each in self.load(key) if not self.difference(each, trees)), None)
+
+    def add(self, key: str, trees: Trees, inputs: bytes, value: bytes | None) -> None:
+        """The new record replaces those that hold in the same trees."""
+        kept = [each for each in self.load(key) if self.difference(each, trees)]
+        self.save(key, (Record("", time.time(), trees, inputs, value), *kept))
+
+    def difference(self, record: Record, trees: Trees) -> str:
+        """How the record's inputs differ in these trees. Empty when they do not."""
+        if record.trees == trees:
+            return ""
+        try:
+            changed = self._changes(record.trees, trees)
+        except (Damaged, Missing):
+            return "the world of its last run is no longer stored"
+        if changed is None:
+            return "too much has changed to compare"
+        path = changed_input(record.inputs, changed)
+        return "" if path is None else f"{clean(path)} changed"
+
+    def _compare(self, before: Trees, after: Trees) -> dict[int, str] | None:
+        tree = self._store.tree
+        return changes(tree(before[0]).over(tree(before[1])), tree(after[0]).over(tree(after[1])))

@@ -1,0 +1,130 @@
+// Runs a project's own command, with intercept.cjs loaded into each Node process that it starts,
+// and relays what those report. A package manager passes no descriptor on, so each writes a log.
+//
+// Beside the tables of commands.py, the job's settings are:
+//   run_checks  Checks are steps.
+//   timeout_ms  The command is ended when no file or runner has finished for this long.
+//   planning    Runners are recorded and not run.
+//   stop        While planning, end at the first step ("step"), or the first after a call ("later").
+//   skip        Programs that are answered with exit code 0. With `survey`, so is every Node step.
+'use strict';
+
+const { spawn } = require('node:child_process');
+const fs = require('node:fs');
+const os = require('node:os');
+const path = require('node:path');
+const report = require('./report.cjs');
+
+const POLL_MS = 250;
+const CHUNK_BYTES = 1 << 20;
+const NEWLINE = 10;
+// No registry can be reached, and waiting for one would only delay the error.
+const NPMRC = ['update-notifier=false', 'fetch-retries=0', 'logs-max=0', 'audit=false',
+  'manage-package-manager-versions=false', 'verify-deps-before-run=false'];
+
+const quoted = (text) => `'${text.replaceAll("'", `'\\''`)}'`;
+
+function isOnPath(name) {
+  return process.env.PATH.split(path.delimiter).some((each) => fs.existsSync(path.join(each, name)));
+}
+
+// `node --test` loads no preload, and a script may replace NODE_OPTIONS, so `node` is wrapped too.
+function writeWrappers(own, { runners, checks, skip = [] }) {
+  const node = quoted(process.execPath);
+  const preload = quoted(own.option);
+  const write = (name, body) => {
+    const ensure = `case $NODE_OPTIONS in ${preload}*) ;; *) export NODE_OPTIONS=${preload}" $NODE_OPTIONS";; esac`;
+    fs.writeFileSync(path.join(own.bin, name), `#!/bin/sh\n${ensure}\n${body}\n`, { mode: 0o755 });
+  };
+  const standIn = (name) => `CLOCHE_PROGRAM=${quoted(name)} exec ${node} ${quoted(own.preload)} "$@"`;
+  const names = [...runners.flatMap(({ programs }) => Object.keys(programs)), ...Object.keys(checks)];
+  for (const name of names) if (!isOnPath(name)) write(name, standIn(name));
+  for (const name of skip) write(name, standIn(name));
+  const manager = quoted(path.join(__dirname, 'manager.cjs'));
+  for (const name of ['pnpm', 'yarn']) if (!isOnPath(name)) write(name, `exec ${node} ${manager} ${name} "$@"`);
+  const isTest = `for word; do [ "$word" != --test ] || ${standIn('node')}; done`;
+  write('node', `${isTest}\nexec ${node} "$@"`);
+}
+
+function prepare(job) {
+  const directory = path.join(os.tmpdir(), '.cloche');
+  const own = { directory };
+  for (const name of ['bin', 'logs']) fs.mkdirSync((own[name] = path.join(directory, name)), { recursive: true });
+  own.preload = path.join(directory, 'preload.cjs');
+  own.option = `--require=${JSON.stringify(own.preload)}`;
+  const settings = { ...job.settings, own, world: job.world, given: job.given };
+  const intercept = JSON.stringify(path.join(__dirname, 'intercept.cjs'));
+  fs.writeFileSync(own.preload, `require(${intercept})(${JSON.stringify(settings)});\n//# sourceURL=/opt/cloche/preload.cjs\n`);
+  fs.writeFileSync(path.join(os.homedir(), '.npmrc'), NPMRC.join('\n'));
+  writeWrappers(own, job.settings);
+  return own;
+}
+
+// Returns a function that relays the whole lines which the logs have gained.
+function relayOf(logs, progressed) {
+  const offsets = new Map();
+  function relay(name) {
+    const descriptor = fs.openSync(path.join(logs, name), 'r');
+    for (let size = CHUNK_BYTES; ; ) {
+      const chunk = Buffer.allocUnsafe(size);
+      const length = fs.readSync(descriptor, chunk, 0, size, offsets.get(name) ?? 0);
+      const whole = chunk.subarray(0, length).lastIndexOf(NEWLINE) + 1;
+      if (whole) {
+        const text = chunk.toString('utf8', 0, whole);
+        offsets.set(name, (offsets.get(name) ?? 0) + whole);
+        if (/^\["(done|call|returned|script)"/m.test(text)) progressed();
+        report.send('process', Number(name));
+        report.relay(text);
+      }
+      if (length < size) break;
+      if (!whole) size *= 2;
+    }
+    fs.closeSync(descriptor);
+  }
+  return (changed) => {
+    // A process that waits has written all that it waits for.
+    const names = /^\d+$/.test(changed) ? [changed] : fs.readdirSync(logs);
+    const waiting = names.filter((name) => name.endsWith('.wait'));
+    const wanted = changed?.endsWith('.wait') ? waiting.map((name) => path.parse(name).name) : names;
+    for (const name of wanted) if (/^\d+$/.test(name)) report.attempt(() => relay(name));
+    for (const name of waiting) fs.rmSync(path.join(logs, name), { force: true });
+  };
+}
+
+function run(job) {
+  const { tag, forcing, timeout_ms: timeoutMs } = job.settings;
+  fs.existsSync(`${tag}driver`);
+  const own = prepare(job);
+  // As under npm, the packages' own programs come first.
+  const directories = process.env.PATH.split(path.delimiter);
+  const system = job.given.PATH.split(path.delimiter).length;
+  directories.splice(-system, 0, own.bin);
+  const env = {
+    ...forcing,
+    ...process.env,
+    PATH: directories.join(path.delimiter),
+    NODE_OPTIONS: `${own.option} ${process.env.NODE_OPTIONS ?? ''}`.trim(),
+  };
+  const [program, ...words] = job.arguments;
+  const child = spawn(program, words, { env, stdio: [0, 1, 2], shell: process.platform === 'win32' });
+  const timer = timeoutMs && setTimeout(() => end(137, timeoutMs), timeoutMs);
+  const relay = relayOf(own.logs, () => timer && timer.refresh());
+  function end(code, expiredMs) {
+    report.attempt(relay);
+    if (expiredMs) report.send('expired', expiredMs);
+    report.send('end', code);
+    process.exit(code);
+  }
+  report.attempt(() => fs.watch(own.logs, (_, name) => report.attempt(() => relay(name ?? undefined))));
+  setInterval(() => report.attempt(relay), POLL_MS);
+  child.on('error', () => {
+    console.error(`sh: ${program}: not found`);
+    end(127);
+  });
+  child.on('exit', (code, signal) => end(code ?? 128 + os.constants.signals[signal]));
+}
+
+module.exports = (job) => {
+  setImmediate(run, job);
+  return process.argv.slice(1);
+};

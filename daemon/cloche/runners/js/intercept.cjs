@@ -1,0 +1,195 @@
+// Preloaded into each Node process of a project's command. While the command is planned, a runner
+// is recorded and answered with exit code 0. When it runs whole, a runner is watched.
+'use strict';
+
+const fs = require('node:fs');
+const Module = require('node:module');
+const path = require('node:path');
+const { isMainThread } = require('node:worker_threads');
+const placesOf = require('./directories.cjs');
+const report = require('./report.cjs');
+
+const { appendFileSync, existsSync } = fs;
+const { reallyExit } = process;
+
+// These differ from run to run, belong to a shell, or serve a wrapper that is left out.
+const VOLATILE = /^(_|PWD|OLDPWD|SHLVL|CLOCHE_.*|(TURBO|NX_TASK)_HASH|NX_TERMINAL_OUTPUT_PATH|NODE_V8_COVERAGE|NYC_.*|NODE_PRELOAD.*)$/;
+// What tools leave in the temporary and home directories for their own use.
+const CACHES = /^(\.cloche|\.npmrc|\.(npm|cache|config|local|yarn.*|pnpm.*|nx|turbo)|(node|v8)-compile-cache.*|(yarn|xfs|tsx|turbo|nx|jest|esbuild)[-_d].*)$/;
+
+const pause = (milliseconds) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, milliseconds);
+const leave = (code) => reallyExit.call(process, code);
+
+class Interception {
+  constructor(settings) {
+    this.settings = settings;
+    this.own = settings.own;
+    this.log = path.join(this.own.logs, `${process.pid}`);
+    this.places = placesOf(settings.world, settings.given.HOME);
+  }
+
+  append(bytes) {
+    report.attempt(() => appendFileSync(this.log, bytes));
+  }
+
+  // While planning, the sandbox may be ended at any moment, so each event is waited for.
+  tell(event) {
+    const { tag, planning } = this.settings;
+    this.append(`\n${JSON.stringify(['script', { ...event, id: process.pid }])}\n`);
+    if (!planning) return;
+    // The observer sees this look, and so learns which of its processes spoke.
+    existsSync(tag + process.pid);
+    fs.writeFileSync(`${this.log}.wait`, '');
+    while (existsSync(`${this.log}.wait`)) pause(1);
+  }
+
+  stop(event) {
+    this.tell({ ...event, stopped: true });
+    existsSync(this.settings.mark + this.settings.stop_mark);
+    // Where nothing observes the mark, the script ends as if this step had failed.
+    leave(1);
+  }
+
+  // The variables without what was added for the interception.
+  projectVariables() {
+    const { own, settings } = this;
+    const wrapper = path.join(own.bin, 'node');
+    const variables = {};
+    for (const [name, value] of Object.entries(process.env)) {
+      if (settings.forcing[name] !== value) variables[name] = value === wrapper ? process.execPath : value;
+    }
+    variables.NODE_OPTIONS = variables.NODE_OPTIONS?.replaceAll(own.option, '').trim();
+    const temporary = path.dirname(own.directory) + path.sep;
+    const directories = (variables.PATH ?? '').split(path.delimiter);
+    variables.PATH = directories.filter((each) => !each.startsWith(temporary)).join(path.delimiter);
+    return variables;
+  }
+
+  record(start) {
+    const { given, world, mark } = this.settings;
+    const { named } = this.places;
+    const variables = {};
+    for (const [name, value] of Object.entries(this.projectVariables())) {
+      const isAdded = value !== given[name] && !VOLATILE.test(name) && (value || name !== 'NODE_OPTIONS');
+      if (isAdded) variables[name] = named(value);
+    }
+    const outside = [path.dirname(this.own.directory), given.HOME];
+    const left = outside.flatMap((each) => report.attempt(() => fs.readdirSync(each), []));
+    const words = start.file ? [path.relative('.', start.file)] : start.words;
+    const command = start.named ? [start.named] : ['node', ...process.execArgv, process.argv[1]];
+    this.tell({
+      ...this.facts(start),
+      runner: start.runner.name,
+      node_arguments: process.execArgv.map(named),
+      arguments: words.map(named),
+      command: [...command, ...start.words].map(named),
+      variables,
+      left_outside: left.filter((name) => !CACHES.test(name)).slice(0, 1),
+      directory: path.relative(world, '.').replaceAll(path.sep, '/'),
+    });
+    fs.writeFileSync(path.join(this.own.directory, 'recorded'), '');
+    existsSync(mark + process.pid);
+    leave(0);
+  }
+
+  facts({ role, program, package: name, text, inert = false }) {
+    const event = process.env.npm_lifecycle_event ?? '';
+    return { role, program, package: name, text, inert, event, within_step: Boolean(process.env.CLOCHE_STEP) };
+  }
+
+  // Only a parent can know how a process ended, so the runner is started again as a child.
+  supervise(start) {
+    const { runner, named, program, text } = start;
+    const words = require(`./${runner.name}.cjs`).words?.(start.words, program) ?? start.words;
+    if (named && named !== 'node') return this.notFound(named);
+    const env = this.projectVariables();
+    env.NODE_OPTIONS = `${this.own.option} ${env.NODE_OPTIONS ?? ''}`.trim();
+    env.CLOCHE_WITHIN = JSON.stringify({ runner: runner.name, program, nested: Boolean(named) });
+    delete env.CLOCHE_STEP;
+    // A channel to the parent cannot be passed on.
+    if (process.env.NODE_CHANNEL_FD || process.send) return this.watch(JSON.parse(env.CLOCHE_WITHIN));
+    this.append(`\n${JSON.stringify(['call', process.pid, text])}\n`);
+    const code = this.spawn([...(named ? [] : [...process.execArgv, process.argv[1]]), ...words], env);
+    this.append(`\n${JSON.stringify(['returned', process.pid, code])}\n`);
+    return leave(code);
+  }
+
+  spawn(words, env) {
+    const { status, signal } = require('node:child_process').spawnSync(process.execPath, words, { env, stdio: 'inherit' });
+    return status ?? 128 + (require('node:os').constants.signals[signal] ?? 0);
+  }
+
+  notFound(name) {
+    fs.writeSync(2, `sh: ${name}: not found\n`);
+    leave(127);
+  }
+
+  watch({ runner, program, nested }) {
+    process.env.CLOCHE_WITHIN = JSON.stringify({ runner, program, nested: true });
+    report.redirect((bytes) => this.append(bytes));
+    require(`./${runner}.cjs`).watch?.({ program, nested });
+  }
+
+  // A step may turn out to run tests, through a runner's library.
+  watchLibraries(start) {
+    const { planning, runners } = this.settings;
+    const runsTests = () => this.stop({ ...this.facts(start), role: 'tests' });
+    report.redirect(planning ? runsTests : (bytes) => this.append(bytes));
+    const watch = ({ name }) => require(`./${name}.cjs`).watch?.({ program: '', nested: false });
+    runners.filter(({ library }) => library).forEach(watch);
+    const unwatched = new Map(runners.filter((each) => each.package && !each.library).map((each) => [each.package, each]));
+    const load = Module._load;
+    Module._load = function (request) {
+      const runner = unwatched.get(request);
+      if (unwatched.delete(request)) watch(runner);
+      return Reflect.apply(load, this, arguments);
+    };
+  }
+
+  step(start) {
+    const { planning, stop, survey, runners } = this.settings;
+    if (planning && !process.env.CLOCHE_STEP) {
+      const isRunner = (word) => runners.some(({ programs }) => Object.hasOwn(programs, path.parse(word).name));
+      if (survey && !start.words.some(isRunner)) return this.skip(start);
+      const called = existsSync(path.join(this.own.directory, 'recorded'));
+      if (stop === 'step' || (stop === 'later' && called)) return this.stop(this.facts(start));
+      this.tell(this.facts(start));
+    }
+    process.env.CLOCHE_STEP = '1';
+    if (start.named) return this.notFound(start.named);
+    // `tsc -b` goes by modification times, which are all equal here.
+    const [first, ...rest] = start.words;
+    if (start.program.endsWith('tsc') && /^(-b|--build)$/.test(first) && !rest.includes('--clean')) {
+      process.argv.splice(3, 0, '--force');
+    }
+    return this.watchLibraries(start);
+  }
+
+  skip(start) {
+    this.tell({ ...this.facts(start), role: 'skipped' });
+    leave(0);
+  }
+
+  begin() {
+    const { planning, skip = [] } = this.settings;
+    const { CLOCHE_PROGRAM: named, CLOCHE_WITHIN: within } = process.env;
+    delete process.env.CLOCHE_PROGRAM;
+    if (within) return this.watch(JSON.parse(within));
+    const start = { ...require('./roles.cjs')(named, this.settings), named };
+    if (named === 'node' && start.role !== 'call') {
+      // The `--test` was a script's argument, and that script has a role of its own.
+      this.tell({ ...this.facts(start), role: 'parent' });
+      return leave(this.spawn(start.words, process.env));
+    }
+    if (start.role === 'call') return planning ? this.record(start) : this.supervise(start);
+    if (start.role === 'step') return skip.includes(named) ? this.skip(start) : this.step(start);
+    this.tell(this.facts(start));
+    if (start.role === 'check') return leave(0);
+    // Yarn puts a `node` of its own on PATH, which starts this one.
+    if (/yarn/.test(start.package)) process.execPath = path.join(this.own.bin, 'node');
+    return start.package === 'nx' ? this.watchLibraries(start) : undefined;
+  }
+}
+
+module.exports = (settings) => isMainThread && new Interception(settings).begin();
+//# sourceURL=/opt/cloche/intercept.cjs

@@ -1,0 +1,8 @@
+"""Cloche never passes where `npm test` fails."""
+
+from tests.plans import differential
+
+
+def test_generated_scripts_get_no_laxer_verdict(daemon, tmp_path):
+    kinds = {differential.compare(daemon, tmp_path, seed) for seed in range(10)}
+    assert {"both fail", "both pass"} <= kinds
