@@ -7,7 +7,7 @@ from cloche.cli import options
 from cloche.cli.terminal import one_line
 from cloche.core.home import Home
 from cloche.core.records import DIGEST
-from cloche.toolchains.toolchains import allowed_toolchains
+from cloche.toolchains.builds import Builds, allowed_toolchains
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,10 +37,11 @@ def run(arguments: argparse.Namespace) -> int:
         print("Any toolchain may run.")
     else:
         digest = _digest(arguments)
-        if not allowed or digest not in allowed:
+        listed = set(allowed or ())
+        if not (named := listed & set(Builds(home).namesakes(digest))):
             raise SystemExit(f"{digest} is not listed. `cloche toolchain list` prints the list.")
-        _save(home, set(allowed) - {digest})
-        if allowed == [digest]:
+        _save(home, listed - named)
+        if listed == named:
             print("No toolchain may run now. `cloche toolchain remove --all` allows any.")
     return 0
 
@@ -63,6 +64,8 @@ def _print_list(home: Home, allowed: list[str] | None) -> None:
     accepted = {
         path.name: path.read_text().partition("\n")[0] for path in home.toolchains.glob("*")
     }
+    builds = Builds(home)
+    listed = set(map(builds.of, allowed or ()))
     for digest in sorted({*accepted, *(allowed or ())}):
-        state = "allowed" if allowed is None or digest in allowed else "refused"
+        state = "allowed" if allowed is None or builds.of(digest) in listed else "refused"
         print(digest, state, one_line(accepted.get(digest, "not accepted yet")))

@@ -34,7 +34,9 @@ class Home:
         self.cursors = self.root / "cursors.json"
         # One file for each accepted toolchain, named by its digest.
         self.toolchains = self.root / "toolchains"
-        # When this exists, only the digests on its lines may run.
+        # The build of Node in each toolchain, which lets a listed digest outlast an upgrade.
+        self.toolchain_builds = self.root / "toolchain-builds"
+        # When this exists, only the builds of the digests on its lines may run.
         self.allowed_toolchains = self.root / "allowed-toolchains"
         # May be deleted at any time.
         self.cache = self.root / "cache.sqlite"

@@ -1,9 +1,13 @@
 """Adds the host's programs and directories to a root. It only reads them, and never uses PATH."""
 
+import functools
 import os
 import posixpath
 from collections.abc import Collection
+from pathlib import Path
 
+from cloche.core.records import sha256
+from cloche.core.version import VERSION
 from cloche.store.host_trees import HostFiles
 from cloche.toolchains.libraries import closure
 
@@ -12,6 +16,12 @@ ON_PATH = ("usr/bin", "bin")
 SYSTEM_BINS = ("/usr/bin", "/bin", "/usr/local/bin")
 # What only an admin installs. A link that leads anywhere else may lead into a checkout.
 _SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/opt", "/nix/store")
+
+
+@functools.cache
+def recipe(module: str) -> str:
+    """Names the code that gathers a tree, since another version of it may gather other files."""
+    return sha256(VERSION.encode() + Path(module).read_bytes() + Path(__file__).read_bytes())
 
 
 def is_within(path: str, *directories: str) -> bool:

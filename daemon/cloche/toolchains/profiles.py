@@ -8,7 +8,6 @@ from pathlib import Path
 
 from cloche.core.errors import Reason, Refusal
 from cloche.core.records import canonical, encode_record
-from cloche.core.version import VERSION
 from cloche.store.host_trees import HostFiles
 from cloche.store.store import Store
 from cloche.toolchains.host_files import ON_PATH
@@ -46,7 +45,7 @@ def profile_record(
             raise Refusal(Reason.PROFILE_INVALID, message) from None
     # The other systems' sandboxes see the host's own.
     usual = profile.usual_programs and sys.platform == "linux"
-    trees = (manifest_of(f"{VERSION} {RECIPE}", usual_programs),) if usual else ()
+    trees = (manifest_of(RECIPE, usual_programs),) if usual else ()
     return _encode(profile, digests(files, digest_of), trees)
 
 

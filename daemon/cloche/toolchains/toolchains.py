@@ -4,6 +4,8 @@ import asyncio
 import functools
 import os
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from cloche.core.errors import Reason, Refusal
@@ -12,12 +14,12 @@ from cloche.core.identities import Identity
 from cloche.core.limits import LIMITS
 from cloche.core.records import DIGEST, encode_record, sha256
 from cloche.core.text import shorten
-from cloche.core.version import VERSION
 from cloche.store.cache import Cache
 from cloche.store.store import Store
+from cloche.toolchains.builds import Builds, allowed_toolchains, node_files
 from cloche.toolchains.images import NODE, NODE_FLAGS, PLATFORM, SCRIPTS_DIRECTORY, Images
 from cloche.toolchains.libraries import UnusableProgram, closure
-from cloche.toolchains.package_managers import MANAGERS, package_managers
+from cloche.toolchains.package_managers import put_package_managers
 from cloche.toolchains.probes import Probes, evaluating
 from cloche.toolchains.profiles import digests, freeze_profile, stored_files
 from cloche.v1 import dispatch_pb2 as pb
@@ -26,6 +28,8 @@ _Files = tuple[tuple[str, str], ...]
 
 
 class Toolchains:
+    """The toolchains that this state directory has accepted."""
+
     def __init__(
         self, home: Home, store: Store, cache: Cache, images: Images, probes: Probes, scripts: Path
     ) -> None:
@@ -34,13 +38,17 @@ class Toolchains:
         self._cache = cache
         self._images = images
         self._probes = probes
-        # Read once: these are the scripts whose reports this process knows how to judge.
+        # They are read once, since this process knows how to judge the reports of only these.
         self._scripts = {
             f"{SCRIPTS_DIRECTORY}/{script.name}": script.read_bytes()
             for script in scripts.iterdir()
         }
         self._script_digests = {place: sha256(text) for place, text in self._scripts.items()}
+        self._builds = Builds(home)
         home.toolchains.mkdir(exist_ok=True)
+        for marker in home.toolchains.iterdir():
+            with suppress(Refusal):
+                self._note_build(marker.name)
 
     async def accept(self, path: str, profile: str, identity: Identity | None) -> tuple[str, str]:
         """The toolchain's digest and Node's version."""
@@ -48,51 +56,44 @@ class Toolchains:
             identity.check_profile(profile)
             identity.check_toolchain(path)
         async with self._store.gate.entered():
-            return await self._accept(path, profile)
+            files, managers = await asyncio.to_thread(self._copy, path)
+            key = sha256(repr(files).encode())
+            if known := self._cache.get("node-version", key):
+                version = known.decode()
+            else:
+                version = await self._ask_version(path, files, managers, profile)
+                self._cache.put("node-version", {key: version.encode()})
+            return self._register(files, managers, version, [path]), version
 
     def check_allowed(self, digest: str, identity: Identity) -> None:
         """Another's toolchain looks like an evicted one, so a digest tells nothing."""
         try:
-            identity.check_toolchain(digest, *self._origins(digest))
+            identity.check_toolchain(*self._builds.namesakes(digest), *self._origins(digest))
         except Refusal:
             raise _unknown(digest) from None
 
-    def forget_evicted(self) -> None:
-        """Such a toolchain is unknown, which tells a client to have it accepted again."""
-        for marker in self._home.toolchains.iterdir():
-            if not self._store.blobs.has(marker.name):
-                marker.unlink()
+    def renewed(self, digest: str) -> str:
+        """This toolchain, or after an upgrade the same Node with this Cloche's JavaScript.
 
-    def _origins(self, digest: str) -> list[str]:
-        """The paths that it was accepted from."""
-        marker = self._home.toolchains / digest
-        if not DIGEST.fullmatch(digest) or not marker.exists():
-            return []
-        return [line.partition(" ")[2] for line in marker.read_text().split("\n")[:-1]]
-
-    async def _accept(self, path: str, profile: str) -> tuple[str, str]:
-        files, managers = await asyncio.to_thread(self._copy, path)
-        key = sha256(repr(files).encode())
-        if known := self._cache.get("node-version", key):
-            version = known.decode()
-        else:
-            version = await self._ask_version(path, files, managers, profile)
-            self._cache.put("node-version", {key: version.encode()})
-        digest = self._store.put_bytes(_record(files, managers, version))
-        blobs = digest, *(each for _, each in files)
-        self._store.keep(filter(None, [managers]), blobs, safe_s=LIMITS.accepted_grace_s)
-        self._store.sync()
-        # A blob with a record's bytes could come from any world. Only this makes it a toolchain.
-        if (origin := path.replace("\n", "?")) not in self._origins(digest):
-            with (self._home.toolchains / digest).open("a") as marker:
-                marker.write(f"{version} {origin}\n")
-        return digest, version
+        A caller that may not have a Node accepted knows only the digest that its admin listed.
+        Blocks, and is called inside the store's gate.
+        """
+        stored = next(filter(self._is_accepted, self._builds.namesakes(digest)), None)
+        if stored is None:
+            raise _unknown(digest)
+        toolchain = self._images.toolchain(stored)
+        if self._has_our_scripts(toolchain):
+            return stored
+        origins = self._origins(stored)
+        managers = put_package_managers(self._store, origins[0]) if origins else ""
+        files = self._with_scripts(node_files(toolchain))
+        return self._register(files, managers, toolchain.node_version, origins)
 
     def admitted(self, digest: str) -> pb.Toolchain:
-        if not DIGEST.fullmatch(digest) or not (self._home.toolchains / digest).exists():
+        if not self._is_accepted(digest):
             raise _unknown(digest)
         allowed = allowed_toolchains(self._home)
-        if allowed is not None and digest not in allowed:
+        if allowed is not None and self._builds.of(digest) not in map(self._builds.of, allowed):
             message = (
                 f"The toolchain {digest} is not on this daemon's list."
                 f" Use a listed one, or have an admin run `cloche toolchain add {digest}`."
@@ -103,12 +104,46 @@ class Toolchains:
         return toolchain
 
     def check_entrypoint(self, toolchain: pb.Toolchain) -> None:
-        scripts = {
-            f.path: f.digest for f in toolchain.files if f.path.startswith(SCRIPTS_DIRECTORY)
-        }
-        if scripts != self._script_digests:
+        if not self._has_our_scripts(toolchain):
             message = "This toolchain has another Cloche's entrypoint. Accept the toolchain again."
             raise Refusal(Reason.ENTRYPOINT_DAMAGED, message)
+
+    def forget_evicted(self) -> None:
+        """Such a toolchain is unknown, which tells a client to have it accepted again."""
+        for marker in self._home.toolchains.iterdir():
+            if not self._store.blobs.has(marker.name):
+                marker.unlink()
+
+    def _is_accepted(self, digest: str) -> bool:
+        return bool(DIGEST.fullmatch(digest)) and (self._home.toolchains / digest).exists()
+
+    def _has_our_scripts(self, toolchain: pb.Toolchain) -> bool:
+        scripts = (each for each in toolchain.files if each.path.startswith(SCRIPTS_DIRECTORY))
+        return {each.path: each.digest for each in scripts} == self._script_digests
+
+    def _origins(self, digest: str) -> list[str]:
+        """The paths that it was accepted from."""
+        if not self._is_accepted(digest):
+            return []
+        lines = (self._home.toolchains / digest).read_text().split("\n")[:-1]
+        return [line.partition(" ")[2] for line in lines]
+
+    def _note_build(self, digest: str) -> None:
+        if digest not in self._builds:
+            self._builds.add(digest, self._images.toolchain(digest))
+
+    def _register(self, files: _Files, managers: str, version: str, origins: list[str]) -> str:
+        digest = self._store.put_bytes(_record(files, managers, version))
+        blobs = digest, *(each for _, each in files)
+        self._store.keep(filter(None, [managers]), blobs, safe_s=LIMITS.accepted_grace_s)
+        self._store.sync()
+        self._note_build(digest)
+        # A blob with a record's bytes could come from any world. Only this makes it a toolchain.
+        for origin in (each.replace("\n", "?") for each in origins):
+            if origin not in self._origins(digest):
+                with (self._home.toolchains / digest).open("a") as marker:
+                    marker.write(f"{version} {origin}\n")
+        return digest
 
     def _copy(self, path: str) -> tuple[_Files, str]:
         """The files of the toolchain, and the manifest of its package managers."""
@@ -118,14 +153,12 @@ class Toolchains:
             files = digests(closure(path, NODE, is_node=True), self._store.put_file)
         except UnusableProgram as error:
             raise _unsupported(path, str(error)) from None
+        return self._with_scripts(dict(files)), put_package_managers(self._store, path)
+
+    def _with_scripts(self, files: Mapping[str, str]) -> _Files:
         put = self._store.blobs.put
         scripts = ((place, put(text, executable=True)) for place, text in self._scripts.items())
-        managers = ""
-        # On Windows the links to their commands would need a privilege.
-        if os.name == "posix":
-            key = f"{VERSION} {MANAGERS} {os.path.realpath(path)}"
-            managers = self._store.host_trees.put(key, lambda: package_managers(path))
-        return tuple(sorted((*files, *scripts))), managers
+        return tuple(sorted((*files.items(), *scripts)))
 
     async def _ask_version(self, path: str, files: _Files, managers: str, profile: str) -> str:
         candidate = pb.Toolchain(files=stored_files(files), package_managers=managers)
@@ -142,14 +175,6 @@ class Toolchains:
         if int(version[1]) < LIMITS.oldest_node:
             raise _unsupported(path, f"is Node {version[0].decode()}")
         return version[0].decode()
-
-
-def allowed_toolchains(home: Home) -> list[str] | None:
-    """The admin's list, or None when every toolchain may run."""
-    try:
-        return home.allowed_toolchains.read_text("utf-8-sig").lower().split()
-    except FileNotFoundError:
-        return None
 
 
 @functools.lru_cache(64)

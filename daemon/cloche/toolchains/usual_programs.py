@@ -10,6 +10,7 @@ from cloche.toolchains.host_files import (
     add_directory,
     add_program,
     is_installed,
+    recipe,
 )
 from cloche.toolchains.libraries import UnusableProgram
 
@@ -32,6 +33,8 @@ NAMES = tuple(f"{_POSIX} {_COMMON} {_GIT}".split())
 
 # These are relative to Git's prefix. Distributions differ in where they keep its helpers.
 _GIT_HELPERS = ("lib/git-core", "libexec/git-core", "libexec/git")
+# These serve mail, WebDAV and logins. Each is two megabytes, and no test needs them.
+_UNUSED_HELPERS = ("git-http-fetch", "git-http-push", "git-imap-send", "git-shell", "scalar")
 _GIT_DATA = ("share/git-core/templates", "bin/gettext.sh")
 # Each directory, with what is left out of it. Those two repeat every zone.
 _DATA = {
@@ -39,8 +42,7 @@ _DATA = {
     "/usr/lib/locale/C.UTF-8": (),
     "/usr/share/zoneinfo": ("posix", "right"),
 }
-# It changes whenever this file would gather something else from the same host.
-RECIPE = repr((NAMES, _GIT_HELPERS, _GIT_DATA, _DATA))
+RECIPE = recipe(__file__)
 
 
 def usual_programs() -> HostFiles:
@@ -77,7 +79,7 @@ def _add_git(found: HostFiles, prefix: str) -> None:
     """Git has the paths of its helpers and templates built in, so they keep their places."""
     before = set(found.files)
     for directory in _GIT_HELPERS:
-        _add_in_place(found, os.path.join(prefix, directory))
+        _add_in_place(found, os.path.join(prefix, directory), _UNUSED_HELPERS)
     for place in sorted(found.files.keys() - before):
         with suppress(UnusableProgram):
             add_program(found, found.files.pop(place), place)

@@ -4,11 +4,14 @@ import functools
 import glob
 import os
 import posixpath
+import re
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from cloche.core.limits import MIB
+from cloche.toolchains.libraries.elf_headers import Elf, parse_elf
 from cloche.toolchains.libraries.programs import UnusableProgram, parser
 
 # Node does not load all of these, but native addons expect them.
@@ -17,15 +20,9 @@ _C_RUNTIME = (
     *("libnss_files.so.2", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libstdc++.so.6"),
     "libutil.so.1",
 )
-
-
-class _Elf(NamedTuple):
-    machine: str
-    interpreter: str
-    needed: tuple[str, ...]
-    # The loader searches an object's RPATH for its libraries' libraries too, but not its RUNPATH.
-    rpath: tuple[str, ...]
-    runpath: tuple[str, ...]
+_MODULE_DIRECTORIES = ("share/nodejs", "lib/node_modules")
+_MODULE = re.compile(rb"/node(?:js|_modules)/[\w@./-]{1,255}\.js(?=\0)")
+_PATH_BYTES = 4096
 
 
 class _Directory(NamedTuple):
@@ -66,7 +63,7 @@ def closure(program: str, place: str, *, is_node: bool = False) -> dict[str, str
                 queue.append((inside, library, inherited))
             elif name in elf.needed:
                 raise UnusableProgram(f"needs the library {name}, which this host lacks")
-    return files
+    return files | _built_in_modules(program, files) if is_node else files
 
 
 def _expand(directories: tuple[str, ...], host: str, place: str) -> list[_Directory]:
@@ -81,7 +78,9 @@ def _expand(directories: tuple[str, ...], host: str, place: str) -> list[_Direct
     return expanded
 
 
-def _find(name: str, search: list[_Directory], machine: str) -> tuple[_Directory, _Elf] | None:
+def _find(
+    name: str, search: list[_Directory], machine: tuple[int, int]
+) -> tuple[_Directory, Elf] | None:
     if "/" in name:
         raise UnusableProgram(f"names the library {name} by a path, which Cloche cannot freeze")
     for directory in search:
@@ -107,25 +106,37 @@ def _read_loader_config(pattern: str) -> Iterator[str]:
 
 
 @parser
-def _elf(path: str) -> _Elf | None:
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.dynamic import DynamicSegment
-    from elftools.elf.elffile import ELFFile
-    from elftools.elf.segments import InterpSegment
+def _elf(path: str) -> Elf | None:
+    with open(path, "rb") as file:
+        return parse_elf(file)
 
-    interpreter = ""
-    tags: dict[str, list[str]] = {"needed": [], "rpath": [], "runpath": []}
-    with open(path, "rb") as stream:
-        try:
-            elf = ELFFile(stream)
-            for segment in elf.iter_segments():
-                if isinstance(segment, InterpSegment):
-                    interpreter = posixpath.normpath("/" + segment.get_interp_name().lstrip("/"))
-                elif isinstance(segment, DynamicSegment):
-                    for tag in segment.iter_tags():
-                        for name in tags.keys() & vars(tag):
-                            tags[name] += getattr(tag, name).split(":")
-        except ELFError:
-            return None
-    machine = f"{elf['e_machine']}/{elf.elfclass}"
-    return _Elf(machine, interpreter, *(tuple(values) for values in tags.values()))
+
+def _built_in_modules(node: str, files: dict[str, str]) -> dict[str, str]:
+    """Debian's and Fedora's Node load some of their own modules from paths that libnode names."""
+    prefixes = {"/usr", os.path.dirname(os.path.dirname(node))}
+    directories = tuple(f"{prefix}/{each}/" for prefix in prefixes for each in _MODULE_DIRECTORIES)
+    named = (
+        path
+        for place, library in files.items()
+        if posixpath.basename(place).startswith("libnode.")
+        for path in _named_modules(library)
+    )
+    # A program must not have just any host file read.
+    return {
+        path[1:]: path
+        for path in map(os.path.normpath, named)
+        if all(each.startswith(directories) for each in (path, os.path.realpath(path)))
+        and os.path.isfile(path)
+    }
+
+
+@parser
+def _named_modules(library: str) -> set[str]:
+    """Its C strings that are paths of JavaScript files in a directory of modules."""
+    paths, data = set(), b""
+    with open(library, "rb") as file:
+        while chunk := file.read(MIB):
+            data = data[-_PATH_BYTES:] + chunk
+            for match in _MODULE.finditer(data):
+                paths.add(os.fsdecode(data[data.rfind(b"\0", 0, match.start()) + 1 : match.end()]))
+    return paths
