@@ -1,18 +1,18 @@
 """Profiles: an admin's TOML files, resolved through `extends` into one frozen value."""
 
-import difflib
 import os
 import re
-import tomllib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from cloche_sandbox.backends import BACKENDS, NATIVE
 from cloche_sandbox.guarantee import GUARANTEES
+from cloche_sandbox.limits import SETTINGS_FILE_BYTES
 from cloche_sandbox.limits import Limits as Limits
+from cloche_sandbox.profile_file import ProfileFile
+from cloche_sandbox.toml_files import Mistake, choice, quoted, read_table, suggestion
 
 
 class ProfileError(Exception):
@@ -20,25 +20,27 @@ class ProfileError(Exception):
 
 
 class UnknownProfile(ProfileError):
-    pass
+    """No file or built-in profile has this name."""
 
 
 @dataclass(frozen=True)
 class Profile:
+    """What a sandbox may use and see, with every value resolved."""
+
     name: str
     backend: str
     limits: Limits
     env: tuple[tuple[str, str], ...]
-    # Host paths. Their bytes and their libraries are frozen into `Boot.root`, at the same paths.
+    # These host programs and their libraries are frozen into `Boot.root`, at the same paths.
     programs: tuple[str, ...]
     network: str
     world: str
-    # Host paths that the sandbox sees as they are, at the same paths.
+    # The sandbox sees these host paths as they are, at the same paths.
     read_only: tuple[str, ...]
     child_processes: bool
-    # The guarantees that must be enforced.
+    # These guarantees must be enforced.
     require: tuple[str, ...]
-    # Whether it has what any host has: the POSIX tools, bash, Git and the package managers.
+    # With this it has what any host has: the POSIX tools, bash, Git and the package managers.
     usual_programs: bool = False
 
     @property
@@ -98,25 +100,6 @@ BUILT_IN = {
 }
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
-_FILE_BYTES = 1 << 20
-_KEYS = (
-    "extends",
-    *(key for key in vars(_DEFAULT) if key not in ("name", "backend", "usual_programs")),
-)
-_SECONDS = {"ms": Decimal("0.001"), "s": Decimal(1), "m": Decimal(60), "h": Decimal(3600)}
-_BYTES = {"B": Decimal(1)} | {
-    prefix + suffix: Decimal(base**power)
-    for suffix, base in (("iB", 1024), ("B", 1000))
-    for power, prefix in enumerate("KMGT", 1)
-}
-# Each key of `limits`: its field, its units, and the least and the most that it may be.
-_LIMITS = {
-    "time": ("time_s", _SECONDS, "1ms", "24h"),
-    "memory": ("memory_bytes", _BYTES, "16MiB", "64TiB"),
-    "disk": ("disk_bytes", _BYTES, "64KiB", "64TiB"),
-    "output": ("output_bytes", _BYTES, "1KiB", "256MiB"),
-}
-_PROCESSES = range(16, 1_000_001)
 
 
 def planning_profile(profile: Profile) -> Profile:
@@ -153,116 +136,46 @@ def _load(name: str, directory: Path, children: tuple[str, ...]) -> Profile:
             raise ProfileError(f"{path}: {name!r} is built in. Give this file another name.")
         return BUILT_IN[name]
     if not exists:
-        hint = _hint(name, profile_names(directory))
-        raise UnknownProfile(f"There is no profile {name!r} in {directory}. {hint}")
+        hint = suggestion(name, profile_names(directory))
+        raise UnknownProfile(f"There is no profile {quoted(name)} in {directory}. {hint}")
     try:
-        with open(path, "rb") as file:
-            data = file.read(_FILE_BYTES + 1)
-        if len(data) > _FILE_BYTES:
-            raise ValueError("the file is larger than 1 MiB")
-        table = tomllib.loads(data.decode("utf-8-sig"))
-        parent = _typed("extends", table.get("extends", "default"), str)
-        if parent in (*children, name):
-            raise ValueError(f"extends: a loop, {' -> '.join((*children, name, parent))}")
-        return _extend(replace(_load(parent, directory, (*children, name)), name=name), table)
+        with open(path, "rb") as stream:
+            file = read_table(ProfileFile, stream.read(SETTINGS_FILE_BYTES + 1))
+        chain = *children, name
+        if file.extends in chain:
+            raise Mistake("extends", f"a loop, {' -> '.join((*chain, file.extends))}. Break it.")
+        return _extend(replace(_load(file.extends, directory, chain), name=name), file)
     except UnknownProfile as error:
-        raise ProfileError(f"{path}: extends: {error}") from None
-    except UnicodeDecodeError:
-        raise ProfileError(f"{path}: this is not UTF-8. Save it as UTF-8.") from None
-    except (OSError, ValueError, RecursionError) as error:
+        raise ProfileError(f"{path}: {Mistake('extends', str(error))}") from None
+    except (OSError, Mistake, RecursionError) as error:
         raise ProfileError(f"{path}: {error}") from None
 
 
-def _extend(base: Profile, table: dict[str, Any]) -> Profile:
-    for key in table:
-        _choice(key, key, _KEYS, "key")
-    backend = BACKENDS[base.backend]
-    on_backend = f"value for the {base.backend} backend"
-    network = _choice("network", table.get("network", base.network), backend.networks, on_backend)
+def _extend(base: Profile, file: ProfileFile) -> Profile:
+    given = {key: value for key, value in vars(file).items() if value is not None}
+    backend, what = BACKENDS[base.backend], f"value for the {base.backend} backend,"
+    network = choice(given.get("network", base.network), backend.networks, what, "network")
     inherited = [name for name in base.require if (name, network) != ("network", "host")]
-    require = _strings(
-        "require", table.get("require", inherited), lambda k, v: _choice(k, v, GUARANTEES, "name")
-    )
+    require = given.get("require", inherited)
     if network == "host" and "network" in require:
-        raise ValueError("require: 'network' cannot hold with network = \"host\". Remove one.")
-    programs = _strings("programs", table.get("programs", []), _host_path)
-    read_only = _strings("read_only", table.get("read_only", []), _host_path)
-    children = table.get("child_processes", base.child_processes)
+        raise Mistake("require", '`network` cannot hold with network = "host". Remove one.')
+    old, new = base.limits, file.limits
+    limits = replace(
+        old,
+        time_s=new.time / 1000 if new.time else old.time_s,
+        memory_bytes=new.memory or old.memory_bytes,
+        disk_bytes=new.disk or old.disk_bytes,
+        processes=new.processes or old.processes,
+        output_bytes=new.output or old.output_bytes,
+    )
     return replace(
         base,
-        limits=_limits(base.limits, _typed("limits", table.get("limits", {}), dict)),
-        env=tuple(sorted((dict(base.env) | _variables(table.get("env", {}))).items())),
-        programs=tuple(sorted({*base.programs, *programs})),
+        limits=limits,
+        env=tuple(sorted((dict(base.env) | file.env).items())),
+        programs=tuple(sorted({*base.programs, *file.programs})),
         network=network,
-        world=_choice("world", table.get("world", base.world), backend.worlds, on_backend),
-        read_only=tuple(sorted({*base.read_only, *read_only})),
-        child_processes=_typed("child_processes", children, bool),
+        world=choice(given.get("world", base.world), backend.worlds, what, "world"),
+        read_only=tuple(sorted({*base.read_only, *file.read_only})),
+        child_processes=given.get("child_processes", base.child_processes),
         require=tuple(name for name in GUARANTEES if name in require),
     )
-
-
-def _limits(base: Limits, table: dict[str, Any]) -> Limits:
-    values: dict[str, Any] = {}
-    for name, value in table.items():
-        key = f"limits.{name}"
-        if _choice(key, name, (*_LIMITS, "processes"), "key") == "processes":
-            if _typed(key, value, int) not in _PROCESSES:
-                raise ValueError(f"{key}: must be from {_PROCESSES[0]} to {_PROCESSES[-1]}")
-            values[name] = value
-            continue
-        field, units, least, most = _LIMITS[name]
-        amount = _quantity(key, value, units)
-        if not _quantity(key, least, units) <= amount <= _quantity(key, most, units):
-            raise ValueError(f"{key}: must be from {least} to {most}")
-        values[field] = int(amount * 1000) / 1000 if name == "time" else int(amount)
-    return replace(base, **values)
-
-
-def _quantity(key: str, value: object, units: Mapping[str, Decimal]) -> Decimal:
-    match = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]{1,9})?) *([^0-9. ]+)", str(value).strip())
-    if not match:
-        raise ValueError(f"{key}: needs a number and a unit ({', '.join(units)}), in quotes")
-    return Decimal(match[1]) * units[_choice(key, match[2], units, "unit")]
-
-
-def _variables(table: object) -> dict[str, str]:
-    variables: dict[str, str] = _typed("env", table, dict)
-    for name, value in variables.items():
-        if not name or "=" in name or "\0" in name + _typed(f"env.{name}", value, str):
-            raise ValueError(f"env: {name!r} needs a name without '=', and no NUL anywhere")
-    return variables
-
-
-def _host_path(key: str, value: str) -> str:
-    if not os.path.isabs(value) or "\0" in value or ".." in Path(value).parts:
-        raise ValueError(f"{key}: {value!r} must be an absolute path without '..'")
-    path = os.path.normpath(value.replace("//", "/"))
-    top = Path(path).parts[1:2]
-    if top in ((), ("world",), ("proc",), ("dev",)) or path in ("/tmp", "/home", "/home/cloche"):
-        raise ValueError(f"{key}: {value!r} is a place that the sandbox provides itself")
-    return path
-
-
-def _strings(key: str, values: object, check: Callable[[str, str], str]) -> list[str]:
-    return [check(key, _typed(key, value, str)) for value in _typed(key, values, list)]
-
-
-def _typed(key: str, value: object, kind: type) -> Any:
-    names = {str: "a string", int: "a whole number", bool: "true or false", list: "a list"}
-    if type(value) is not kind:
-        raise ValueError(f"{key}: must be {names.get(kind, 'a table')}, not {value!r}")
-    return value
-
-
-def _choice(key: str, value: object, known: Collection[str], what: str) -> str:
-    text: str = _typed(key, value, str)
-    if text not in known:
-        raise ValueError(f"{key}: {text!r} is not a known {what}. {_hint(text, known)}")
-    return text
-
-
-def _hint(word: str, known: Collection[str]) -> str:
-    lowered = {each.lower(): each for each in known}
-    near = difflib.get_close_matches(word.lower()[:100], lowered, n=1, cutoff=0.5)
-    guess = f"Did you mean {lowered[near[0]]!r}? " if near else ""
-    return f"{guess}Choose from: {', '.join(known)}."

@@ -63,7 +63,7 @@ def test_a_daemon_that_a_client_started_exits_when_idle(new_daemon, repo):
         ("slot = 2", "Did you mean `slots`"),
         ("Slots = 2", "Did you mean `slots`"),
         ("slots = 0", "above 0"),
-        ("slots = true", "above 0"),
+        ("slots = true", "a whole number, not true"),
         ('archive = "no"', "true or false"),
         ("slots =", "line 1|end of document"),
     ],

@@ -43,7 +43,7 @@ class Builds:
         text = self._path.read_text(errors="replace") if self._path.exists() else ""
         # A line that a crash cut short is left out.
         rows = (DIGEST.findall(line) for line in text.splitlines())
-        self._builds = {row[0]: row[1] for row in rows if len(row) == 2}
+        self._builds: dict[str, str] = {row[0]: row[1] for row in rows if len(row) == 2}
 
     def __contains__(self, digest: str) -> bool:
         return digest in self._builds
