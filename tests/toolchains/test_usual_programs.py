@@ -1,10 +1,14 @@
 """The sandbox is an ordinary host: its programs, their data, and localhost."""
 
 import json
+import os
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from cloche.v1.result_pb2 import VERDICT_PASSED
+from cloche_sandbox.profile import BUILT_IN, Profile, load_profile, planning_profile
 
 GIT = "git -c user.name=a -c user.email=a@example.invalid"
 # Each command, and all that it prints.
@@ -46,3 +50,58 @@ def holds(daemon, repo, expected, **fields):
 @pytest.mark.parametrize("profile", ["default", "landlock"])
 def test_the_usual_programs_work_with_their_helpers_and_data(daemon, repo, profile):
     holds(daemon, repo, USUAL, profile=profile)
+
+
+def test_a_process_is_named_as_its_program_was(daemon, repo):
+    named = {
+        "basename $(readlink /proc/$$/exe)": "sh",
+        "bash -c 'basename $(readlink /proc/$$/exe); :'": "bash",
+        """awk 'BEGIN { system("basename $(readlink /proc/$PPID/exe); :") }'""": "awk",
+        "/usr/bin/node -p process.execPath": "/opt/node/bin/node",
+    }
+    holds(daemon, repo, named)
+
+
+def test_localhost_has_both_addresses_with_ipv4_first(daemon, repo):
+    lookup = "dns.lookup('localhost', { all: true }, (_, all) => all.map(a => log(a.address)))"
+    holds(daemon, repo, {f'node -e "const {{ log }} = console; {lookup}"': "127.0.0.1\n::1"})
+
+
+def test_each_node_has_its_own_npm(daemon, repo, nodes):
+    for node in nodes.values():
+        manifest = Path(node).parent.parent / "lib/node_modules/npm/package.json"
+        version = json.loads(manifest.read_text())["version"]
+        holds(daemon, repo, {"npm --version": version}, node=node)
+
+
+def test_strict_has_none_of_them(daemon, repo):
+    found = "['/usr/bin', '/bin', '/opt/node/bin'].map((d) => require('fs').readdirSync(d)).join()"
+    test = f"require('node:test')('a', () => require('assert').equal({found}, 'env,sh,node'));"
+    assert daemon.run(repo({"a.test.js": test}), profile="strict").verdict == VERDICT_PASSED
+
+
+def test_landlock_opens_no_other_program_of_the_host(daemon, repo):
+    assert os.access("/usr/bin/perl", os.X_OK)
+    closed = {
+        "/usr/bin/perl -e 1 2> f; echo $?": "126",
+        "cat /usr/bin/perl 2> f | wc -c": "0",
+        "ls /usr/bin 2> f | wc -l": "0",
+        "ls $TMPDIR/../.. 2> f | wc -l": "0",
+        "cat /proc/1/cmdline 2> f | wc -c": "0",
+    }
+    holds(daemon, repo, closed, profile="landlock")
+
+
+def test_planning_has_the_defaults_programs_and_nothing_of_the_host(tmp_path):
+    assert planning_profile(BUILT_IN["default"]) == BUILT_IN["default"]
+    assert planning_profile(BUILT_IN["landlock"]) == BUILT_IN["landlock"]
+    opened = 'extends = "strict"\nnetwork = "host"\nread_only = ["/srv"]\nprograms = ["/bin/ls"]'
+    (tmp_path / "opened.toml").write_text(opened)
+    planning = planning_profile(load_profile("opened", tmp_path))
+    assert planning == replace(BUILT_IN["default"], name="opened")
+
+
+def test_a_profile_that_was_frozen_without_them_stays_without():
+    settings = BUILT_IN["default"].settings()
+    del settings["usual_programs"]
+    assert not Profile.from_settings("default", settings).usual_programs

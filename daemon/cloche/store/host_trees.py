@@ -28,11 +28,13 @@ _Stamps = dict[str, str]
 class HostFiles:
     """What goes where in a sandbox's root. Places are relative to that root."""
 
-    # The host file for each place.
+    # Each place gets a copy of a host file.
     files: dict[str, str] = field(default_factory=dict)
-    # The relative target of each link.
+    # These small files come from no host file.
+    texts: dict[str, bytes] = field(default_factory=dict)
+    # Each link has a relative target.
     links: dict[str, str] = field(default_factory=dict)
-    # The few host paths that an installer changes when it adds or replaces any of these files.
+    # An installer changes one of these few host paths when it adds or replaces any of these files.
     landmarks: _Stamps = field(default_factory=dict)
 
     def watch(self, *paths: str) -> None:
@@ -58,6 +60,8 @@ class HostFiles:
                 data, executable = Path(source).read_bytes(), bool(status.st_mode & stat.S_IXUSR)
                 read[seen] = Entry(Mode(executable), put_blob(data, executable), len(data))
             entries[place] = read[seen]
+        for place, data in self.texts.items():
+            entries[place] = Entry(Mode.FILE, put_blob(data, False), len(data))
         for place, target in self.links.items():
             data = os.fsencode(target)
             entries[place] = Entry(Mode.LINK, put_blob(data, False), len(data))
@@ -93,7 +97,7 @@ class HostTrees:
         self._index = index
         self._blobs = blobs
         self._nodes = nodes
-        # With the count of evictions at which each was found whole.
+        # Each is kept with the count of evictions at which it was found whole.
         self._whole: dict[str, tuple[int, str, _Stamps]] = {}
         self._locks = defaultdict[str, threading.Lock](threading.Lock)
 

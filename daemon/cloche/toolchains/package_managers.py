@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -20,9 +21,11 @@ from cloche.toolchains.host_files import (
 )
 from cloche.toolchains.images import NODE
 
-_MANAGERS = ("npm", "pnpm", "yarn")
+_MANAGERS = {"npm": ("npm", "npx"), "pnpm": ("pnpm", "pnpx"), "yarn": ("yarn", "yarnpkg")}
 _BIN = posixpath.dirname(NODE)
 _PACKAGES = f"{posixpath.dirname(_BIN)}/lib/node_modules"
+# Without a line in its global settings, npm looks for its own updates. Debian's are in /etc.
+_SETTINGS = (f"{posixpath.dirname(_BIN)}/etc/npmrc", "etc/npmrc")
 _MANUALS = ("docs", "man")
 _PACKAGE_NAME = re.compile(r"(@\w[\w.-]*/)?\w[\w.-]*")
 
@@ -37,51 +40,48 @@ def put_package_managers(store: Store, node: str) -> str:
 
 def package_managers(node: str) -> HostFiles:
     """They are laid out as a global install is, and are on every part of PATH, as Node is."""
-    found = HostFiles()
+    found = HostFiles(texts=dict.fromkeys(_SETTINGS, b"update-notifier=false\n"))
     for directory in ON_PATH:
         found.link(f"{directory}/node", NODE)
     for name in _MANAGERS:
-        for package in _candidates(found, node, name):
-            if commands := _commands(package, name):
-                _add_package(found, package, f"{_PACKAGES}/{name}")
-                for command, script in commands.items():
-                    for directory in (_BIN, *ON_PATH):
-                        found.link(f"{directory}/{command}", f"{_PACKAGES}/{name}/{script}")
+        for program in _candidates(found, node, name):
+            if commands := _add_manager(found, program, name):
+                for (command, place), directory in product(commands.items(), (_BIN, *ON_PATH)):
+                    found.link(f"{directory}/{command}", place)
                 break
     return found
 
 
 def _candidates(found: HostFiles, node: str, name: str) -> Iterator[str]:
-    """The real paths of directories that may be this package, the best first."""
-    packages = os.path.join(os.path.dirname(os.path.dirname(node)), "lib/node_modules")
-    found.watch(packages, *SYSTEM_BINS)
+    """The real paths of this command, the best first."""
+    beside = os.path.dirname(node)
+    packages = os.path.join(os.path.dirname(beside), "lib/node_modules")
+    found.watch(beside, packages, *SYSTEM_BINS)
     # `npm link` leaves a link here that leads into a checkout.
-    if is_within(own := os.path.realpath(f"{packages}/{name}"), packages):
+    own = os.path.realpath(f"{beside}/{name}")
+    if os.path.basename(beside) == "bin" and is_within(own, packages):
         yield own
-    for directory in SYSTEM_BINS:
-        package = os.path.dirname(os.path.dirname(os.path.realpath(f"{directory}/{name}")))
-        if is_installed(package):
-            yield package
+    yield from filter(is_installed, (os.path.realpath(f"{each}/{name}") for each in SYSTEM_BINS))
+
+
+def _add_manager(found: HostFiles, program: str, name: str) -> dict[str, str]:
+    """Returns the place of each of its commands, or nothing if it is no real install."""
+    place = f"{_PACKAGES}/{name}"
+    for package in map(str, Path(program).parents[:2]):
+        scripts = _table(f"{package}/package.json", "bin")
+        # Corepack's stubs would download the real one.
+        if name in scripts and "corepack" not in scripts and os.path.isfile(program):
+            _add_package(found, package, place)
+            return {each: f"{place}/{scripts[each]}" for each in _MANAGERS[name] if each in scripts}
+    return {}
 
 
 def _table(manifest: str, key: str) -> dict[str, Any]:
-    """A part of a package.json, or with no key all of it. What cannot be read is empty."""
+    """One part of a package.json. What cannot be read is empty."""
     try:
-        whole = json.loads(Path(manifest).read_bytes())
-        return dict(whole[key] if key else whole)
+        return dict(json.loads(Path(manifest).read_bytes())[key])
     except (OSError, ValueError, KeyError, TypeError):
         return {}
-
-
-def _commands(package: str, name: str) -> dict[str, str]:
-    """Each command's script. Corepack's stubs have none, since their package has another name."""
-    manifest = f"{package}/package.json"
-    commands = {
-        command: posixpath.normpath(script)
-        for command, script in _table(manifest, "bin").items()
-        if re.fullmatch(r"\w[\w.-]*", command) and command != "node" and isinstance(script, str)
-    }
-    return commands if _table(manifest, "").get("name") == name and name in commands else {}
 
 
 def _add_package(found: HostFiles, package: str, place: str) -> None:
