@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 REPORT_BYTES = 256 << 20
 OPEN_FILES = 65_536
-# A sandbox may create one file or directory for each of these in its disk limit.
 # A profile, a config.toml or a cloche.toml may be this large.
 SETTINGS_FILE_BYTES = 1 << 20
-# Files and directories that a sandbox may create: one for each of these in its disk limit.
+# A sandbox may create one file or directory for each of these in its disk limit.
 DISK_BYTES_PER_FILE = 4096
 # Past this many bytes of distinct paths, a run counts as not observed.
 OBSERVED_BYTES = 16 << 20
