@@ -5,6 +5,7 @@ import json
 import re
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,8 @@ _PUBLIC_PEM = re.compile(r"-----BEGIN PUBLIC KEY-----[^-]*-----END PUBLIC KEY---
 
 
 class Keys:
+    """The files under `keys/`. An admin may supply `signing.pem`, at any time."""
+
     def __init__(self, directory: Path, *, create: bool = True) -> None:
         self._directory = directory
         self._private = directory / "signing.pem"
@@ -58,6 +61,8 @@ class Keys:
 
     def rotate(self) -> None:
         """Replaces the private key. Old public keys stay, so what they signed still verifies."""
+        with suppress(Refusal):  # A key that is lost is replaced all the same.
+            self._keep_public(*self._current())
         self._generate(overwrite=True)
 
     def seal(self, data: bytes) -> str:
@@ -66,18 +71,26 @@ class Keys:
     def sign(self, payload_type: str, payload: Json) -> str:
         """A DSSE envelope, as JSON."""
         envelope = Envelope(canonical_record(payload), payload_type, {})
-        envelope.sign(self._current()[0])
+        signer, public_pem = self._current()
+        self._keep_public(signer, public_pem)
+        envelope.sign(signer)
         return canonical_record(envelope.to_dict()).decode()
 
     def _generate(self, *, overwrite: bool) -> None:
         key = Ed25519PrivateKey.generate()
         signer = CryptoSigner(key)
-        # The public half comes first: nothing is ever signed that could not be checked.
-        publish(self._public / f"{signer.public_key.keyid}.pem", _public_pem(key).encode())
+        self._keep_public(signer, _public_pem(key))
         publish(self._private, signer.private_bytes, overwrite=overwrite)
 
+    def _keep_public(self, signer: CryptoSigner, public_pem: str) -> None:
+        """The public half comes first, so that nothing is signed that could not be checked."""
+        path = self._public / f"{signer.public_key.keyid}.pem"
+        if not path.exists():
+            make_directory(self._public)
+            publish(path, public_pem.encode())
+
     def _current(self) -> tuple[CryptoSigner, str]:
-        # Read each time, since another process may have rotated it.
+        # It is read each time, since another process may have rotated it.
         try:
             data = self._private.read_bytes()
             if self._loaded is None or self._loaded[0] != data:
