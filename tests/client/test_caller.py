@@ -7,27 +7,8 @@ import pytest
 from cloche.client.ignore import global_ignore
 from cloche.client.node import find_node
 from cloche.core.errors import Refusal
+from tests.client.programs import program
 from tests.support import write
-
-
-def program(path, text):
-    write(path.parent, {path.name: text})
-    path.chmod(0o755)
-    return path
-
-
-@pytest.mark.parametrize("linked", [False, True], ids=["script, as asdf", "link, as mise"])
-def test_a_shim_chooses_by_directory(tmp_path, monkeypatch, nodes, linked):
-    shim = tmp_path / "bin/node"
-    chooser = '#!/bin/sh\nread -r chosen < .node-path\nexec "$chosen" "$@"\n'
-    program(shim.with_name("manager") if linked else shim, chooser)
-    if linked:
-        shim.symlink_to("manager")
-    monkeypatch.setenv("PATH", str(shim.parent))
-    monkeypatch.setenv("NODE_OPTIONS", "--require ./missing.js")
-    for major in (20, 22):
-        write(tmp_path, {f"{major}/.node-path": f"{nodes[major]}\n"})
-        assert find_node(None, str(tmp_path / str(major))) == os.path.realpath(nodes[major])
 
 
 def test_a_real_binary_is_not_started(tmp_path, monkeypatch):

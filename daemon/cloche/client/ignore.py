@@ -2,6 +2,10 @@
 
 import os
 
+from cloche.worlds.host_paths import Untrusted
+
+_SETTINGS = ("GIT_CONFIG", "HOME", "XDG_CONFIG_HOME")
+
 
 def global_ignore(directory: str) -> str:
     """The text of `core.excludesFile` as Git resolves it in `directory`, or of Git's default."""
@@ -25,8 +29,14 @@ def _may_be_configured(git_home: str) -> bool:
 def _ask_git(directory: str) -> str | None:
     import subprocess
 
-    command = ["git", "-C", directory, "config", "--null", "--path", "--get", "core.excludesFile"]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    untrusted = Untrusted(directory, os.curdir)
+    if not (git := untrusted.which("git")):
+        return None
+    command = [git, "-C", directory, "config", "--null", "--path", "--get", "core.excludesFile"]
+    # Git runs nothing that its settings name here, so they may come from anywhere.
+    settings = {name: value for name, value in os.environ.items() if name.startswith(_SETTINGS)}
+    env = untrusted.environment(os.environ) | settings
+    done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
         return None
     return os.path.join(directory, os.fsdecode(done.stdout.rstrip(b"\0")))

@@ -16,7 +16,10 @@ def ancestry(directory: str) -> Iterator[str]:
 
 def checkouts_around(directory: str) -> list[str]:
     """The real roots of the checkouts that hold `directory`, nearest first."""
-    places = ancestry(os.path.realpath(directory))
+    try:
+        places = ancestry(os.path.realpath(directory))
+    except FileNotFoundError:
+        return []  # The working directory has been deleted.
     roots = [place for place in places if os.path.lexists(os.path.join(place, ".git"))]
     # A repository of dotfiles holds the user's own programs, and is not what is being tested.
     personal = set(ancestry(os.path.realpath(os.path.expanduser("~"))))
