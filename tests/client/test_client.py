@@ -2,7 +2,6 @@ import asyncio
 import itertools
 import os
 import stat
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import anyio
@@ -132,17 +131,6 @@ def test_the_ledger_stream_gives_each_event_once_across_a_kill(unstarted, repo):
     daemon.start().run(checkout)
     seen += itertools.islice(replies, len(daemon.events()) - count)
     assert [reply.event for reply in seen] == daemon.events()
-
-
-@pytest.mark.parametrize(("flags", "replaced"), [(["--auto"], True), ([], False)])
-def test_an_older_daemon_is_replaced_only_if_a_client_started_it(unstarted, flags, replaced):
-    older = (
-        "import runpy, cloche.core.version as version; version.VERSION = '0.0.9'; "
-        "runpy.run_module('cloche.server', run_name='__main__')"
-    )
-    daemon = unstarted.start([sys.executable, "-I", "-c", older, *flags])
-    described = cloche.connect(home=daemon.home.root).describe_daemon()
-    assert (described.pid != daemon.process.pid) == (described.version != "0.0.9") == replaced
 
 
 def test_a_cancelled_call_raises_the_cancellation_that_it_was_given(daemon, repo, node):

@@ -7,7 +7,7 @@ from typing import Any, Self, Unpack
 
 import grpc.aio
 
-from cloche.client.methods import Methods
+from cloche.client.methods import Awaits, Methods
 from cloche.client.session import Session, Settings, T
 
 
@@ -34,7 +34,9 @@ class _AsyncSession(Session):
         await asyncio.sleep(seconds)
 
 
-class AsyncClient(Methods):
+class AsyncClient(Methods, Awaits):
+    """What `connect_async` returns."""
+
     def __init__(self, **settings: Unpack[Settings]) -> None:
         self._session = _AsyncSession(**settings)
 

@@ -4,6 +4,8 @@ import grpc
 
 from cloche.core.errors import Reason, Refusal
 
+_FAILURES = (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN, grpc.StatusCode.DATA_LOSS)
+
 
 class Unavailable(Exception):
     """No daemon gave an answer. Sending the request again under its `request_id` is safe."""
@@ -29,5 +31,7 @@ def explain(error: grpc.RpcError) -> Refusal | Unavailable:
     if any(detail.Unpack(info) for detail in status.details):
         if info.reason in Reason.__members__:
             return Refusal(Reason[info.reason], message)
-        return Refusal(Reason.INVALID_REQUEST, f"{info.reason}: {message}")  # From a newer daemon.
+        if error.code() not in _FAILURES:
+            # A newer daemon has reasons that this client does not know.
+            return Refusal(Reason.INVALID_REQUEST, f"{info.reason}: {message}")
     return Unavailable(f"The daemon failed ({error.code().name}): {message}")

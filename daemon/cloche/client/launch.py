@@ -6,10 +6,12 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterable
 
 from cloche.client.errors import Unavailable
 from cloche.core.home import Home
 from cloche.core.limits import LIMITS
+from cloche.worlds.host_paths import Untrusted
 
 LOCK_HELD = 75
 RESTART_PAUSE_S = 0.5
@@ -19,8 +21,9 @@ EXIT_PATIENCE_S = LIMITS.drain_s + 20
 class Launch:
     """One client's effort to get a daemon running. The daemon's lock settles races."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, directories: Iterable[str]) -> None:
         self._home = home
+        self._untrusted = Untrusted(os.curdir, *directories)
         self._child: subprocess.Popen[bytes] | None = None
         self._next_start_s = 0.0
         self._log_offset = 0
@@ -54,19 +57,29 @@ class Launch:
         with self._home.log.open("ab") as log:
             self._log_offset = log.tell()
             child = subprocess.Popen(
-                # Not -I: the daemon must find the package where we did, be it the user site.
+                # With -I, the daemon would not find a package that is in the user's site.
                 [sys.executable, "-P", "-m", "cloche.server", "--auto"],
                 cwd=self._home.root.anchor,
-                env=os.environ | {"CLOCHE_HOME": str(self._home.root)},
+                env=self._environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                # On Windows a hidden console of its own, or each Git that it runs would open one.
+                # On Windows it needs a hidden console, or each Git that it runs would open one.
                 creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             )
-        threading.Thread(target=child.wait, daemon=True).start()  # Leaves no zombie.
+        threading.Thread(target=child.wait, daemon=True).start()  # That leaves no zombie.
         return child
+
+    def _environment(self) -> dict[str, str]:
+        env = self._untrusted.environment(os.environ) | {"CLOCHE_HOME": str(self._home.root)}
+        places = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        ours = os.path.realpath(os.path.join(__file__, os.pardir, os.pardir, os.pardir))
+        found = [place for place in places if place and os.path.realpath(place) == ours]
+        if any(map(self._untrusted.holds, found)):
+            # Cloche itself was installed in the checkout, and the daemon must be the same code.
+            env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, filter(None, places)))
+        return env
 
     def _last_line(self) -> str:
         with self._home.log.open("rb") as log:

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from google.protobuf.message import Message
 
@@ -11,40 +11,44 @@ from cloche.client.session import Reply, Session
 from cloche.v1 import archive_pb2
 from cloche.v1 import service_pb2 as pb
 
-if TYPE_CHECKING:
-    from cloche.client.asynchronous import AsyncClient
-    from cloche.client.blocking import Client
-
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
+class Blocks:
+    """Marks a client whose methods return their answers."""
+
+
+class Awaits:
+    """Marks a client whose methods are awaited."""
+
+
 class Unary(Generic[P, R]):
+    """A method with one answer."""
+
     def __init__(self, logic: Callable[Concatenate[Session, P], Coroutine[Any, Any, R]]) -> None:
         self._logic = logic
         self.__doc__ = logic.__doc__
 
     @overload
-    def __get__(self, client: "Client", owner: type) -> Callable[P, R]: ...
+    def __get__(self, client: Blocks, owner: type) -> Callable[P, R]: ...
     @overload
-    def __get__(
-        self, client: "AsyncClient", owner: type
-    ) -> Callable[P, Coroutine[Any, Any, R]]: ...
+    def __get__(self, client: Awaits, owner: type) -> Callable[P, Coroutine[Any, Any, R]]: ...
     def __get__(self, client: Any, owner: type) -> Any:
         return self if client is None else client._bind_unary(self._logic)
 
 
 class Stream(Generic[P, R]):
+    """A method whose answers are iterated over."""
+
     def __init__(self, logic: Callable[Concatenate[Session, P], AsyncGenerator[R, None]]) -> None:
         self._logic = logic
         self.__doc__ = logic.__doc__
 
     @overload
-    def __get__(self, client: "Client", owner: type) -> Callable[P, Generator[R, None, None]]: ...
+    def __get__(self, client: Blocks, owner: type) -> Callable[P, Generator[R, None, None]]: ...
     @overload
-    def __get__(
-        self, client: "AsyncClient", owner: type
-    ) -> Callable[P, AsyncGenerator[R, None]]: ...
+    def __get__(self, client: Awaits, owner: type) -> Callable[P, AsyncGenerator[R, None]]: ...
     def __get__(self, client: Any, owner: type) -> Any:
         return self if client is None else client._bind_stream(self._logic)
 
@@ -59,33 +63,39 @@ def _rpc(request: Callable[P, Message], reply: type[Reply]) -> Unary[P, Reply]:
 
 
 async def _call(session: Session, request: Message, reply: type[Message]) -> Any:
-    """Any unary call, by its messages."""
+    """Makes any unary call, given its messages."""
     return await session.call(request, reply)
 
 
 def _watch_operation(
     session: Session, operation_id: str
 ) -> AsyncGenerator[pb.WatchOperationResponse, None]:
-    """Progress, and last the result. Progress starts over when the daemon does."""
+    """Yields progress, and last the result. Progress starts over when the daemon does."""
     request = pb.WatchOperationRequest(operation_id=operation_id)
     return session.stream(request, pb.WatchOperationResponse)
 
 
 async def _watch_ledger(
-    session: Session, cursor: int = 0, until_caught_up: bool = False
+    session: Session, cursor: int = 0, until_caught_up: bool = False, cursor_digest: str = ""
 ) -> AsyncGenerator[pb.WatchLedgerResponse, None]:
-    """Each event after `cursor`, once, however often the daemon restarts."""
-    request = pb.WatchLedgerRequest(cursor=cursor, until_caught_up=until_caught_up)
+    """Yields each event after `cursor`, once, however often the daemon restarts."""
+    request = pb.WatchLedgerRequest(
+        cursor=cursor, until_caught_up=until_caught_up, cursor_digest=cursor_digest
+    )
     async with aclosing(session.stream(request, pb.WatchLedgerResponse)) as replies:
         async for reply in replies:
-            request.cursor = reply.event.sequence
+            request.cursor, request.cursor_digest = reply.event.sequence, reply.digest
             yield reply
 
 
 class Methods:
+    """Each call of the service, and the conveniences above them."""
+
     test = Unary(runs.run_tests)
     request = Unary(runs.request)
     submit = Unary(runs.submit)
+    follow = Stream(runs.follow)
+    plan = Unary(runs.plan)
     cancel = Unary(runs.cancel)
     toolchain = Unary(runs.toolchain)
     upload = Unary(runs.upload)

@@ -2,24 +2,30 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from contextlib import aclosing
 from typing import TypedDict, Unpack
 
 from cloche.client.ignore import global_ignore
 from cloche.client.node import find_node
-from cloche.client.session import Session
+from cloche.client.session import Session, T
 from cloche.core.errors import Reason, Refusal
-from cloche.v1 import result_pb2
+from cloche.v1 import dispatch_pb2, result_pb2
 from cloche.v1 import service_pb2 as pb
+from cloche.worlds.file_view import file_sha256
 
 Location = str | os.PathLike[str]
 
 # A Node's libraries can change while its own file does not.
 TOOLCHAIN_MEMORY_S = 10
 
+# An eviction, a restart or an upgrade can come between the calls that make up one run.
+_TOOLCHAIN_LOST = (Reason.TOOLCHAIN_UNKNOWN, Reason.ENTRYPOINT_DAMAGED)
+_UPLOAD_LOST = (Reason.WORLD_NOT_ACCEPTED, Reason.FILE_DAMAGED)
+
 
 class Options(TypedDict, total=False):
-    """The keywords of `test`. All but `node` and the two times are as in `DispatchRequest`."""
+    """The keywords of `test`. Most are fields of `DispatchRequest` or of its `RunOptions`."""
 
     patterns: Iterable[Location]
     include: Iterable[Location]
@@ -37,6 +43,8 @@ class Options(TypedDict, total=False):
     deadline_s: float | None
     jobs: int
     fleet: bool
+    script: str | None
+    checks: bool
 
 
 async def request(
@@ -46,6 +54,7 @@ async def request(
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     workspace = os.path.abspath(repo)
+    session.directories.add(workspace)
     runner = options.get("runner")
     try:
         message = pb.DispatchRequest(
@@ -66,6 +75,9 @@ async def request(
             jobs=options.get("jobs"),
             fleet=options.get("fleet"),
         )
+        how = dispatch_pb2.RunOptions(script=options.get("script"), checks=options.get("checks"))
+        if how.ByteSize():
+            message.options.CopyFrom(how)
     except UnicodeError:
         advice = "Rename the file, or give an argument that is."
         raise Refusal(Reason.INVALID_REQUEST, f"A path or id is not UTF-8. {advice}") from None
@@ -82,12 +94,14 @@ async def toolchain(
     session: Session, node: Location | None = None, directory: str = ".", profile: str = ""
 ) -> str:
     """Have the daemon accept `node`, or the caller's own, and return its digest."""
+    session.directories.add(os.path.abspath(directory))
     if not node and await session.uploads() and (allowed := session.daemon.toolchains):
         # The caller's own Node is on another host.
         if not os.path.isabs(allowed[0]):
             return allowed[0]
         node = allowed[0]
-    if session.remote and node and os.path.isabs(node):  # A path on the daemon's host.
+    if session.remote and node and os.path.isabs(node):
+        # The path is on the daemon's host.
         return await _accept(session, os.fspath(node), None, profile)
     path = await session.offload(find_node, node, directory)
     status = os.stat(path)
@@ -109,44 +123,89 @@ async def upload(session: Session, message: pb.DispatchRequest) -> pb.UploadedWo
 
 async def submit(session: Session, message: pb.DispatchRequest) -> pb.DispatchResponse:
     """Dispatch what `request` made."""
-    if message.use_accepted_world or message.HasField("upload") or not await session.uploads():
-        return await _dispatch(session, message)
+    return await _send(session, message, lambda sent: session.call(sent, pb.DispatchResponse))
 
-    async def send() -> pb.DispatchResponse:
-        sent = pb.DispatchRequest(upload=await upload(session, message))
-        sent.MergeFrom(message)
-        return await _dispatch(session, sent)
 
+async def plan(
+    session: Session, repo: Location, files: Iterable[Location] = (), **options: Unpack[Options]
+) -> pb.AdmitResponse:
+    """What `test` would run, and which files it would reuse. No step and no test runs."""
+
+    def admit(sent: pb.DispatchRequest) -> Awaitable[pb.AdmitResponse]:
+        return session.call(pb.AdmitRequest(dispatch=sent, forecast=True), pb.AdmitResponse)
+
+    return await _send(session, await request(session, repo, files, **options), admit)
+
+
+async def follow(
+    session: Session, message: pb.DispatchRequest, operation_id: str
+) -> AsyncGenerator[pb.WatchOperationResponse, None]:
+    """Yields the progress of what `submit` started, and last its result."""
+    watching = pb.WatchOperationRequest(operation_id=operation_id)
     try:
-        return await send()
+        async with aclosing(session.stream(watching, pb.WatchOperationResponse)) as updates:
+            async for update in updates:
+                yield update
     except Refusal as refusal:
-        # An eviction or a restart came between the two calls.
-        if refusal.reason not in (Reason.WORLD_NOT_ACCEPTED, Reason.FILE_DAMAGED):
+        if refusal.reason is not Reason.NOT_ALLOWED:
             raise
-    return await send()
+        # An identity that may dispatch and not watch can still wait for its result.
+        result = (await submit(session, _waiting(message, True))).result
+        yield pb.WatchOperationResponse(counts=result.counts, result=result)
 
 
-async def _dispatch(session: Session, message: pb.DispatchRequest) -> pb.DispatchResponse:
-    try:
-        return await session.call(message, pb.DispatchResponse)
-    except Refusal as refusal:
-        # The refusal may have evicted a stored copy, which accepting again repairs.
-        # The paths stay, since another thread's call may be refused for the same cause.
-        accepted = {path: (None, 0.0, known[2]) for path, known in [*session.toolchains.items()]}
-        session.toolchains.update(accepted)
-        paths = [path for path, known in accepted.items() if known[2] == message.toolchain_digest]
-        if refusal.reason is not Reason.TOOLCHAIN_UNKNOWN or not paths:
-            raise
-    message.toolchain_digest = await _accept(session, paths[0], None, message.profile)
-    return await session.call(message, pb.DispatchResponse)
+def _waiting(message: pb.DispatchRequest, wait: bool) -> pb.DispatchRequest:
+    repeat = pb.DispatchRequest()
+    repeat.CopyFrom(message)
+    repeat.wait = wait
+    return repeat
+
+
+async def _send(
+    session: Session,
+    message: pb.DispatchRequest,
+    call: Callable[[pb.DispatchRequest], Awaitable[T]],
+) -> T:
+    """Sends the checkout first if need be, and mends each refusal that the client can, once."""
+    reads_checkout = not (message.use_accepted_world or message.HasField("upload"))
+    mended = set()
+    while True:
+        try:
+            if reads_checkout and (uploaded := await upload(session, message)):
+                sent = pb.DispatchRequest(upload=uploaded)
+                sent.MergeFrom(message)
+                return await call(sent)
+            return await call(message)
+        except Refusal as refusal:
+            reason = refusal.reason
+            # The refusal may have evicted a stored copy, which accepting again repairs.
+            paths = _expire_toolchains(session, message.toolchain_digest)
+            if reason in mended:
+                raise
+            mended.add(reason)
+            if reason in _TOOLCHAIN_LOST and paths:
+                message.toolchain_digest = await _accept(session, paths[0], None, message.profile)
+            elif reason is Reason.OTHER_FILE_VIEW and reads_checkout:
+                session.apart = True
+                if paths:
+                    message.toolchain_digest = await _accept(
+                        session, paths[0], None, message.profile
+                    )
+            elif not (reason in _UPLOAD_LOST and reads_checkout and await session.uploads()):
+                raise
+
+
+def _expire_toolchains(session: Session, digest: str) -> list[str]:
+    """The paths of this toolchain. They stay known, as another thread may be refused likewise."""
+    accepted = {path: (None, 0.0, known[2]) for path, known in [*session.toolchains.items()]}
+    session.toolchains.update(accepted)
+    return [path for path, known in accepted.items() if known[2] == digest]
 
 
 async def cancel(session: Session, message: pb.DispatchRequest) -> None:
     """Cancel what `submit` was sending, even if the daemon is still admitting it."""
-    repeat = pb.DispatchRequest()
-    repeat.CopyFrom(message)
-    repeat.wait = False
-    prepared = await submit(session, repeat)  # Joins the first sending at its T1.
+    # A repeat joins the first sending at its T1.
+    prepared = await submit(session, _waiting(message, False))
     cancelling = pb.CancelOperationRequest(operation_id=prepared.operation_id)
     await session.call(cancelling, pb.CancelOperationResponse)
 
@@ -161,9 +220,15 @@ async def run_tests(
 
 
 async def _accept(session: Session, path: str, stamp: object, profile: str) -> str:
-    reply = await session.call(
-        pb.AcceptToolchainRequest(path=path, profile=profile), pb.AcceptToolchainResponse
-    )
+    message = pb.AcceptToolchainRequest(path=path, profile=profile)
+    try:
+        reply = await session.call(message, pb.AcceptToolchainResponse)
+    except Refusal as refusal:
+        if refusal.reason is not Reason.OTHER_FILE_VIEW:
+            raise
+        session.apart = True
+        message.sha256 = await session.offload(file_sha256, path)
+        reply = await session.call(message, pb.AcceptToolchainResponse)
     session.toolchains[path] = (stamp, time.monotonic(), reply.digest)
     return reply.digest
 

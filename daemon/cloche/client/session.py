@@ -5,7 +5,6 @@ runs them with no event loop.
 """
 
 import os
-import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable
@@ -16,15 +15,19 @@ import grpc
 from google.protobuf.message import Message
 
 from cloche.client.errors import NotServing, Unavailable, explain, may_retry
+from cloche.core.errors import Reason, Refusal
 from cloche.core.home import Home
-from cloche.core.version import VERSION
+from cloche.core.version import VERSION, is_older
 from cloche.v1 import service_pb2 as pb
+from cloche.worlds import file_view
 
 T = TypeVar("T")
 Reply = TypeVar("Reply", bound=Message)
 
 OUTAGES_PER_CALL = 30
 GREETING_TIMEOUT_S = 10
+# An older daemon ignores the fields that it does not know, and does not retire when asked.
+FIRST_STRICT_VERSION = "0.2.0"
 CHANNEL_OPTIONS = (
     # Each connection gets a new channel. A shared subchannel would keep a dead daemon's back-off.
     ("grpc.use_local_subchannel_pool", 1),
@@ -56,6 +59,8 @@ class Settings(TypedDict, total=False):
 
 
 class Session(ABC):
+    """The state and the logic that both clients share. A subclass gives it a transport."""
+
     def __init__(
         self,
         *,
@@ -77,7 +82,14 @@ class Session(ABC):
         self._patience_s = patience_s
         self._channel: Any = None
         self._closed = False
-        # By a Node's path: its stamp, when it was accepted, and its digest.
+        # A daemon that this session starts runs nothing that these directories' checkouts hold.
+        self.directories: set[str] = set()
+        # The daemon has said that it sees other files than this process does.
+        self.apart = False
+        # The header goes with each call, since a channel may reconnect to another daemon unseen.
+        shares_paths = not self.remote and upload is not False
+        self._metadata = ((file_view.HEADER, file_view.file_view()),) if shares_paths else ()
+        # This maps a Node's path to its stamp, the time when it was accepted, and its digest.
         self.toolchains: dict[str, tuple[object, float, str]] = {}
 
     @property
@@ -102,7 +114,7 @@ class Session(ABC):
     async def uploads(self) -> bool:
         """Whether checkouts are sent. Only an identity's roots say that a disk is shared."""
         if self._upload is None and self.address is None:
-            return False
+            return self.apart
         await self._connection()
         return not self.daemon.has_roots if self._upload is None else self._upload
 
@@ -111,6 +123,7 @@ class Session(ABC):
         outages = 0
         while True:
             channel = await self._connection()
+            _check_understood(request, self.daemon.version)
             try:
                 return await self._send(channel, request, reply)
             except grpc.RpcError as error:
@@ -150,7 +163,9 @@ class Session(ABC):
         self, channel: Any, request: Message, reply: type[Reply], timeout_s: float | None = None
     ) -> Reply:
         method = _method(channel.unary_unary, request, reply)
-        answer: Reply = await self.resolve(method(request, timeout=timeout_s))
+        answer: Reply = await self.resolve(
+            method(request, timeout=timeout_s, metadata=self._metadata)
+        )
         return answer
 
     async def _outwait(self, channel: Any, outages: int) -> None:
@@ -170,12 +185,12 @@ class Session(ABC):
             if self._closed:
                 raise Unavailable("The client is closed.")
             try:
-                channel, daemon = await self._greet()
+                channel, daemon = await self._greet(succeed=self._start and not replaced)
             except Unavailable:
                 if self._start and launch is None:
                     from cloche.client.launch import Launch
 
-                    launch = Launch(self.home)
+                    launch = Launch(self.home, [*self.directories])
                 if launch and not self._channel:
                     launch.advance()
                 if time.monotonic() >= deadline_s:
@@ -185,8 +200,10 @@ class Session(ABC):
                 continue
             if launch:
                 launch.finish(daemon.pid)
-            stale = daemon.outdated or _is_older(daemon.version)
-            if self._start and daemon.auto_started and stale and not replaced:
+            if self._start and daemon.retiring and time.monotonic() < deadline_s:
+                replaced = True
+                await self.sleep(pause_s)
+            elif self._start and not replaced and _needs_a_signal(daemon):
                 from cloche.client.launch import stop_daemon
 
                 await self.offload(stop_daemon, self.home, daemon.pid)
@@ -196,7 +213,7 @@ class Session(ABC):
                 return self._channel
         return self._channel
 
-    async def _greet(self) -> tuple[Any, pb.DescribeDaemonResponse]:
+    async def _greet(self, *, succeed: bool) -> tuple[Any, pb.DescribeDaemonResponse]:
         try:
             target = self.address or self.home.address.read_text(encoding="utf-8").strip()
         except OSError:
@@ -206,7 +223,7 @@ class Session(ABC):
         else:
             channel = self.library.insecure_channel(target, CHANNEL_OPTIONS)
         try:
-            request = pb.DescribeDaemonRequest()
+            request = pb.DescribeDaemonRequest(successor=VERSION if succeed else "")
             reply = pb.DescribeDaemonResponse
             return channel, await self._send(channel, request, reply, GREETING_TIMEOUT_S)
         except grpc.RpcError as error:
@@ -234,11 +251,23 @@ def _may_end(request: Message, last: Message) -> bool:
     return not isinstance(last, pb.WatchOperationResponse) or last.HasField("result")
 
 
-def _is_older(version: str) -> bool:
-    def numbers(text: str) -> list[int]:
-        return [int(digits) for digits in re.findall(r"\d+", text)[:3]]
+def _needs_a_signal(daemon: pb.DescribeDaemonResponse) -> bool:
+    """Whether it is due to be replaced, and too old to retire by itself. Its runs come first."""
+    idle = daemon.auto_started and not daemon.active_operations
+    return idle and is_older(daemon.version, FIRST_STRICT_VERSION)
 
-    return version != VERSION and numbers(version) < numbers(VERSION)
+
+def _check_understood(request: Message, version: str) -> None:
+    if isinstance(request, pb.AdmitRequest):
+        is_new = request.forecast or request.dispatch.HasField("options")
+    else:
+        is_new = isinstance(request, pb.DispatchRequest) and request.HasField("options")
+    if is_new and is_older(version, FIRST_STRICT_VERSION):
+        raise Refusal(
+            Reason.INVALID_REQUEST,
+            f"The daemon is version {version}, and would ignore part of this request."
+            " Try again when its runs have ended, or upgrade it.",
+        )
 
 
 def _credentials(certs: str | os.PathLike[str] | None) -> grpc.ChannelCredentials:

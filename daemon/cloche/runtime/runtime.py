@@ -52,6 +52,11 @@ class Runtime:
         self._grown = asyncio.Event()
         self._draining = False
 
+    @property
+    def busy(self) -> bool:
+        """Whether any run is being admitted or has yet to settle."""
+        return bool(self.active or self._admitting)
+
     def recover(self) -> None:
         for stored in self._ledger.unsettled():
             self._begin(stored, jobs=0, replay=True)

@@ -3,10 +3,14 @@
 from typing import Any
 
 import grpc
+from google.protobuf.message import Message
 
 from cloche.core.errors import Reason, Refusal
 from cloche.core.identities import LOCAL_CALLER, Identities
 from cloche.server.certificates import holder
+from cloche.v1 import service_pb2 as pb
+from cloche.worlds import file_view
+from cloche.worlds.uploads import UPLOADED
 
 # An identity may make these, unless its `calls` narrows them. Any other call is for the Unix
 # socket alone, so a new one is closed to TCP until it is listed.
@@ -21,6 +25,8 @@ WORKER_CALLS = ("ListQueues", "GetDispatch", "TakeBatch", "ReportFiles", "ReadOb
 IRREMOVABLE_CALLS = ("DescribeDaemon", "ArchiveRead")
 
 Context = grpc.aio.ServicerContext[Any, Any]
+
+_OWN_VIEW = file_view.file_view()
 
 
 def is_local(context: Context) -> bool:
@@ -39,3 +45,27 @@ def authorize(caller: str, call: str, identities: Identities) -> None:
     identity = identities.limiting(caller)
     if identity and call not in (*identity.calls, *IRREMOVABLE_CALLS):
         raise identity.refusal(f"the call {call}", "calls")
+
+
+def check_file_view(context: Context, request: Message) -> None:
+    """Refuses to read a path for a caller who sees other files there, as in another container."""
+    view = dict(tuple(context.invocation_metadata() or ())).get(file_view.HEADER, _OWN_VIEW)
+    if view != _OWN_VIEW and _names_callers_files(request):
+        raise Refusal(
+            Reason.OTHER_FILE_VIEW,
+            "The daemon is in another container or mount namespace, and sees other files than you."
+            " Send the checkout with `upload`, or give each container a CLOCHE_HOME of its own.",
+        )
+
+
+def _names_callers_files(request: Message) -> bool:
+    match request:
+        case pb.AcceptToolchainRequest():
+            return not request.sha256
+        case pb.AdmitRequest():
+            return _names_callers_files(request.dispatch)
+        case pb.DispatchRequest(use_accepted_world=True):
+            return not request.workspace.startswith(UPLOADED)
+        case pb.AcceptWorldRequest() | pb.DispatchRequest():
+            return not request.HasField("upload")
+    return False

@@ -14,6 +14,7 @@ from cloche.reuse.records import Records
 from cloche.runtime.runtime import Runtime
 from cloche.server.code import code_stamp
 from cloche.server.config import Config
+from cloche.server.cursors import Cursors
 from cloche.server.machine import assemble_machine
 from cloche.server.service import Service
 from cloche.worlds.checkouts import Checkouts
@@ -80,4 +81,5 @@ def assemble(
         config.slots,
         code,
         worker_service,
+        Cursors(home.cursors, ledger),
     )

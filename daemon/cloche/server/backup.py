@@ -13,6 +13,7 @@ from cloche.ledger.durable import make_directory, sync, sync_directory
 from cloche.ledger.files import copy_ledger
 from cloche.ledger.keys import Keys
 from cloche.ledger.ledger import Ledger
+from cloche.server.cursors import mark_copy
 
 
 def back_up(home: Home, target: Path) -> int:
@@ -56,6 +57,7 @@ def _copy_state(home: Home, draft: Home) -> int:
             for file in (archive, archive.with_suffix(".expired")):
                 with suppress(FileNotFoundError):
                     _copy_file(file, draft.archive / file.name)
+        mark_copy(draft.cursors, ledger.head)
         return ledger.head
 
 

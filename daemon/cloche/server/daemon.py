@@ -25,7 +25,7 @@ from cloche.server.rpc import SERVICE, SERVICES, Handlers
 
 EXIT_TAKEN = 75
 EXIT_FAILED = 3
-# For replies that are already on their way when the runs have drained.
+# Some replies are still on their way when the runs have drained.
 _REPLY_GRACE_S = 0.5
 
 log = structlog.get_logger()
@@ -59,6 +59,7 @@ async def _serve(home: Home, address: str, auto_started: bool, temporal: str | N
         server = new_server(config)
         tcp_address = listen(server, config.listen, home) if config.listen else ""
         service = assemble(stack, home, config, address, tcp_address, auto_started=auto_started)
+        service.retired.add_done_callback(lambda _: stop.set())
         handlers = Handlers(service)
         observers = []
         if config.metrics_port:
@@ -103,4 +104,4 @@ async def _serve(home: Home, address: str, auto_started: bool, temporal: str | N
 
 def _is_idle(runtime: Runtime, handlers: Handlers, idle_s: int) -> bool:
     quiet_s = time.monotonic() - handlers.last_call_s
-    return not runtime.active and not handlers.open_calls and quiet_s > idle_s
+    return not runtime.busy and not handlers.open_calls and quiet_s > idle_s

@@ -23,6 +23,8 @@ from cloche_sandbox.host import Host, sandbox_owner
 
 @dataclass(frozen=True)
 class Machine:
+    """The store, the toolchains and the local executor, with their upkeep."""
+
     cache: Cache
     store: Store
     host: Host

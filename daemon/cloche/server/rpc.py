@@ -18,7 +18,14 @@ from cloche.core.errors import Reason, Refusal
 from cloche.core.limits import LIMITS
 from cloche.core.text import clean, shorten
 from cloche.runtime.faults import is_disk_full
-from cloche.server.access import WORKER_CALLS, Context, authenticate, authorize, is_local
+from cloche.server.access import (
+    WORKER_CALLS,
+    Context,
+    authenticate,
+    authorize,
+    check_file_view,
+    is_local,
+)
 from cloche.server.service import Service
 from cloche.v1 import fleet_pb2, objects_pb2, service_pb2
 
@@ -33,6 +40,8 @@ log = structlog.get_logger()
 
 
 class Handlers:
+    """Serves every method of the protos, and counts the calls."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
         self.open_calls = 0
@@ -52,7 +61,9 @@ class Handlers:
 
         async def unary(request: Message, context: Context) -> Message:
             with self._call(method, context):
-                answer: Message = await serve(self._caller(method, context), request)
+                caller = self._caller(method, context)
+                check_file_view(context, request)
+                answer: Message = await serve(caller, request)
                 return answer
             return reply()
 

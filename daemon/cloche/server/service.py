@@ -4,19 +4,21 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cloche.admission.admission import Admission
 from cloche.archive.archive import Archive
 from cloche.core.errors import Reason, Refusal
 from cloche.core.identities import LOCAL_CALLER
 from cloche.core.limits import LIMITS
-from cloche.core.version import VERSION
+from cloche.core.version import VERSION, is_older
 from cloche.ledger.keys import Keys
 from cloche.ledger.ledger import Ledger
 from cloche.runtime.runtime import Runtime
 from cloche.server.code import code_stamp
+from cloche.server.cursors import Cursors, event_digest
 from cloche.server.janitor import Janitor
+from cloche.server.requests import check_fields, check_same_file, same_node
 from cloche.v1 import service_pb2 as pb
 from cloche.v1.archive_pb2 import ArchiveReadRequest, ArchiveReadResponse
 from cloche.v1.dispatch_pb2 import FrozenDispatch
@@ -37,17 +39,27 @@ class Service:
     address: str
     tcp_address: str
     slots: int
-    # Of the code that it started with. None unless a client started it.
+    # The stamp of the code that it started with is None unless a client started it.
     code: object
-    # Answers the calls of workers. None without a fleet.
+    # This answers the calls of workers, and is None without a fleet.
     worker_service: object
+    cursors: Cursors
+    # This is done once the daemon has given way to a successor.
+    retired: asyncio.Future[None] = field(default_factory=asyncio.Future)
 
     async def describe_daemon(
-        self, caller: str, _request: pb.DescribeDaemonRequest
+        self, caller: str, request: pb.DescribeDaemonRequest
     ) -> pb.DescribeDaemonResponse:
         local, active = caller == LOCAL_CALLER, self.runtime.active.values()
         auto_started = self.code is not None
         identity = self.admission.identities.limiting(caller)
+        replaceable = local and auto_started and not self.runtime.busy
+        outdated = replaceable and self.code != code_stamp()
+        successor = replaceable and not self.retired.done() and request.successor
+        if successor and (outdated or is_older(VERSION, successor)):
+            self.retired.set_result(None)
+            # With nothing to wait for, this shuts out new runs before any other call is served.
+            await self.runtime.drain()
         return pb.DescribeDaemonResponse(
             version=VERSION,
             pid=os.getpid() if local else 0,
@@ -59,7 +71,8 @@ class Service:
             slots=self.slots,
             active_operations=sum(local or each.dispatch.caller == caller for each in active),
             auto_started=auto_started,
-            outdated=local and auto_started and not active and self.code != code_stamp(),
+            outdated=outdated,
+            retiring=self.retired.done(),
             has_roots=bool(identity and identity.roots),
             toolchains=identity.toolchains if identity else (),
         )
@@ -76,6 +89,8 @@ class Service:
     ) -> pb.AcceptToolchainResponse:
         profile = request.profile or self.admission.default_profile
         identity = self.admission.identities.limiting(caller)
+        if request.sha256 and not identity:
+            await asyncio.to_thread(check_same_file, request.path, request.sha256)
         digest, version = await self.admission.toolchains.accept(request.path, profile, identity)
         return pb.AcceptToolchainResponse(digest=digest, node_version=version)
 
@@ -91,12 +106,27 @@ class Service:
         )
 
     async def admit(self, caller: str, request: pb.AdmitRequest) -> pb.AdmitResponse:
+        check_fields(request)
         dispatch = await self.runtime.admit(caller, request.dispatch)
         files = await asyncio.to_thread(self.forecast, dispatch) if request.forecast else ()
         return pb.AdmitResponse(dispatch=dispatch, files=files)
 
     async def dispatch(self, caller: str, request: pb.DispatchRequest) -> pb.DispatchResponse:
-        operation_id = await self.runtime.dispatch(caller, request)
+        check_fields(request)
+        try:
+            operation_id = await self.runtime.dispatch(caller, request)
+        except Refusal as refusal:
+            if refusal.reason is not Reason.REQUEST_CONFLICT:
+                raise
+            # An upgrade gives the same Node another digest, and a retry across it must still join.
+            first = self.ledger.request(caller, request.request_id)
+            images = self.admission.images
+            if not first or not same_node(
+                images, first.prepared.dispatch, request.toolchain_digest
+            ):
+                raise
+            request.toolchain_digest = first.prepared.dispatch.toolchain_digest
+            operation_id = await self.runtime.dispatch(caller, request)
         answer = pb.DispatchResponse(operation_id=operation_id)
         if request.wait or operation_id not in self.runtime.active:
             answer.result.CopyFrom(await self.runtime.result(caller, operation_id))
@@ -176,17 +206,14 @@ class Service:
         self, caller: str, request: pb.WatchLedgerRequest
     ) -> AsyncIterator[pb.WatchLedgerResponse]:
         cursor = request.cursor
-        if cursor > self.ledger.head:
-            message = (
-                f"The cursor {cursor} is past this ledger's last event, {self.ledger.head}."
-                " It belongs to another ledger, or this one was restored from an older backup."
-            )
-            raise Refusal(Reason.INVALID_REQUEST, message)
+        self.cursors.check(caller, cursor, request.cursor_digest)
         while True:
             head = self.ledger.head
             events = self.ledger.events(caller, cursor, LIMITS.default_page_size)
+            if events:
+                await self.cursors.sending(caller, events[-1].sequence)
             for event in events:
-                yield pb.WatchLedgerResponse(event=event)
+                yield pb.WatchLedgerResponse(event=event, digest=event_digest(event))
                 cursor = event.sequence
             if not events:
                 if request.until_caught_up:
