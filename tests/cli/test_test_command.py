@@ -4,12 +4,14 @@ import re
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
 from cloche.core.result_json import result_json
 from tests.cli.terminal import on_terminal, start
 from tests.client.daemons import prepared, started_by_clients
+from tests.client.programs import program
 from tests.support import CLOCHE, FAILING, PASSING, sleeping, write
 
 SUITE = {"a.test.js": PASSING, "b.test.js": FAILING, "empty.test.js": ""}
@@ -126,3 +128,39 @@ def test_a_small_run_imports_nothing_heavy(daemon, repo, node):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, "cloche.client.session" in imported) == (0, True)
     assert not imported & {"asyncio.events", "grpc.aio._call", "rich", "psutil", "dataclasses"}
+
+
+BREAKING = """
+import runpy
+from cloche.core.errors import Reason, Refusal
+from cloche.server.service import Service
+
+async def crash(*_):
+    raise KeyError("broken")
+
+async def refuse(*_):
+    raise Refusal(Reason.OPERATION_UNKNOWN, "Lost.")
+    yield
+
+Service.list_operations, Service.watch_operation = crash, refuse
+runpy.run_module("cloche.server", run_name="__main__")
+"""
+
+
+def test_a_failure_of_cloche_never_exits_as_a_refusal(new_daemon, repo):
+    daemon = new_daemon(start=False).start([sys.executable, "-I", "-c", BREAKING])
+    done = daemon.cli("log")
+    assert (done.returncode, "broken" in done.stderr) == (3, True)
+    done = daemon.cli("test", cwd=repo({"a.test.js": sleeping(200)}))
+    assert (done.returncode, "was started" in done.stderr) == (3, True)
+    daemon.env["CLOCHE_DEBUG"] = "1"
+    done = daemon.cli("log")
+    assert (done.returncode, "Traceback" in done.stderr) == (3, True)
+
+
+def test_the_summary_has_the_time_that_the_user_waited(daemon, repo, tmp_path, node):
+    slow = program(tmp_path / "shims/node", f'#!/bin/sh\nsleep 1\nexec {node} "$@"\n')
+    checkout, started_s = repo({"a.test.js": PASSING}), time.monotonic()
+    summary = daemon.cli("test", "--node", slow, cwd=checkout).stdout
+    printed_s = float(re.search(r"\| ([\d.]+) s \|", summary)[1])
+    assert 1 <= printed_s <= time.monotonic() - started_s + 0.1

@@ -14,8 +14,8 @@ for (let n = 0; n < 200; n++) require('node:test')(`sum ${n}`, () => assert.equa
 """
 
 
-def converse(daemon, checkout, conversation):
-    arguments = ["mcp", "--node", NODES[24]]
+def converse(daemon, checkout, conversation, *options):
+    arguments = ["mcp", "--node", NODES[24], *options]
     server = StdioServerParameters(command=CLOCHE, args=arguments, env=daemon.env, cwd=checkout)
 
     async def main():
@@ -64,16 +64,15 @@ def test_an_agent_is_confined_to_its_checkout(daemon, repo):
     async def conversation(client):
         for tool, arguments, reason in [
             ("run_tests", {"files": [str(other / "a.test.js")]}, "FILE_OUTSIDE_WORLD"),
-            ("run_tests", {"files": ["dist/b.test.js"], "include": ["dist"]}, "FILE_IGNORED"),
+            ("run_tests", {"files": ["dist/b.test.js"]}, "FILE_IGNORED"),
+            ("run_tests", {"include": ["dist"]}, "no argument 'include'"),
+            ("run_tests", {"profile": "strict"}, "no argument 'profile'"),
             ("get_result", {"operation_id": foreign.operation_id}, "OPERATION_UNKNOWN"),
             ("archive_read", {"archive": foreign.archives[0].uri}, "ARCHIVE_UNKNOWN"),
         ]:
             reply = await client.call_tool(tool, arguments)
             assert reply.is_error
             assert reason in reply.content[0].text
-        answer = await call(client, "run_tests", profile="strict")
-        dispatch = daemon.call("GetOperation", operation_id=answer["operation_id"]).dispatch
-        assert dispatch.profile_name == "default"
 
     converse(daemon, checkout, conversation)
 
@@ -97,3 +96,27 @@ def test_a_long_run_is_collected_later_and_an_abandoned_one_is_cancelled(new_dae
 
     suite = {"long.test.js": sleeping(100_000), "short.test.js": sleeping(300)}
     converse(daemon, repo(suite), conversation)
+
+
+def test_no_argument_is_ignored_and_an_upload_finds_its_own_run(daemon, repo):
+    checkout, answers = repo({"a.test.js": PASSING}), []
+    remote = ["--daemon", daemon.home.address.read_text()]
+
+    async def first(client):
+        answers.append(await call(client, "run_tests"))
+        for tool in (await client.list_tools()).tools:
+            assert tool.input_schema["additionalProperties"] is False
+            reply = await client.call_tool(tool.name, {"rev": "HEAD"})
+            assert (reply.is_error, "no argument 'rev'" in reply.content[0].text) == (True, True)
+        for unused in ({"text": "x"}, {"action": "search", "text": "x", "status": "failed"}):
+            reply = await client.call_tool(
+                "archive_read", {"archive": answers[0]["archive"]} | unused
+            )
+            assert (reply.is_error, "takes no" in reply.content[0].text) == (True, True)
+
+    async def later(client):
+        operation_id = answers[0]["operation_id"]
+        assert await call(client, "get_result", operation_id=operation_id) == answers[0]
+
+    converse(daemon, checkout, first, *remote)
+    converse(daemon, checkout, later, *remote)

@@ -18,6 +18,9 @@ class Site:
         for name in ("alice", "bob"):
             config += f'[identities.{name}]\nroots = ["{directory / "roots" / name}"]\n'
             config += f'toolchains = ["{NODES[24]}"]\n'
+        config += f'[identities.merge-bot]\nroots = ["{directory / "roots/merge-bot"}"]\n'
+        config += f'toolchains = ["{NODES[24]}"]\n'
+        config += 'calls = ["AcceptToolchain", "Dispatch", "GetOperation"]\n'
         config += '[identities.reader]\ncalls = ["ListOperations"]\n'
         self.daemon = Daemon(directory / "home", config)
         home = self.daemon.home

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 from cloche.cli.report import verdict_name
 from cloche.cli.terminal import plain
+from cloche.core.failures import both_ends, is_of_command
 from cloche.v1.result_pb2 import Result
 
 MOST_ANNOTATIONS = 50  # GitHub drops the rest of a job's.
+OUTPUT_CHARACTERS = 3000
 
 _MESSAGE = {ord(character): f"%{ord(character):02X}" for character in "%\r\n"}
 _PROPERTY = {ord(character): f"%{ord(character):02X}" for character in "%\r\n:,"}
@@ -14,7 +16,8 @@ _PROPERTY = {ord(character): f"%{ord(character):02X}" for character in "%\r\n:,"
 
 def annotations(result: Result) -> Iterator[str]:
     for failure in result.failures[:MOST_ANNOTATIONS]:
-        message = "\n\n".join(filter(None, [failure.message.strip(), failure.hint]))
+        output = both_ends(failure.output, OUTPUT_CHARACTERS) if is_of_command(failure) else ""
+        message = "\n\n".join(filter(None, [failure.message.strip(), output.strip(), failure.hint]))
         title = failure.test or failure.file
         yield _error(message, file=failure.file, line=failure.line, col=failure.column, title=title)
     if not result.failures:

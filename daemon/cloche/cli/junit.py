@@ -8,6 +8,7 @@ from cloche.cli.report import file_line, verdict_name
 from cloche.cli.terminal import visible
 from cloche.client.blocking import Client
 from cloche.client.pages import archive_pages
+from cloche.core.failures import is_of_command
 from cloche.core.verdict import CLEAN
 from cloche.v1 import result_pb2 as pb
 from cloche.v1.archive_pb2 import ArchiveReadResponse
@@ -32,9 +33,14 @@ def write_junit(client: Client, result: pb.Result, path: str) -> None:
             suites[file] = SubElement(root, "testsuite", name=_xml(file))
         _add_test(suites[file], test)
     # A reader of the report alone must never take a file or a run that did not pass for green.
+    explained = _is_red(root) and (result.archives or not result.omitted.failures)
     for summary in files:
-        if summary.verdict not in CLEAN and not _is_red(suites[summary.path]):
-            _add_error(suites[summary.path], file_line(summary))
+        suite = suites[summary.path]
+        # The tests and failures of a step or a command are listed under the files that have them.
+        if len(suite) == 0 and summary.verdict == pb.VERDICT_FAILED and explained:
+            root.remove(suite)
+        elif summary.verdict not in CLEAN and not _is_red(suite):
+            _add_error(suite, file_line(summary))
     if result.verdict not in (pb.VERDICT_PASSED, pb.VERDICT_FAILED) or (
         result.verdict == pb.VERDICT_FAILED and not _is_red(root)
     ):
@@ -43,8 +49,18 @@ def write_junit(client: Client, result: pb.Result, path: str) -> None:
     for element in (root, *root):
         tags = Counter(each.tag for each in element.iter())
         element.attrib |= {name: str(tags[tag]) for name, tag in _TOTALS.items()}
+    if result.HasField("whole_suite"):
+        root.insert(0, _properties(result))
     indent(root)
     ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
+
+
+def _properties(result: pb.Result) -> Element:
+    properties = Element("properties")
+    SubElement(properties, "property", name="whole_suite", value=str(result.whole_suite).lower())
+    for command in result.not_run:
+        SubElement(properties, "property", name="not_run", value=_xml(command))
+    return properties
 
 
 def _files(client: Client, result: pb.Result) -> Iterator[pb.FileSummary]:
@@ -86,6 +102,8 @@ def _add_test(suite: Element, test: Test) -> None:
         failure.expected and f"expected: {failure.expected}",
         failure.actual and f"actual: {failure.actual}",
         failure.stack,
+        # Many viewers show no `system-out`, and this is where a compiler gives its reasons.
+        failure.output if is_of_command(failure) else "",
         failure.hint,
     ]
     headline = _xml(failure.message.strip().partition("\n")[0])

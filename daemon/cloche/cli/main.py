@@ -4,19 +4,22 @@ import argparse
 import gc
 import os
 import sys
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
 from cloche.cli.interrupt import INTERRUPTED, exit_on_interrupt
 from cloche.cli.terminal import complain, plain
-from cloche.core.errors import Refusal
+from cloche.core.errors import Reason, Refusal
 from cloche.core.version import VERSION
 
 # A module has `configure(parser)` and `run(arguments) -> int`. One that serves several commands
 # is named as "module:prefix", and has `configure_PREFIX` and `run_PREFIX`.
 COMMANDS = {
     "test": ("test", "Run tests on a snapshot of this checkout"),
+    "plan": ("plan", "Print what `cloche test` would run and reuse"),
     "show": ("operations:show", "Print the result of an operation"),
     "log": ("operations:log", "List operations, newest first"),
     "cancel": ("operations:cancel", "Cancel an operation"),
@@ -39,7 +42,9 @@ COMMANDS = {
 }
 
 # These only make blocking calls, so their time is mostly start-up.
-QUICK_CALLS = ("test", "show", "log", "cancel", "archive", "receipt", "status")
+QUICK_CALLS = ("test", "plan", "show", "log", "cancel", "archive", "receipt", "status")
+# These start the host's programs, such as bubblewrap, and may be typed in a checkout.
+HOSTS_SANDBOXES = ("serve", "worker", "doctor")
 
 REFUSED = 2
 BROKEN = 3
@@ -47,6 +52,8 @@ PIPE_CLOSED = 141
 
 
 class Parser(argparse.ArgumentParser):
+    """Takes no abbreviations, and reports bad usage as a refusal."""
+
     def __init__(self, **settings: Any) -> None:
         # Each `add_argument` makes a formatter, and one with no width imports shutil.
         settings.setdefault(
@@ -92,6 +99,8 @@ def _explain_usage(words: Sequence[str]) -> NoReturn:
 
 
 def _run(words: list[str]) -> int:
+    # Until now the interpreter has only been starting, which is work for the processor.
+    started_s = time.monotonic() - time.process_time()
     if not words or words[0] not in COMMANDS:
         _explain_usage(words)
     if words[0] in QUICK_CALLS:
@@ -99,9 +108,17 @@ def _run(words: list[str]) -> int:
 
         exit_on_interrupt()
         import_lightly()
+    elif words[0] in HOSTS_SANDBOXES:
+        from cloche.core.home import Home
+        from cloche.worlds.host_paths import Untrusted
+
+        kept = Untrusted(os.curdir).environment(os.environ) | {"CLOCHE_HOME": str(Home().root)}
+        os.environ.clear()
+        os.environ.update(kept)
     parser = parser_for(words[0])
+    parser.set_defaults(started_s=started_s)
     # Options may stand between test files. That way of parsing mishandles "--" and subcommands.
-    intermixed = words[0] == "test" and "--" not in words
+    intermixed = words[0] in ("test", "plan") and "--" not in words
     arguments = (parser.parse_intermixed_args if intermixed else parser.parse_args)(words[1:])
     gc.freeze()
     gc.enable()
@@ -122,14 +139,15 @@ def _exit_code(words: list[str]) -> int:
         return stop.code or 0
     except Refusal as refusal:
         complain(f"{refusal} [{refusal.reason}]")
-        return REFUSED
+        # This one can also come after a run, when its outcome cannot be stored.
+        return BROKEN if refusal.reason is Reason.LEDGER_DAMAGED else REFUSED
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
         return PIPE_CLOSED
-    except Exception as error:
+    except BaseException as error:
         if os.environ.get("CLOCHE_DEBUG"):
-            raise
+            sys.excepthook(type(error), error, error.__traceback__)
         expected = isinstance(error, OSError) or type(error).__module__.startswith("cloche")
         complain(str(error) if expected else f"{error!r}. CLOCHE_DEBUG=1 shows where.")
         return BROKEN
@@ -143,6 +161,8 @@ def main() -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
         else:
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
-    code = _exit_code(sys.argv[1:])
+    code = BROKEN
+    with suppress(OSError):  # Even the message of an error may have nowhere to go.
+        code = _exit_code(sys.argv[1:])
     # Tearing down the interpreter and gRPC's threads takes longer than a small run.
     os._exit(code)

@@ -29,11 +29,20 @@ def follow(updates: Iterable[WatchOperationResponse]) -> result_pb2.Result:
 
 
 class _Lines:
+    """Prints a line for each step that starts and each file that ends."""
+
     def __init__(self) -> None:
         self._waiting_for = ""
+        self._steps: set[str] = set()
 
     def show(self, update: WatchOperationResponse) -> None:
         lines = [file_line(file) for file in update.finished if not file.reused_from]
+        if not update.counts.files:
+            # There are no files yet, so what runs is a step. A build can take long.
+            lines += (
+                one_line(f"running {step}") for step in update.running if step not in self._steps
+            )
+            self._steps.update(update.running)
         if update.waiting_for and update.waiting_for != self._waiting_for:
             lines.append(one_line(f"waiting: {update.waiting_for}"))
             self._waiting_for = update.waiting_for
@@ -85,10 +94,12 @@ class _Live:
         from rich.text import Text
 
         update, done = self._latest, len(self._finished)
+        total = update.counts.files
+        state = f"{done}/{total} files | {test_counts(update.counts)}" if total else "preparing"
         bar = Table.grid(padding=(0, 1))
         bar.add_row(
-            ProgressBar(update.counts.files or None, done, width=24, complete_style="cyan"),
-            Text(f"{done}/{update.counts.files} files | {test_counts(update.counts)}"),
+            ProgressBar(total or None, done, width=24, complete_style="cyan"),
+            Text(state),
         )
         lines = [(line, "red") for line in self._failed[-RUNNING_SHOWN:]]
         lines += [(f"running {path}", "dim") for path in update.running[:RUNNING_SHOWN]]

@@ -1,13 +1,20 @@
 """A result as people read it: failures first, then one summary line."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from cloche.cli.terminal import counted, duration, one_line, paint, plain
-from cloche.core.verdict import CLEAN
+from cloche.core.failures import both_ends, is_of_command
+from cloche.core.verdict import CLEAN, UNOBSERVED
 from cloche.v1 import result_pb2 as pb
 
 OUTPUT_LINES = 20
 STACK_LINES = 5
+COMMAND_OUTPUT_CHARACTERS = 6000
+NOT_RUN_CHARACTERS = 80
+NOTHING_REUSED = (
+    "Nothing is reused on this host, whose sandbox cannot see what tests read."
+    " `cloche doctor` says why."
+)
 
 
 def verdict_name(verdict: pb.Verdict) -> str:
@@ -39,8 +46,8 @@ def file_line(file: pb.FileSummary) -> str:
     return one_line(f"{verdict_name(file.verdict).lower():<7} {file.path} ({detail})")
 
 
-def print_report(result: pb.Result) -> None:
-    print("\n".join(_report(result)), flush=True)
+def print_report(result: pb.Result, waited_ms: int | None = None) -> None:
+    print(*_report(result), summary_line(result, waited_ms), sep="\n", flush=True)
 
 
 def _report(result: pb.Result) -> Iterator[str]:
@@ -62,17 +69,40 @@ def _report(result: pb.Result) -> Iterator[str]:
             yield paint(f"All of them: cloche show {result.operation_id} --hydrate", "dim")
     if result.failures and result.archives:
         yield paint(f"Whole output: cloche archive read {result.operation_id}", "dim")
-    yield summary_line(result)
+    if any(file.why == UNOBSERVED for file in result.files):
+        yield paint(NOTHING_REUSED, "dim")
+    if not _fit_the_summary(result.not_run):
+        yield from (paint(one_line(f"Not run: {command}"), "dim") for command in result.not_run)
 
 
-def summary_line(result: pb.Result) -> str:
+def summary_line(result: pb.Result, waited_ms: int | None = None) -> str:
+    """The time is what the caller waited, or for a stored result that from T1 to its end."""
     counts = result.counts
     files = f"{counted(counts.files, 'file')}, {counts.files_reused} reused"
     if counts.files_without_tests:
         files += f", {counts.files_without_tests} without tests"
-    parts = [test_counts(counts), files, duration(result.usage.wall_ms)]
+    parts = [test_counts(counts), files, duration(waited_ms or result.usage.wall_ms)]
+    if result.HasField("whole_suite"):
+        parts.append(extent(result.whole_suite))
+    if not_run := result.not_run:
+        named = (
+            ", ".join(not_run) if _fit_the_summary(not_run) else counted(len(not_run), "command")
+        )
+        parts.append(one_line(f"not run: {named}"))
     verdict = paint(verdict_name(result.verdict), "bold", verdict_colour(result.verdict))
-    return f"{verdict} {' | '.join(parts)} | {paint(f'world {result.world_digest[:12]}', 'dim')}"
+    return f"{verdict} {' | '.join(parts)} | {world(result.world_digest)}"
+
+
+def extent(whole_suite: bool) -> str:
+    return "whole suite" if whole_suite else paint("not the whole suite", "yellow")
+
+
+def world(digest: str) -> str:
+    return paint(f"world {digest[:12]}", "dim")
+
+
+def _fit_the_summary(commands: Sequence[str]) -> bool:
+    return len(", ".join(commands)) <= NOT_RUN_CHARACTERS
 
 
 def failure_lines(failure: pb.Failure) -> Iterator[str]:
@@ -87,7 +117,7 @@ def failure_lines(failure: pb.Failure) -> Iterator[str]:
         list(_code_frame(failure)),
         [paint(line, "dim") for line in _frames(failure.stack, place)],
         [paint(line, "yellow") for line in _lines(failure.hint and f"Hint: {failure.hint}")],
-        list(_output(failure.output)),
+        list((command_output if is_of_command(failure) else _output)(failure.output)),
     ]
     for section in filter(None, sections):
         yield ""
@@ -138,4 +168,12 @@ def _code_frame(failure: pb.Failure) -> Iterator[str]:
 def _output(output: str) -> Iterator[str]:
     if lines := _lines(output):
         yield paint("Output:" if len(lines) <= OUTPUT_LINES else "End of output:", "dim")
-        yield from (f"{paint('|', 'dim')} {line}" for line in lines[-OUTPUT_LINES:])
+        yield from _quoted(lines[-OUTPUT_LINES:])
+
+
+def command_output(output: str) -> Iterator[str]:
+    return _quoted(_lines(both_ends(output, COMMAND_OUTPUT_CHARACTERS)))
+
+
+def _quoted(lines: list[str]) -> Iterator[str]:
+    return (f"{paint('|', 'dim')} {line}" for line in lines)

@@ -4,47 +4,29 @@ import argparse
 import errno
 import os
 import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from cloche.cli import options
+from cloche.cli import options, selection
 from cloche.cli.interrupt import INTERRUPTED, cancel_on_interrupt
 from cloche.client.blocking import Client
+from cloche.client.errors import Unavailable
+from cloche.client.runs import Options
 from cloche.core.errors import Reason, Refusal
-from cloche.v1 import dispatch_pb2
 from cloche.v1 import result_pb2 as pb
 from cloche.v1.service_pb2 import DispatchRequest
 
-RUNNERS = [name.removeprefix("RUNNER_").lower() for name in dispatch_pb2.Runner.keys()[1:]]
-LONGEST_S = 4_000_000  # Times travel as 32-bit milliseconds.
-
-
-def seconds(argument: str) -> float:
-    if not 0 < float(argument) <= LONGEST_S:
-        raise argparse.ArgumentTypeError(f"give a time above 0 and at most {LONGEST_S} seconds")
-    return float(argument)
-
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "cloche test [FILE|DIR|GLOB ...] [OPTION ...]"
-    text = options.text
-    add = parser.add_argument
-    add("patterns", nargs="*", type=text, metavar="FILE|DIR|GLOB", help="default: the whole suite")
-
-    add = parser.add_argument_group("what to run").add_argument
-    add("--rev", type=text, default="", help="a commit, in place of the working tree")
-    add("--include", type=text, action="append", metavar="PATH", help="add an ignored path")
+    what, how = selection.add_options(parser)
+    add = what.add_argument
     add("--remember", action="store_true", help="keep these includes for this checkout")
-    add("--fresh", action="store_true", help="reuse no earlier pass")
     add("--watch", action="store_true", help="after each edit, run what it affects")
 
-    add = parser.add_argument_group("how to run it").add_argument
-    add("--node", type=text, metavar="PATH", help="default: the node on PATH")
-    add("--runner", choices=RUNNERS, metavar="NAME", help=", ".join(RUNNERS))
-    add("--profile", type=text, default="", metavar="NAME", help="the sandbox profile")
-    add("--timeout", type=seconds, metavar="SECONDS", help="for each file")
+    add, seconds, text = how.add_argument, selection.seconds, options.text
     add("--deadline", type=seconds, metavar="SECONDS", help="for the run (default: one hour)")
     add("-j", "--jobs", type=options.count, default=0, metavar="N", help="files at once, at most")
-    add("--fleet", action="store_true", help="run the files on the fleet")
-    add("--upload", action=argparse.BooleanOptionalAction, help="send the snapshot to --daemon")
     add("--request-id", type=text, default="", metavar="ID", help="a repeat joins the first run")
 
     add = parser.add_argument_group("output").add_argument
@@ -55,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_examples(
         parser,
         "cloche test test/api 'src/**/*.test.js'",
-        "cloche test --include dist --remember",
+        "cloche test --script test:unit --checks",
         "cloche test --rev HEAD --fresh --junit report.xml",
     )
     parser.epilog = (
@@ -80,27 +62,19 @@ def run(arguments: argparse.Namespace) -> int:
     client = options.client_for(arguments)
 
     def request() -> DispatchRequest:
-        return client.request(
-            workspace,
-            patterns=arguments.patterns,
-            include=arguments.include or (),
+        own = Options(
             remember=arguments.remember,
-            rev=arguments.rev,
-            fresh=arguments.fresh,
-            node=arguments.node,
-            runner=arguments.runner,
-            profile=arguments.profile,
-            timeout_s=arguments.timeout,
             deadline_s=arguments.deadline,
             jobs=arguments.jobs,
-            fleet=arguments.fleet,
             request_id=arguments.request_id,
         )
+        return client.request(workspace, **selection.chosen(arguments) | own)
 
-    def run_once(message: DispatchRequest) -> pb.Result:
+    def run_once(message: DispatchRequest, started_s: float) -> pb.Result:
         with cancel_on_interrupt(lambda: client.cancel(message)) as interrupted:
             result = _settle(client, message, quiet=arguments.json and not sys.stderr.isatty())
-        _publish(client, result, arguments)
+        with _committed(result.operation_id):
+            _publish(client, result, arguments, round((time.monotonic() - started_s) * 1000))
         if interrupted and arguments.watch:
             raise SystemExit(INTERRUPTED)
         return result
@@ -111,8 +85,8 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.request_id:
             message = "One --request-id names one run. Leave it out with --watch."
             raise Refusal(Reason.INVALID_REQUEST, message)
-        watch(client, request, run_once)
-    return exit_code(run_once(request()))
+        watch(client, request, run_once, arguments.started_s)
+    return exit_code(run_once(request(), arguments.started_s))
 
 
 def _clear_report(path: str) -> None:
@@ -120,7 +94,7 @@ def _clear_report(path: str) -> None:
     os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
     if os.path.isfile(path):
         with open(path, "rb") as old:
-            # As after `--junit a.test.js`, with the report's name forgotten.
+            # This happens with `--junit a.test.js`, when the report's name is forgotten.
             if old.read(64).lstrip(b"\xef\xbb\xbf \r\n")[:1] not in (b"", b"<"):
                 raise OSError(errno.EEXIST, "it holds something other than XML")
     with open(path, "w"):
@@ -140,12 +114,25 @@ def _settle(client: Client, request: DispatchRequest, *, quiet: bool) -> pb.Resu
         return reply.result
     from cloche.cli.progress import follow
 
-    return follow(client.watch_operation(reply.operation_id))
+    with _committed(reply.operation_id):
+        return follow(client.follow(request, reply.operation_id))
 
 
-def _publish(client: Client, result: pb.Result, arguments: argparse.Namespace) -> None:
+@contextmanager
+def _committed(operation_id: str) -> Iterator[None]:
+    """A refusal says that nothing ran, which is no longer so once there is an operation."""
     try:
-        print_result(result, as_json=arguments.json)
+        yield
+    except Refusal as refusal:
+        message = f"Operation {operation_id} was started, and then: {refusal} [{refusal.reason}]"
+        raise Unavailable(message) from None
+
+
+def _publish(
+    client: Client, result: pb.Result, arguments: argparse.Namespace, waited_ms: int
+) -> None:
+    try:
+        print_result(result, as_json=arguments.json, waited_ms=waited_ms)
     finally:
         if arguments.junit:
             from cloche.cli.junit import write_junit
@@ -158,7 +145,7 @@ def _publish(client: Client, result: pb.Result, arguments: argparse.Namespace) -
             print(line, file=sys.stderr if arguments.json else sys.stdout, flush=True)
 
 
-def print_result(result: pb.Result, *, as_json: bool) -> None:
+def print_result(result: pb.Result, *, as_json: bool, waited_ms: int | None = None) -> None:
     if as_json:
         from cloche.core.result_json import result_json
 
@@ -166,4 +153,4 @@ def print_result(result: pb.Result, *, as_json: bool) -> None:
     else:
         from cloche.cli.report import print_report
 
-        print_report(result)
+        print_report(result, waited_ms)

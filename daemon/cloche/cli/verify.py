@@ -139,11 +139,28 @@ def _describe(parts: dict[str, Json]) -> None:
         "Toolchain": f"Node {parts['toolchain']['node_version']}, {parts['toolchain']['digest']}",
         "Profile": f"{parts['profile']['profile_name']}, {parts['profile']['digest']}",
         "Selected": selected,
+        **_how_it_ran(dispatch),
         "Included": _listed(world["included"], world["included_count"]),
         "Reused": f"{counted(counts['files_reused'], 'file')}{origins}",
     }
     for label, text in lines.items():
         _say(f"{label:<10} {text}")
+
+
+def _how_it_ran(dispatch: Json) -> dict[str, str]:
+    """Receipts of the first release say none of this."""
+    if "not_run_count" not in dispatch:
+        return {}
+    whole_count = dispatch["whole_command_count"]
+    proof = f"{counted(dispatch['file_count'] - whole_count, 'file')} one by one"
+    if whole_count:
+        proof += f"; by exit code, {_listed(dispatch['whole_commands'], whole_count)}"
+    checks = ", with its checks" if dispatch["checks"] else ""
+    return {
+        "Script": f"{dispatch['script'] or 'test'}{checks}",
+        "Proved": proof,
+        "Not run": _listed(dispatch["not_run"], dispatch["not_run_count"]),
+    }
 
 
 def _listed(names: list[str], count: int) -> str:

@@ -1,23 +1,32 @@
 """Results and archive pages, cut to fit a small context. The classes are the tools' schemas."""
 
 import json
+from collections.abc import Iterable
+from itertools import islice
 from typing import Any, NotRequired
 
 from typing_extensions import TypedDict  # pydantic cannot read typing's before Python 3.12.
 
+from cloche.core.failures import both_ends, is_of_command
+from cloche.core.groups import name_of
 from cloche.core.proto_json import to_json
 from cloche.core.text import shorten
 from cloche.core.verdict import CLEAN
 from cloche.v1 import result_pb2 as pb
 from cloche.v1.archive_pb2 import ArchiveReadResponse
+from cloche.v1.service_pb2 import AdmitResponse
 
 FAILURES_CHARACTERS = 6000
 FIRST_FIELD_CHARACTERS = 700
 LATER_FIELD_CHARACTERS = 200
+COMMAND_OUTPUT_CHARACTERS = 3000
 FILES_SHOWN = 10
+PLANNED_SHOWN = 20
 
 
 class Failure(TypedDict, total=False):
+    """A test that failed, or with no `test`, a file, a build step or a command."""
+
     test: str
     file: str
     line: int
@@ -31,7 +40,11 @@ class Failure(TypedDict, total=False):
 
 
 class Answer(TypedDict):
+    """A run's result. PASSED covers the project only when `whole_suite` is true."""
+
     verdict: str
+    whole_suite: NotRequired[bool]
+    not_run: NotRequired[list[str]]
     failures: NotRequired[list[Failure]]
     failures_not_shown: NotRequired[int]
     error: NotRequired[str]
@@ -43,7 +56,22 @@ class Answer(TypedDict):
     next: NotRequired[str]
 
 
+class Plan(TypedDict, total=False):
+    """What a run would do. While there are `steps_to_run`, its files are not known."""
+
+    steps_to_run: list[str]
+    failed_steps: list[str]
+    files: int
+    files_to_reuse: int
+    files_to_run: dict[str, str]
+    whole_commands: dict[str, str]
+    whole_suite: bool
+    not_run: list[str]
+
+
 class Page(TypedDict, total=False):
+    """Part of an archive."""
+
     files: list[dict[str, Any]]
     texts: list[dict[str, Any]]
     tests: list[dict[str, Any]]
@@ -68,6 +96,10 @@ def answer(result: pb.Result) -> Answer:
         "operation_id": result.operation_id,
         "world": result.world_digest[:12],
     }
+    if result.HasField("whole_suite"):
+        reply["whole_suite"] = result.whole_suite
+    if result.not_run:
+        reply["not_run"] = _some(result.not_run)
     if hidden := len(result.failures) - len(shown) + result.omitted.failures:
         reply["failures_not_shown"] = hidden
     if result.HasField("error"):
@@ -82,6 +114,27 @@ def answer(result: pb.Result) -> Answer:
         if shown:
             reply["next"] = "archive_read has the whole output (read) and every failure (query)."
     return reply
+
+
+def plan(response: AdmitResponse) -> Plan:
+    dispatch = response.dispatch
+    if dispatch.HasField("unplanned"):
+        return Plan(steps_to_run=_some(dispatch.unplanned.first_steps))
+    to_run = {file.path: file.why for file in response.files if not file.reused_from}
+    whole = {name_of(group.files[0]): group.why_whole for group in dispatch.groups if group.command}
+    return Plan(
+        failed_steps=_some(step.command for step in dispatch.steps if step.exit_code or step.limit),
+        files=len(response.files),
+        files_to_reuse=len(response.files) - len(to_run),
+        files_to_run=dict(zip(_some(to_run), _some(to_run.values()), strict=True)),
+        whole_commands=dict(zip(_some(whole), _some(whole.values()), strict=True)),
+        whole_suite=dispatch.whole_suite,
+        not_run=_some(dispatch.not_run),
+    )
+
+
+def _some(texts: Iterable[str]) -> list[str]:
+    return [shorten(text, LATER_FIELD_CHARACTERS) for text in islice(texts, PLANNED_SHOWN)]
 
 
 def page(response: ArchiveReadResponse) -> Page:
@@ -125,6 +178,10 @@ def _failure(failure: pb.Failure, *, in_detail: bool) -> Failure:
     for name in ("message", "expected", "actual", "hint"):
         if text := getattr(failure, name):
             entry[name] = shorten(text, limit)
+    if is_of_command(failure) and failure.output:
+        # The message has only the exit code.
+        room = COMMAND_OUTPUT_CHARACTERS if in_detail else FIRST_FIELD_CHARACTERS
+        return entry | {"output": both_ends(failure.output, room)}
     if not in_detail:
         return entry
     if lines := failure.source.splitlines():
