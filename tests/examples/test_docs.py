@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from cloche.cli.main import COMMANDS, parser_for
-from tests.support import CLOCHE, PROJECT, TOOLS, make_repo
+from tests.support import CLOCHE, FAILING, PROJECT, TOOLS, make_repo, write
 
 INTERPRETERS = {"sh": ["bash", "-eo", "pipefail", "-c"], "python": [sys.executable, "-c"]}
 BLOCKS = [
@@ -24,12 +24,27 @@ BLOCKS = [
 ]
 
 
-@pytest.mark.parametrize(("language", "code"), BLOCKS)
-def test_the_example_runs(daemon, tmp_path, node, language, code):
-    checkout = make_repo(shutil.copytree(PROJECT / "docs/examples/basic", tmp_path / "basic"), {})
+@pytest.fixture
+def checkout(tmp_path):
+    return make_repo(shutil.copytree(PROJECT / "docs/examples/basic", tmp_path / "basic"), {})
+
+
+@pytest.fixture
+def env(daemon, node):
     places = [Path(CLOCHE).parent, Path(node).parent, TOOLS / "grpcurl/bin", os.environ["PATH"]]
-    env = daemon.env | {"PATH": os.pathsep.join(map(str, places))}
+    return daemon.env | {"PATH": os.pathsep.join(map(str, places))}
+
+
+@pytest.mark.parametrize(("language", "code"), BLOCKS)
+def test_the_example_runs(checkout, env, language, code):
     subprocess.run([*INTERPRETERS[language], code], cwd=checkout, env=env, check=True)
+
+
+def test_the_grpcurl_example_fails_once_one_file_does(checkout, env):
+    (code,) = [block.values[1] for block in BLOCKS if "grpcurl" in block.values[1]]
+    assert subprocess.run(["sh", "-c", code], cwd=checkout, env=env).returncode == 0
+    write(checkout, {"test/new.test.js": FAILING})
+    assert subprocess.run(["sh", "-c", code], cwd=checkout, env=env).returncode == 1
 
 
 def test_the_command_line_page_names_every_command_and_every_flag_of_test():

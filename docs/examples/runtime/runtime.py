@@ -18,7 +18,8 @@ from cloche.v1.service_pb2 import DispatchRequest, Pins
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS tasks (name TEXT PRIMARY KEY, request BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS results (
-    sequence INTEGER PRIMARY KEY, operation_id TEXT NOT NULL, verdict TEXT, receipt TEXT
+    sequence INTEGER PRIMARY KEY, operation_id TEXT NOT NULL, verdict TEXT, receipt TEXT,
+    digest TEXT
 );
 """
 
@@ -43,16 +44,19 @@ def plan(database: sqlite3.Connection, client: Client, checkout: str, task: str)
 def mirror(database: sqlite3.Connection, client: Client, operation_id: str) -> str:
     """Copy results until this operation's is in. A row holds its cursor, so none comes twice."""
     query = "SELECT verdict FROM results WHERE operation_id = ?"
-    (cursor,) = database.execute("SELECT coalesce(max(sequence), 0) FROM results").fetchone()
-    with closing(client.watch_ledger(cursor)) as replies:
+    last = "SELECT sequence, digest FROM results ORDER BY sequence DESC LIMIT 1"
+    cursor, digest = database.execute(last).fetchone() or (0, "")
+    # With the digest, the daemon refuses to go on if its ledger has been restored or replaced.
+    with closing(client.watch_ledger(cursor, cursor_digest=digest)) as replies:
         while not (found := database.execute(query, [operation_id]).fetchone()):
-            event = next(replies).event
+            reply = next(replies)
+            event = reply.event
             if event.HasField("settled"):
                 settled = event.settled
                 verdict = Verdict.Name(settled.result.verdict)
-                row = [event.sequence, settled.operation_id, verdict, settled.receipt]
+                row = [event.sequence, settled.operation_id, verdict, settled.receipt, reply.digest]
                 with database:
-                    database.execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?)", row)
+                    database.execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, ?)", row)
     return str(found[0])
 
 
