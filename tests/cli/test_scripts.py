@@ -8,6 +8,7 @@ import pytest
 
 import cloche
 from tests.cli.terminal import start
+from tests.client.programs import program
 from tests.mcp.test_server import call, converse
 from tests.support import FAILING, PASSING, write
 
@@ -27,8 +28,10 @@ def linted(repo):
     """Its linter fails, and so does the script that is not `test`."""
     files = package(test="eslint . && node --test a.test.js", slow="node --test b.test.js")
     checkout = repo(files | {"a.test.js": PASSING, "b.test.js": FAILING})
-    write(checkout, {"node_modules/.bin/eslint": "#!/bin/sh\necho 'no-unused-vars'\nexit 1\n"})
-    (checkout / "node_modules/.bin/eslint").chmod(0o755)
+    linter = "#!/usr/bin/env node\nconsole.log('no-unused-vars');\nprocess.exitCode = 1;\n"
+    program(checkout / "node_modules/eslint/bin/eslint.js", linter)
+    (checkout / "node_modules/.bin").mkdir()
+    (checkout / "node_modules/.bin/eslint").symlink_to("../eslint/bin/eslint.js")
     return checkout
 
 
@@ -74,8 +77,7 @@ def test_a_selection_is_not_the_whole_suite(daemon, linted, node):
 def test_a_receipt_names_what_was_proved_by_exit_code(daemon, repo, tmp_path):
     checkout = repo(package(test="node own.js") | {"own.js": "require('assert').ok(1);"})
     assert daemon.cli("test", "--request-id", "own", cwd=checkout).returncode == 0
-    proved = re.search(r"^Proved .*", verify(daemon, tmp_path, "own").stdout, re.MULTILINE)[0]
-    assert re.search(r"0 files one by one; by exit code, .*own\.js", proved)
+    assert '0 files one by one; by exit code, "npm test"' in verify(daemon, tmp_path, "own").stdout
 
 
 def test_a_failed_build_shows_its_first_and_last_words(daemon, unbuildable, tmp_path):
