@@ -1,7 +1,9 @@
 import json
 import os
+import re
 import shutil
 import socket
+import subprocess
 import sys
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +17,7 @@ import cloche
 import cloche_sandbox
 from cloche.v1.result_pb2 import VERDICT_PASSED
 from tests.client.daemons import started_by_clients
-from tests.support import NODES, PASSING, Daemon, reason, sleeping, wait_until, write
+from tests.support import CLOCHE, NODES, PASSING, Daemon, reason, sleeping, wait_until, write
 
 READS_LATE = """
 require('node:test')('reads', async () => {
@@ -62,7 +64,7 @@ def test_what_was_evicted_is_stored_again_with_no_refusal(new_daemon, repo):
     for rev in ("", "HEAD"):
         assert client.test(project, node=NODES[24], rev=rev, fresh=True).counts.passed == 1
         events = daemon.events()
-        assert "now takes 0.0 MiB" in daemon.cli("gc", "--all").stdout
+        assert re.search(r"now takes 0\.\d MiB", daemon.cli("gc", "--all").stdout)
         assert daemon.events() == events
         assert not list(daemon.home.store.glob("*/*"))
     with pytest.raises(cloche.Refusal, match="AcceptWorld"):
@@ -99,6 +101,41 @@ def test_gc_makes_room_on_a_full_disk(new_daemon, repo):
     assert daemon.call("CollectGarbage", store_budget_bytes=0).store_freed_bytes > 3 << 20
     write(project, {"data": os.urandom(1 << 20)})
     assert daemon.call("AcceptWorld", workspace=str(project)).epoch == 4
+
+
+def test_gc_makes_room_on_a_full_disk_with_no_daemon(repo, tmp_path):
+    project = repo({"a.test.js": PASSING})
+    (tmp_path / "small").mkdir()
+    script = f"""
+        trap '{CLOCHE} stop' EXIT
+        {CLOCHE} test && {CLOCHE} stop || exit 9
+        ! cat /dev/zero > "$CLOCHE_HOME/../filler" && {CLOCHE} gc && {CLOCHE} verify
+    """
+    env = os.environ | {"CLOCHE_HOME": f"{tmp_path}/small/home"}
+    env["PATH"] = f"{Path(NODES[24]).parent}:{env['PATH']}"
+    mount = f'mount -t tmpfs -o size=300m none {tmp_path}/small && exec sh -c "$0"'
+    private = ["unshare", "-m" if os.geteuid() == 0 else "-cm", "--keep-caps", "sh", "-c", mount]
+    done = subprocess.run([*private, script], cwd=project, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done
+    assert float(re.search(r"Freed (\S+) MiB", done.stdout)[1]) > 60
+
+
+def test_a_deleted_store_or_cache_heals_under_a_running_daemon(new_daemon, repo):
+    daemon = new_daemon()
+    project = repo({"a.test.js": READS_LATE, "data.json": "1"})
+    write(project, {"node_modules/package/index.json": "1"})
+    assert daemon.run(project).verdict == VERDICT_PASSED
+    for pattern in (
+        *("store", "store/blobs", "store/directories", "store/index.sqlite*", "cache.sqlite*"),
+        *("store/directories/dependencies-*", "store/*/*"),
+    ):
+        paths = list(daemon.home.root.glob(pattern))
+        assert paths
+        # A warm sandbox that boots meanwhile may make a part again, which fails the removal.
+        subprocess.run(["rm", "-rf", *paths], check=False)
+        done = daemon.cli("test", "--fresh", cwd=project)
+        assert done.returncode == 0, (pattern, done)
+    assert daemon.home.cache.exists()
 
 
 def test_archives_expire_only_when_told_to(new_daemon, repo):

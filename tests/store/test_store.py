@@ -1,5 +1,7 @@
+import contextlib
 import hashlib
 import os
+import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -7,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from cloche.store.cache import Cache
+from cloche.store.nodes import EMPTY, Entry, Mode
 from cloche.store.stamps import FINE_TICK_NS, SECOND_NS, trusted_stamp
 from cloche.store.store import Damaged, Missing
 from tests.store.shapes import damage
@@ -133,3 +136,33 @@ def test_a_corrupt_cache_starts_empty(tmp_path, sound_bytes):
     assert cache.get("space", "key") is None
     cache.put("space", {"key": b"new"})
     assert cache.get("space", "key") == b"new"
+
+
+@pytest.mark.parametrize(
+    "change", ["value = x'00' || substr(value, 2)", "value = 7", "value = 'text'", "key = x'62'"]
+)
+def test_a_damaged_row_of_the_cache_is_absent(tmp_path, change):
+    cache = Cache(tmp_path / "cache")
+    cache.put("space", {"a": b"value", "sound": b"value"})
+    with contextlib.closing(sqlite3.connect(tmp_path / "cache")) as database, database:
+        database.execute(f"UPDATE facts SET {change} WHERE key = x'61'")
+    assert [cache.get("space", key) for key in ("a", "b", "sound")] == [None, None, b"value"]
+
+
+@pytest.mark.parametrize("table", ["blobs", "nodes", "directories", "proofs", "uses", "packed"])
+@pytest.mark.parametrize("change", ["UPDATE {} SET value = x'ff'", "DROP TABLE {}"])
+def test_damaged_rows_of_the_index_are_made_again(open_store, tmp_path, table, change):
+    def use(store):
+        digest = hashlib.sha256(b"content").hexdigest()
+        store.blobs.put_pack({digest: b"content"})
+        tree = store.tree(store.nodes.put({"file": Entry(Mode.FILE, digest, 7)}))
+        store.verify(store.view(tree, store.tree(EMPTY)), ["file"])
+        store.sync()
+        store.close()
+
+    use(open_store())
+    with contextlib.closing(sqlite3.connect(tmp_path / "store/index.sqlite")) as database, database:
+        database.execute(change.format(table))
+    store = open_store()
+    store.collect(2**30)
+    use(store)

@@ -164,6 +164,20 @@ def test_rules_in_node_modules_reach_a_submodules_stray_files(repo, accept):
     assert not accept(checkout).source.entry("node_modules/sub/x")
 
 
+def test_a_collection_costs_no_scan_of_a_checkout_that_it_keeps(repo, accept, monkeypatch):
+    checkout = repo(FILES)
+    let_the_clock_tick()
+    first = accept(checkout)
+    accept.store.keep([first.source.digest])
+    accept.store.put_bytes(b"garbage")
+    accept.store.collect(2**30)
+    with monkeypatch.context() as patch:
+        patch.setattr(working_tree, "_list", None)
+        assert accept(checkout) == first
+    accept.store.collect(0)
+    assert contents(accept(checkout).source) == FILES
+
+
 def watches():
     found = (path for path in Path("/proc/self/fd").iterdir() if "inotify" in str(path.resolve()))
     return sum(Path("/proc/self/fdinfo", path.name).read_text().count("wd:") for path in found)

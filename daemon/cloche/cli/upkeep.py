@@ -1,12 +1,13 @@
 """`cloche gc` and `cloche backup`."""
 
 import argparse
+import shutil
 from pathlib import Path
 
 from cloche.cli import options
 from cloche.cli.terminal import counted, one_line
 from cloche.core.home import Home
-from cloche.core.limits import MIB
+from cloche.core.limits import LIMITS, MIB
 
 
 def configure_gc(parser: argparse.ArgumentParser) -> None:
@@ -23,15 +24,30 @@ def configure_gc(parser: argparse.ArgumentParser) -> None:
 
 
 def run_gc(arguments: argparse.Namespace) -> int:
+    home, budget_bytes = Home(), 0 if arguments.all else None
+    freed_bytes = _make_room(home, budget_bytes)
     done = options.client_for(arguments).collect_garbage(
-        store_budget_bytes=0 if arguments.all else None, archive_age_s=arguments.expire_archives
+        store_budget_bytes=budget_bytes, archive_age_s=arguments.expire_archives
     )
-    freed, size = done.store_freed_bytes / MIB, done.store_bytes / MIB
+    freed, size = (freed_bytes + done.store_freed_bytes) / MIB, done.store_bytes / MIB
     print(f"Freed {freed:.1f} MiB of the store, which now takes {size:.1f} MiB.")
     if arguments.expire_archives is not None:
         archives = counted(done.archives_expired, "archive")
         print(f"Expired {archives}, which took {done.archives_freed_bytes / MIB:.1f} MiB.")
     return 0
+
+
+def _make_room(home: Home, budget_bytes: int | None) -> int:
+    """A daemon needs some room to start, so on a full disk this process collects first."""
+    if not home.ledger.exists() or shutil.disk_usage(home.root).free > LIMITS.disk_reserve_bytes:
+        return 0
+    from cloche.server.rescue import make_room
+    from cloche.server.state import HomeTaken
+
+    try:
+        return make_room(home, budget_bytes)
+    except HomeTaken:
+        return 0
 
 
 def configure_backup(parser: argparse.ArgumentParser) -> None:

@@ -73,7 +73,7 @@ def send_checkout(session: Session, request: DispatchRequest) -> UploadedWorld:
         store.keep(manifests, safe_s=LIMITS.accepted_grace_s)
         grown = store.added_bytes > LIMITS.upload_store_bytes / 100
         if grown or time.time() - store.collected_s > LIMITS.upkeep_age_s:
-            store.collect(LIMITS.upload_store_bytes, ())
+            store.collect(LIMITS.upload_store_bytes)
         store.sync()
     return UploadedWorld(
         workspace=name,

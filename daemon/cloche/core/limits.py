@@ -149,6 +149,8 @@ class Limits(NamedTuple):
     log_bytes: int = 8 * MIB
     # What AcceptToolchain or AcceptWorld stored is safe from eviction for this long.
     accepted_grace_s: float = 60
+    # A collection goes below its budget to leave this much of the disk free.
+    disk_reserve_bytes: int = 64 * MIB
     upkeep_check_s: float = 5
     upkeep_pause_s: float = 60
     upkeep_age_s: int = 24 * 3600

@@ -36,7 +36,8 @@ T = TypeVar("T")
 class Ledger:
     """Thread-safe. A bad candidate raises `Unsound`; damage and a full disk raise `Refusal`."""
 
-    def __init__(self, path: Path, keys: Keys) -> None:
+    def __init__(self, path: Path, keys: Keys, *, alone: bool = False) -> None:
+        """With `alone` it keeps readers out, and so needs no room for shared memory."""
         self.keys = keys
         self._path = path
         self._lock = threading.RLock()
@@ -45,6 +46,8 @@ class Ledger:
             if not path.exists():
                 create_ledger(path, keys)
             self._connection = on_failure.enter_context(closing(connect(path)))
+            if alone:
+                self._connection.execute("PRAGMA locking_mode = EXCLUSIVE")
             self._table = Table(self._connection, keys)
             try:
                 checkpoint = self._check_file()

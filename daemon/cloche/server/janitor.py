@@ -11,6 +11,7 @@ import structlog
 from cloche.core.errors import Refusal
 from cloche.core.limits import LIMITS
 from cloche.store.cache import Cache
+from cloche.store.pins import names_of
 from cloche.store.store import Store, frozen_names
 from cloche.toolchains.images import Image, Images
 from cloche.toolchains.toolchains import Toolchains
@@ -31,7 +32,17 @@ class HeldImages(Images):
         return image
 
 
+def needed_by(dispatches: Iterable[FrozenDispatch], images: Images) -> Iterator[str]:
+    """The names of all that these would need to start again."""
+    for dispatch in dispatches:
+        yield from frozen_names(dispatch)
+        with suppress(Refusal):  # The operation finds the damage for itself.
+            yield from names_of(images.trees(dispatch), images.programs(dispatch))
+
+
 class Janitor:
+    """Collects when the store is over its budget, once a day, and when it is asked to."""
+
     def __init__(
         self,
         store: Store,
@@ -47,14 +58,14 @@ class Janitor:
         self._images = images
         self._toolchains = toolchains
         self._budget_bytes = budget_bytes
-        # Its own, since a collection waits for admissions, which need the loop's threads.
+        # It has its own, since a collection waits for admissions, which need the loop's threads.
         self._thread = ThreadPoolExecutor(1)
-        # The last measured size, less all that had been added by then.
+        # This is the last measured size, less what `_growth_bytes` was then.
         self._base_bytes = 0
 
     @property
     def store_bytes(self) -> int:
-        return self._base_bytes + self._store.added_bytes
+        return self._base_bytes + self._growth_bytes()
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
@@ -80,26 +91,19 @@ class Janitor:
         budget_bytes = self._budget_bytes if budget_bytes is None else budget_bytes
         return await asyncio.wrap_future(self._thread.submit(self._collect, budget_bytes))
 
+    def _growth_bytes(self) -> int:
+        return self._store.added_bytes + self._store.database_bytes()
+
     def _measure(self) -> None:
-        added_bytes = self._store.added_bytes
-        self._base_bytes = self._store.size_bytes() - added_bytes
+        self._base_bytes = self._store.size_bytes() - self._growth_bytes()
 
     def _collect(self, budget_bytes: int) -> tuple[int, int]:
-        added_bytes = self._store.added_bytes
-        images: dict[tuple[str, str], Image] = {}
-        before, after = self._store.collect(budget_bytes, self._needed(images))
-        self._base_bytes = after - added_bytes
-        self._toolchains.forget_evicted()
         self._cache.expire(LIMITS.reuse_age_s, "reuse")
         self._cache.expire(LIMITS.cache_age_s)
+        before, after = self._store.collect(
+            budget_bytes, lambda: needed_by(self._in_flight(), self._images)
+        )
+        self._base_bytes = after - self._growth_bytes()
+        self._toolchains.forget_evicted()
         log.info("collected", store_bytes=after, freed_bytes=before - after)
         return after, max(0, before - after)
-
-    def _needed(self, images: dict[tuple[str, str], Image]) -> Iterator[str]:
-        """Read once the gate is closed. Keeping an image in `images` holds its root."""
-        for dispatch in self._in_flight():
-            yield from frozen_names(dispatch)
-            if (key := (dispatch.toolchain_digest, dispatch.profile_digest)) not in images:
-                with suppress(Refusal):  # The operation finds the damage for itself.
-                    images[key] = self._images.frozen(dispatch)
-                    yield from (f"tree-{each}" for each in self._images.trees(dispatch))

@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 from cloche.core.home import Home
 
-# The smallest `sun_path` of the supported systems, less its NUL.
+# This is the smallest `sun_path` of the supported systems, less its NUL.
 _SOCKET_PATH_BYTES = 103
 _POLL_S = 0.2
 
@@ -29,8 +29,7 @@ def hold(home: Home) -> Iterator[str]:
     check_place(home)
     home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
     home.root.chmod(0o700)
-    with home.lock.open("a") as lock:
-        _lock(lock.fileno())
+    with locked(home) as lock:
         _withdraw(home)
         shutil.rmtree(home.scratch, ignore_errors=True)
         home.scratch.mkdir(exist_ok=True)
@@ -40,11 +39,19 @@ def hold(home: Home) -> Iterator[str]:
             (home.root / ".gitignore").write_text("*\n")
         socket = _socket(home)
         try:
-            with _exiting_if_lost(home, os.fstat(lock.fileno()), socket):
+            with _exiting_if_lost(home, lock, socket):
                 path = socket.as_posix()
                 yield f"unix:{quote(path, safe='/:') if sys.platform == 'win32' else path}"
         finally:
             _withdraw(home)
+
+
+@contextmanager
+def locked(home: Home) -> Iterator[os.stat_result]:
+    """Keeps daemons out, and yields the status of the lock. It needs no free space."""
+    with home.lock.open("a") as lock:
+        _lock(lock.fileno())
+        yield os.fstat(lock.fileno())
 
 
 def _ignore_rules(home: Home) -> list[bytes]:
@@ -92,7 +99,7 @@ def _exiting_if_lost(home: Home, lock: os.stat_result, socket: Path) -> Iterator
             shutil.rmtree(socket.parent, ignore_errors=True)
         with suppress(OSError):
             os.write(2, os.fsencode(f"cloche: {home.root} was deleted or replaced.\n"))
-        # As after a kill. An orderly stop would remove the new daemon's socket and address.
+        # An orderly stop would remove the new daemon's socket and address.
         os._exit(3)
 
     def watch() -> None:

@@ -10,10 +10,13 @@ import struct
 import sys
 import threading
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from cachetools import FIFOCache
+
 from cloche.core.limits import MIB
+from cloche.store.database import disk_bytes
 from cloche.store.errors import Damaged, Missing
 from cloche.store.index import Index
 from cloche.store.stamps import SECOND_NS, stamp
@@ -28,8 +31,8 @@ UNSYNCED_PROOFS = 200_000
 
 BINARY = getattr(os, "O_BINARY", 0)
 # The mode belongs to the inode, so the two kinds of one content are two files.
-_FOLDERS = ("blobs", "executables")
-# A pack's digest, then an offset and a size in bytes.
+FOLDERS = ("blobs", "executables")
+# This holds a pack's digest, then an offset and a size in bytes.
 _PACKED = struct.Struct("<32sII")
 
 
@@ -46,16 +49,8 @@ def fsync(path: str) -> None:
         os.close(descriptor)
 
 
-def disk_bytes(status: os.stat_result) -> int:
-    return getattr(status, "st_blocks", 0) * 512 or status.st_size
-
-
 def _name(digest: str, executable: bool) -> str:
-    return f"{_FOLDERS[executable]}/{digest}"
-
-
-def _both_names(digests: Iterable[str]) -> Iterator[str]:
-    return (f"{folder}/{digest}" for digest in digests for folder in _FOLDERS)
+    return f"{FOLDERS[executable]}/{digest}"
 
 
 def _proof(status: os.stat_result, digest: str) -> bytes:
@@ -72,10 +67,8 @@ class Blobs:
         self._lock = threading.RLock()
         self._sync_lock = threading.Lock()
         # Proofs for files that are never synced must not outlive this process.
-        self._unsynced: dict[str, bytes] = {}
+        self._unsynced = FIFOCache[str, bytes](UNSYNCED_PROOFS)
         self.added_bytes = 0
-        for folder in _FOLDERS:
-            (directory / folder).mkdir(exist_ok=True)
 
     def find(self, digest: str, executable: bool = False) -> str | None:
         """The path of a copy, of the given kind if there is one. It is not verified."""
@@ -84,34 +77,32 @@ class Blobs:
     def has(self, digest: str) -> bool:
         if self.find(digest):
             return True
-        row = self._index.get("packed", digest)
-        return bool(row and self._present(_PACKED.unpack(row)[0].hex(), False))
+        packed = self._packed(digest)
+        return bool(packed and self._present(packed[0], False))
 
     def pack_of(self, digest: str) -> str | None:
-        """The pack that has the only copy of this content."""
-        row = self._index.get("packed", digest)
-        return _PACKED.unpack(row)[0].hex() if row and not self.find(digest) else None
+        """The pack that has a copy of this content."""
+        return packed[0] if (packed := self._packed(digest)) else None
 
     def files(self) -> Iterator[tuple[str, os.stat_result]]:
         """The digest of each file, also of those that a crash left out of the index."""
-        for folder in _FOLDERS:
+        for folder in FOLDERS:
             for digest in os.listdir(f"{self._directory}/{folder}"):
                 with contextlib.suppress(FileNotFoundError):
                     yield digest, os.lstat(f"{self._directory}/{folder}/{digest}")
 
-    def unlink(self, digests: Set[str]) -> None:
-        """A blob with no file is absent, whatever the index says."""
-        self._index.evictions += bool(digests)
-        for name in _both_names(digests):
-            Path(self._directory, name).unlink(missing_ok=True)
+    def unlink_condemned(self, digests: Iterable[str]) -> None:
+        """This needs no free space. A blob with no file is absent, whatever the index says."""
+        for digest in filter(self._is_condemned, digests):
+            with self._lock:
+                for executable in (False, True) if self._is_condemned(digest) else ():
+                    Path(self._path(digest, executable)).unlink(missing_ok=True)
 
-    def forget(self, digests: Set[str]) -> None:
-        if not digests:
-            return
-        index = self._index
-        index.remove("blobs", _both_names(digests))
-        index.remove("packed", (k for k, row in index.rows("packed") if row[:32].hex() in digests))
-        index.remove("proofs", (k for k, row in index.rows("proofs") if row[-32:].hex() in digests))
+    def forget_condemned(self) -> None:
+        is_gone = self._is_condemned
+        self._index.purge("blobs", lambda name, _: is_gone(name.rpartition("/")[2]))
+        self._index.purge("packed", lambda _, row: is_gone(row[:32].hex()))
+        self._index.purge("proofs", lambda _, row: is_gone(row[-32:].hex()))
 
     def unlink_copy(self, copy: str) -> None:
         """Losing a link moves a blob's ctime, which must not make the next run hash it again."""
@@ -138,6 +129,7 @@ class Blobs:
         digest = hashlib.sha256(data).hexdigest()
         path = self._path(digest, executable)
         with self._lock:
+            self._index.sweep.want(f"blob-{digest}")
             try:
                 status = self._create(path, (data,), executable)
             except FileExistsError:
@@ -162,6 +154,7 @@ class Blobs:
             self._create(temporary, hashed(), executable)
             digest = hasher.hexdigest()
             with self._lock:
+                self._index.sweep.want(f"blob-{digest}")
                 if not self._present(digest, executable):
                     path = self._path(digest, executable)
                     os.replace(temporary, path)
@@ -212,7 +205,8 @@ class Blobs:
         """Make `target` a verified copy, by a hard link if it may `share` the blob's inode."""
         source = self._path(digest, executable)
         try:
-            ready = self._is_proven(os.lstat(source), digest)
+            is_kept = self._index.sweep.use(f"blob-{digest}")
+            ready = is_kept and self._is_proven(os.lstat(source), digest)
         except FileNotFoundError:
             ready = self._unpack(digest, executable, path)
         if not ready and (found := self.verified(digest, executable, path)) != source:
@@ -233,6 +227,7 @@ class Blobs:
             status = self._create(target, read_chunks(file.fileno()), executable)
         with self._lock:
             self._remember_unsynced(status, digest)
+            self.added_bytes += disk_bytes(status)
 
     def sync(self) -> None:
         with self._sync_lock:
@@ -259,9 +254,18 @@ class Blobs:
     def _path(self, digest: str, executable: bool) -> str:
         return f"{self._directory}/{_name(digest, executable)}"
 
+    def _is_condemned(self, digest: str) -> bool:
+        return self._index.sweep.is_condemned(f"blob-{digest}")
+
+    def _packed(self, digest: str) -> tuple[str, int, int] | None:
+        if len(row := self._index.get("packed", digest) or b"") != _PACKED.size:
+            return None
+        pack, offset, size_bytes = _PACKED.unpack(row)
+        return pack.hex(), offset, size_bytes
+
     def _present(self, digest: str, executable: bool) -> str | None:
         path = self._path(digest, executable)
-        if not os.access(path, os.F_OK):
+        if not self._index.sweep.use(f"blob-{digest}") or not os.access(path, os.F_OK):
             return None
         return None if self._index.get("blobs", _name(digest, executable)) is None else path
 
@@ -274,17 +278,17 @@ class Blobs:
         raise Missing(digest, path)
 
     def _unpack(self, digest: str, executable: bool, path: str) -> bool:
-        if not (row := self._index.get("packed", digest)):
+        if not (packed := self._packed(digest)):
             return False
-        pack, offset, size_bytes = _PACKED.unpack(row)
+        pack, offset, size_bytes = packed
         try:
-            with open(self._path(pack.hex(), False), "rb", buffering=0) as file:
+            with open(self._path(pack, False), "rb", buffering=0) as file:
                 file.seek(offset)
                 data = file.read(size_bytes)
         except FileNotFoundError:
             return False
         if self.put(data, executable) != digest:
-            self._evict(self._path(pack.hex(), False))
+            self._evict(self._path(pack, False))
             raise Damaged(digest, path)
         return True
 
@@ -323,8 +327,6 @@ class Blobs:
         self._index.put("proofs", str(status.st_ino), _proof(status, digest))
 
     def _remember_unsynced(self, status: os.stat_result, digest: str) -> None:
-        if len(self._unsynced) >= UNSYNCED_PROOFS:
-            self._unsynced.clear()
         self._unsynced[str(status.st_ino)] = _proof(status, digest)
 
     def _evict(self, path: str) -> None:

@@ -1,5 +1,6 @@
 """Real directories made of stored files: the layers of worlds, and the roots of sandboxes."""
 
+import functools
 import json
 import os
 import shutil
@@ -8,23 +9,43 @@ import threading
 import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from cloche.store.blobs import FIXED_TIMES_NS, Blobs, fsync
+from cloche.store.database import disk_bytes
 from cloche.store.index import Index
 from cloche.store.nodes import Entry, Mode
 
 Contents = Iterable[tuple[str, Entry]]
 
 
+# This is what a folder takes on most file systems, for the estimate between collections.
+_FOLDER_BYTES = 4096
+
+
 @dataclass
 class Directory:
+    """A directory in the store. Its key says what it holds."""
+
     key: str
     path: str
     entries: int
-    # The store's count of evictions when all of it was last found sound.
+    # This was the store's count of losses when all of it was last found sound.
     checked_at: int | None = None
+
+    @functools.cached_property
+    def own_bytes(self) -> int:
+        """The room that it takes beside the blobs that it links to: its folders and its copies."""
+        size_bytes = 0
+        with suppress(OSError):  # It was deleted.
+            size_bytes += disk_bytes(os.lstat(self.path))
+            for entry in _below(self.path):
+                status = entry.stat(follow_symlinks=False)
+                if status.st_nlink <= 1 or entry.is_dir(follow_symlinks=False):
+                    size_bytes += disk_bytes(status)
+        return size_bytes
 
 
 class Directories:
@@ -44,22 +65,27 @@ class Directories:
         self._build_locks: dict[str, threading.Lock] = {}
         self._retired: list[Directory] = []
         self._holders = weakref.WeakValueDictionary[tuple[int, str], object]()
-        self.added_entries = 0
-        parent.mkdir(exist_ok=True)
+        self.added_bytes = 0
         found = {path.name: path for path in parent.iterdir()}
-        records = [json.loads(row) for row in index.values("directories")]
-        records = [record for record in records if record[1] in found]
-        records.sort(key=lambda record: found[record[1]].stat().st_ctime_ns)
+        stored = []
+        for key, row in index.rows("directories"):
+            with suppress(ValueError, TypeError, KeyError):  # The row is damaged, or outdated.
+                same_key, name, entries = json.loads(row)
+                if same_key == key:
+                    stored.append(Directory(key, str(found.pop(name)), +entries))
+        stored.sort(key=lambda directory: os.lstat(directory.path).st_ctime_ns)
         # The least recently used comes first.
-        self._known = {
-            key: Directory(key, str(found.pop(name)), entries) for key, name, entries in records
-        }
+        self._known = {directory.key: directory for directory in stored}
         for path in found.values():
             shutil.rmtree(path, ignore_errors=True)
 
     def recent(self) -> list[Directory]:
         with self._lock:
             return list(reversed(self._known.values()))
+
+    def retired(self) -> list[Directory]:
+        with self._lock:
+            return list(self._retired)
 
     def hold(self, holder: object, path: str) -> None:
         with self._lock:
@@ -82,22 +108,26 @@ class Directories:
     def delete(self, directory: Directory) -> None:
         for parent, _, names in os.walk(directory.path):
             for name in names:
-                self._blobs.unlink_copy(f"{parent}/{name}")
+                with suppress(FileNotFoundError):
+                    self._blobs.unlink_copy(f"{parent}/{name}")
         shutil.rmtree(directory.path, ignore_errors=True)
 
     def sound(self, key: str, contents: Callable[[], Contents], always: bool) -> Directory | None:
-        """The directory for `key`, checked in full at first use, after an eviction, or `always`."""
+        """The directory for `key`, checked in full at first use, after a loss, or `always`."""
+        self._index.sweep.use(key)
         with self._lock:
             directory = self._known.pop(key, None)
             if directory is None:
                 return None
             self._known[key] = directory
-        evictions = self._index.evictions
-        if always or directory.checked_at != evictions:
-            if not all(self.holds(directory, path, entry) for path, entry in contents()):
-                self.retire(directory)
-                return None
-            directory.checked_at = evictions
+        losses = self._index.losses
+        is_due = always or directory.checked_at != losses
+        if not os.path.isdir(directory.path) or (
+            is_due and not all(self.holds(directory, path, entry) for path, entry in contents())
+        ):
+            self.retire(directory)
+            return None
+        directory.checked_at = losses
         return directory
 
     def holds(self, directory: Directory, path: str, entry: Entry) -> bool:
@@ -130,7 +160,8 @@ class Directories:
             if existing := self._known.get(key):
                 return existing
             name = f"{key[:21]}-{uuid.uuid4().hex[:12]}"
-            directory = Directory(key, str(self._parent / name), 0, self._index.evictions)
+            directory = Directory(key, str(self._parent / name), 0, self._index.losses)
+            self._index.sweep.want(key)
             try:
                 self._fill(directory, contents, prepare, share)
                 self._index.put(
@@ -142,7 +173,6 @@ class Directories:
                 raise
             with self._lock:
                 self._known[key] = directory
-                self.added_entries += directory.entries
             self._build_locks.pop(key, None)
             return directory
 
@@ -181,6 +211,7 @@ class Directories:
                     # No digest covers it, so no later check would find it cut short by a crash.
                     if made.is_file(follow_symlinks=False):
                         fsync(made.path)
+        self.added_bytes += len(folders) * _FOLDER_BYTES
         for folder in folders:
             os.chmod(folder, 0o755)
             self._settle(folder)

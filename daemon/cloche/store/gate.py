@@ -1,64 +1,50 @@
-"""Keeps a collection apart from the work that stores objects or chooses among them."""
+"""Tells a collection when the work that began before it has named all that it wants kept."""
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-
-# A collection waits this long for a lull before it makes new admissions wait.
-LULL_S = 2.0
-POLL_S = 0.005
 
 
 class Gate:
-    def __init__(self) -> None:
+    """Work that stores objects, or chooses among them, passes through it. It never has to wait."""
+
+    def __init__(self, on_entry: Callable[[], None]) -> None:
+        self._on_entry = on_entry
         self._changed = threading.Condition()
-        self._inside = 0
-        self._wanted = False
-        self._collector: int | None = None
+        self._inside: set[object] = set()
 
     @asynccontextmanager
     async def entered(self) -> AsyncIterator[None]:
-        """Nothing is collected until the task next awaits after this, so it can commit first."""
-        while not self._try_enter():
-            await asyncio.sleep(POLL_S)
+        """The task counts as inside until it next awaits after this, so it can commit first."""
+        ticket = self._enter()
         try:
             yield
         finally:
-            asyncio.get_running_loop().call_soon(self._leave)
+            asyncio.get_running_loop().call_soon(self._leave, ticket)
 
     @contextmanager
     def passed(self) -> Iterator[None]:
-        """For a thread. It waits only for a collection that has begun, so it may nest."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._collector in (None, threading.get_ident()))
-            self._inside += 1
+        """The same for a thread."""
+        ticket = self._enter()
         try:
             yield
         finally:
-            self._leave()
+            self._leave(ticket)
 
-    @contextmanager
-    def closed(self) -> Iterator[None]:
-        """For one thread at a time."""
+    def outlast(self) -> None:
+        """Waits for those that are inside now, and for none that enter later."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._inside, LULL_S)
-            self._wanted = True
-            self._changed.wait_for(lambda: not self._inside)
-            self._collector = threading.get_ident()
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._wanted, self._collector = False, None
-                self._changed.notify_all()
+            earlier = set(self._inside)
+            self._changed.wait_for(lambda: earlier.isdisjoint(self._inside))
 
-    def _try_enter(self) -> bool:
+    def _enter(self) -> object:
+        self._on_entry()
         with self._changed:
-            self._inside += not self._wanted
-            return not self._wanted
+            self._inside.add(ticket := object())
+        return ticket
 
-    def _leave(self) -> None:
+    def _leave(self, ticket: object) -> None:
         with self._changed:
-            self._inside -= 1
+            self._inside.remove(ticket)
             self._changed.notify_all()

@@ -5,10 +5,11 @@ import os
 import re
 import struct
 import threading
-from collections import OrderedDict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import IntEnum
 from typing import NamedTuple
+
+from cachetools import LRUCache
 
 from cloche.store.errors import Damaged, Missing
 from cloche.store.index import Index
@@ -17,6 +18,8 @@ CACHED_ENTRIES = 200_000
 
 
 class Mode(IntEnum):
+    """The kind of an entry. The numbers are part of a node's encoding."""
+
     FILE = 0
     EXECUTABLE = 1
     LINK = 2
@@ -24,10 +27,12 @@ class Mode(IntEnum):
 
 
 class Entry(NamedTuple):
+    """What a name in a directory stands for."""
+
     mode: Mode
-    # Of a file's content, a link's target or a directory's node.
+    # This names a file's content, a link's target or a directory's node.
     digest: str
-    # Zero for a directory.
+    # This is zero for a directory.
     size_bytes: int
 
 
@@ -65,9 +70,9 @@ class Nodes:
     def __init__(self, index: Index) -> None:
         self._index = index
         self._lock = threading.Lock()
-        self._recent: OrderedDict[str, Children] = OrderedDict()
-        self._recent_entries = 0
-        self.added_bytes = 0
+        self._recent = LRUCache[str, Children](
+            CACHED_ENTRIES, lambda children: min(len(children) + 1, CACHED_ENTRIES)
+        )
 
     def put(self, children: Children, rows: Iterable[bytes] | None = None) -> str:
         """Store a directory. A caller that kept the `encode_row` of each child may pass them."""
@@ -75,34 +80,41 @@ class Nodes:
             rows = (encode_row(name, entry) for name, entry in children.items())
         data = _TAG + b"".join(sorted(rows))
         digest = hashlib.sha256(data).hexdigest()
+        self._index.sweep.want(f"tree-{digest}")
         if self._index.get("nodes", digest) != data:
             self._index.put("nodes", digest, data)
-            self.added_bytes += len(data)
         self._keep(digest, {name: children[name] for name in sorted(children)})
         return digest
 
     def get(self, digest: str) -> Children:
+        """For a node that must be there, so that its absence is damage."""
+        if (children := self.find(digest)) is None:
+            self._index.evict("nodes", digest)
+            raise Missing(digest)
+        return children
+
+    def find(self, digest: str) -> Children | None:
+        if digest == EMPTY:
+            return {}
+        if not self._index.sweep.use(f"tree-{digest}"):
+            return None
         with self._lock:
             if (children := self._recent.get(digest)) is not None:
-                self._recent.move_to_end(digest)
                 return children
-        data = _TAG if digest == EMPTY else self._index.get("nodes", digest)
-        if data is None or hashlib.sha256(data).hexdigest() != digest:
+        if (data := self._index.get("nodes", digest)) is None:
+            return None
+        if hashlib.sha256(data).hexdigest() != digest:
             self._index.evict("nodes", digest)
-            raise Missing(digest) if data is None else Damaged(digest)
+            raise Damaged(digest)
         return self._keep(digest, _decode(data))
 
-    def remove(self, digests: Collection[str]) -> None:
-        self._index.evictions += bool(digests)
-        self._index.remove("nodes", digests)
+    def forget(self, is_gone: Callable[[str], bool]) -> None:
+        """Drops these from memory."""
         with self._lock:
-            self._recent_entries -= sum(len(self._recent.pop(each, ())) for each in digests)
+            for digest in [*filter(is_gone, self._recent)]:
+                del self._recent[digest]
 
     def _keep(self, digest: str, children: Children) -> Children:
         with self._lock:
-            if digest not in self._recent:
-                self._recent[digest] = children
-                self._recent_entries += len(children)
-            while self._recent_entries > CACHED_ENTRIES and len(self._recent) > 1:
-                self._recent_entries -= len(self._recent.popitem(last=False)[1])
+            self._recent[digest] = children
         return children

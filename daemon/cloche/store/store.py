@@ -6,15 +6,17 @@ import functools
 import os
 import shutil
 import sys
+import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from cloche.core.groups import all_manifests
-from cloche.core.limits import MIB
-from cloche.store.blobs import Blobs, read_chunks
+from cloche.core.limits import LIMITS
+from cloche.store.blobs import FOLDERS, Blobs, read_chunks
 from cloche.store.cache import Cache
-from cloche.store.collector import ENTRY_BYTES, Collector
+from cloche.store.collector import Collector
+from cloche.store.database import disk_bytes
 from cloche.store.directories import Directories
 from cloche.store.errors import Damaged, Missing
 from cloche.store.gate import Gate
@@ -32,11 +34,12 @@ from cloche.v1.dispatch_pb2 import FrozenDispatch
 __all__ = ["Damaged", "Missing", "Store", "frozen_names"]
 
 _HOST_FILES = "host-files"
-_SWEEP_ROOM_BYTES = 256 * MIB
+# The cache may take this much of a budget.
+_CACHE_SHARE = 0.25
 
 
 def frozen_names(dispatch: FrozenDispatch) -> list[str]:
-    """What `collect` must be told to keep for a dispatch, beside its root."""
+    """What `collect` must be told to keep for a dispatch, beside what its root is made of."""
     return names_of(all_manifests(dispatch), (dispatch.toolchain_digest, dispatch.profile_digest))
 
 
@@ -62,13 +65,19 @@ class Store:
     """Thread-safe. One process uses a directory at a time.
 
     Whatever is put is garbage until `keep` or `view` names it, so do both within `gate.entered()`.
+    A collection goes on beside all other work, and waits only for what was inside the gate.
     """
 
     def __init__(self, directory: Path, cache: Cache, owner: tuple[int, int] | None) -> None:
         self.temporary = directory / "temporary"
+        self._directory = directory
+        self._owner = owner
+        self._folders = [f"{directory}/{name}" for name in (*FOLDERS, "directories", "temporary")]
+        self._healing = threading.Lock()
+        self._collected = directory / "collected"
         shutil.rmtree(self.temporary, ignore_errors=True)
-        self.temporary.mkdir(parents=True)
-        _hand_over(directory, owner)
+        directory.parent.mkdir(parents=True, exist_ok=True)
+        self._lay_out()
         self._cache = cache
         self._index = Index(directory / "index.sqlite")
         self.blobs = Blobs(directory, self._index, owner)
@@ -77,12 +86,9 @@ class Store:
         self._views = Views(self._index, self.blobs, self._directories, self.tree)
         self.roots = Roots(self.blobs, self._directories)
         self.host_trees = HostTrees(cache, self._index, self.blobs, self.nodes)
-        self.gate = Gate()
+        self.gate = Gate(self._heal)
         self._uses = Uses(self._index)
         self._pins: set[Pins] = set()
-        self._collected = directory / "collected"
-        if not self._collected.exists():
-            self._collected.touch()
 
     def close(self) -> None:
         self._index.close()
@@ -93,17 +99,29 @@ class Store:
         return self._index.evictions
 
     @property
+    def losses(self) -> int:
+        """While this stands still, each tree that the store has is whole, as far as it knows."""
+        return self._index.losses
+
+    @property
     def added_bytes(self) -> int:
-        """Since this process began, whatever has been removed."""
-        directories = self._directories.added_entries * ENTRY_BYTES
-        return self.blobs.added_bytes + self.nodes.added_bytes + directories
+        """What files have taken since this process began, whatever has been removed."""
+        return self.blobs.added_bytes + self._directories.added_bytes
 
     @property
     def collected_s(self) -> float:
-        return self._collected.stat().st_mtime
+        try:
+            return self._collected.stat().st_mtime
+        except FileNotFoundError:
+            return 0
+
+    def database_bytes(self) -> int:
+        return self._index.size_bytes() + self._cache.size_bytes()
 
     def size_bytes(self) -> int:
-        return self._collector().size_bytes
+        """What the store and the cache take on the disk. It looks at every blob."""
+        self._heal()
+        return self._size_bytes(self._collector())
 
     def keep(self, trees: Iterable[str] = (), blobs: Iterable[str] = (), safe_s: float = 0) -> None:
         """These were used just now. For `safe_s` they stay, whatever the budget."""
@@ -123,32 +141,66 @@ class Store:
         """A root stays for as long as `holder` lives, as a view's layers do."""
         self._directories.hold(holder, directory)
 
-    def collect(self, budget_bytes: int, needed: Iterable[str]) -> tuple[int, int]:
-        """The sizes before and after. One call at a time. Reads `needed` with the gate closed."""
-        with self.gate.closed():
-            needed = [*(name for pins in [*self._pins] for name in pins.names), *needed]
+    def collect(
+        self, budget_bytes: int, needed: Callable[[], Iterable[str]] = tuple
+    ) -> tuple[int, int]:
+        """The sizes before and after. One call at a time, from outside the gate."""
+
+        def roots() -> list[str]:
+            # Pins come first, since work drops them only once `needed` names the same.
+            return [*(name for pins in [*self._pins] for name in pins.names), *needed()]
+
+        self._heal()
+        with self._index.sweep.collecting():
             self._views.forget()
             # On a full disk this fails, which is when a collection is wanted most.
             with contextlib.suppress(OSError):
                 self.sync()
             collector = self._collector()
-            sizes = collector.size_bytes, collector.mark(budget_bytes, needed)
-            unused = collector.sweep_files()
-            # Deleting directories is slow, so it waits for the gate to open unless room is short.
-            while unused and shutil.disk_usage(self._collected).free < _SWEEP_ROOM_BYTES:
-                self._directories.delete(unused.pop())
-            collector.sweep_index()
-        for directory in unused:
-            self._directories.delete(directory)
+            before_bytes = self._size_bytes(collector)
+            free_bytes = shutil.disk_usage(self._directory).free
+            budget_bytes = min(budget_bytes, before_bytes + free_bytes - LIMITS.disk_reserve_bytes)
+            self._index.shrink()
+            self._cache.shrink(int(budget_bytes * _CACHE_SHARE))
+            fixed_bytes = self._cache.size_bytes() + self._folder_bytes()
+            collector.collect(budget_bytes - fixed_bytes, roots, self.gate)
         self.sync()
+        self._index.shrink()
         self._collected.touch()
-        return sizes
+        return before_bytes, self.size_bytes()
 
     def _collector(self) -> Collector:
         return Collector(self._index, self.blobs, self.nodes, self._directories, self._uses)
 
+    def _size_bytes(self, collector: Collector) -> int:
+        return collector.file_bytes + self.database_bytes() + self._folder_bytes()
+
+    def _folder_bytes(self) -> int:
+        return sum(disk_bytes(os.stat(each)) for each in (str(self._directory), *self._folders))
+
+    def _lay_out(self) -> None:
+        # The parent is not made again: a daemon whose state directory is gone must end.
+        for folder in (self._directory, *map(Path, self._folders)):
+            if not folder.is_dir():
+                folder.unlink(missing_ok=True)
+                folder.mkdir()
+        _hand_over(self._directory, self._owner)
+        if not self._collected.exists():
+            self._collected.touch()
+
+    def _heal(self) -> None:
+        """Makes again what was deleted of the store's own layout, and of the cache."""
+        self._cache.heal()
+        with self._healing:
+            if not (self._index.is_in_place() and all(map(os.path.isdir, self._folders))):
+                self._lay_out()
+                self._index.reopen()
+                self.nodes.forget(lambda _: True)
+                self._index.losses += 1
+
     def tree(self, digest: str) -> Tree:
-        self.nodes.get(digest)
+        if self.nodes.find(digest) is None:
+            raise Missing(digest)
         return Tree(digest, self.nodes, self.blobs)
 
     def put_file(self, path: str | os.PathLike[str]) -> str:

@@ -9,14 +9,14 @@ from typing import IO
 
 from cloche.core.errors import Reason, Refusal
 from cloche.core.limits import LIMITS
-from cloche.store.errors import Damaged, Missing
+from cloche.store.errors import Damaged
 from cloche.store.nodes import EMPTY, Children, Entry, Mode
 from cloche.store.store import Store
 from cloche.v1.objects_pb2 import NodeEntry, Piece, Want
 
 _NAME_BYTES = 255
 _SEPARATORS = set("/\0\\:" if os.name == "nt" else "/\0")
-# Whether it is a node, and its digest.
+# This says whether an object is a node, and gives its digest.
 Key = tuple[bool, str]
 
 
@@ -66,8 +66,8 @@ class Holdings:
 
     def node(self, digest: str) -> Children | None:
         try:
-            return self.store.nodes.get(digest)
-        except (Damaged, Missing):
+            return self.store.nodes.find(digest)
+        except Damaged:
             return None
 
     def has_blob(self, digest: str) -> bool:
@@ -165,7 +165,7 @@ class Pull:
             entry.digest,
             offset,
         ):
-            return None  # A repeat. The next `wanted` says where to go on.
+            return None  # It is a repeat. The next `wanted` says where to go on.
         file = self._partial[1]
         file.write(piece.data)
         if piece.more:

@@ -23,7 +23,9 @@ REMEMBERED_PATHS = 20_000
 
 @dataclass(frozen=True)
 class View:
-    # The source over the dependencies.
+    """The layers and changes that give a sandbox its world. The layers stay while it lives."""
+
+    # This is the source over the dependencies.
     tree: Tree
     layers: tuple[str, ...]
     changes: tuple[Change, ...]
@@ -31,6 +33,8 @@ class View:
 
 
 class Views:
+    """Thread-safe. Makes views, and builds a layer only when none is near enough."""
+
     def __init__(
         self, index: Index, blobs: Blobs, directories: Directories, tree: Callable[[str], Tree]
     ) -> None:
@@ -39,12 +43,18 @@ class Views:
         self._directories = directories
         self._tree = tree
         self._cached = functools.lru_cache(CACHED_VIEWS)(self._make)
-        # For some layers: path -> the file that it leads to, and its stamp when it was verified.
+        # For some layers, this has the file at each path and its stamp when it was verified.
         self._sound_copies: Callable[[tuple[str, ...]], dict[str, tuple[str, bytes]]]
         self._sound_copies = functools.lru_cache(BASES_TRIED)(lambda _: {})
 
     def view(self, world: Tree, dependencies: Tree) -> View:
-        return self._cached(world, dependencies, self._index.evictions)
+        view = self._cached(world, dependencies, self._index.evictions)
+        for layer, _ in view.bases:
+            if not os.path.isdir(layer.path):
+                self._directories.retire(layer)
+                self.forget()
+                return self._cached(world, dependencies, self._index.evictions)
+        return view
 
     def forget(self) -> None:
         """After this, only views that are in use hold directories."""

@@ -115,12 +115,17 @@ class WorkingTree:
                 levels.setdefault(depth - 1, set()).add(folder.parent)
 
     def _collect_doubts(self, rules: Rules) -> None:
-        basis, self._basis = self._basis, (rules, self._store.evictions)
+        basis, self._basis = self._basis, (rules, self._store.losses)
         for folder, name in self.sentry.news():
             self._doubt(folder, name).listing |= not name
         replaced = self.sentry.see_folder(self.top, os.lstat(self._root))
-        is_blind = self.sentry.has_lost_news or basis != self._basis
+        is_blind = self.sentry.has_lost_news or basis != self._basis or self._was_collected()
         self._doubt(self.top, ".git").deep = replaced or is_blind
+
+    def _was_collected(self) -> bool:
+        """A collection takes a tree whole or not at all, and spares one that it sees in use."""
+        tops = self.top.source.digest, self.top.installed.digest
+        return not all(top and self._store.nodes.find(top) is not None for top in tops)
 
     def _doubt(self, folder: Folder, name: str = "") -> _Doubt:
         if (doubt := self._doubts.get(folder)) is None:
