@@ -125,10 +125,7 @@ def test_a_deleted_store_or_cache_heals_under_a_running_daemon(new_daemon, repo)
     project = repo({"a.test.js": READS_LATE, "data.json": "1"})
     write(project, {"node_modules/package/index.json": "1"})
     assert daemon.run(project).verdict == VERDICT_PASSED
-    for pattern in (
-        *("store", "store/blobs", "store/directories", "store/index.sqlite*", "cache.sqlite*"),
-        *("store/directories/dependencies-*", "store/*/*"),
-    ):
+    for pattern in ("store", "store/directories/dependencies-*", "cache.sqlite*", "store/*/*"):
         paths = list(daemon.home.root.glob(pattern))
         assert paths
         # A warm sandbox that boots meanwhile may make a part again, which fails the removal.

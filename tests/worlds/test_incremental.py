@@ -119,7 +119,8 @@ def test_accepting_an_unchanged_checkout_again_repairs_the_store(repo, accept, r
     checkout = repo(FILES)
     let_the_clock_tick()
     source = accept(checkout, rev).source
-    damage(accept.store.blobs.find(source.entry("lib/b.js").digest))
+    for path in FILES:
+        damage(accept.store.blobs.find(source.entry(path).digest))
     with pytest.raises(Damaged):
         source.read("lib/b.js")
     assert contents(accept(checkout, rev).source) == FILES

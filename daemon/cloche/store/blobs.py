@@ -329,7 +329,18 @@ class Blobs:
     def _remember_unsynced(self, status: os.stat_result, digest: str) -> None:
         self._unsynced[str(status.st_ino)] = _proof(status, digest)
 
+    def _unlink_if_damaged(self, digest: str, executable: bool) -> None:
+        copy = self._present(digest, executable)
+        if copy and not self.holds(copy, digest, executable):
+            with self._lock:
+                Path(copy).unlink(missing_ok=True)
+
     def _evict(self, path: str) -> None:
+        """Damage seldom comes alone, so all that is damaged goes now, and one accept repairs it."""
         with self._lock:
             Path(path).unlink(missing_ok=True)
-            self._index.evict("blobs", path.removeprefix(f"{self._directory}/"))
+        for executable, folder in enumerate(FOLDERS):
+            with contextlib.suppress(FileNotFoundError):
+                for digest in os.listdir(f"{self._directory}/{folder}"):
+                    self._unlink_if_damaged(digest, bool(executable))
+        self._index.evict("blobs", path.removeprefix(f"{self._directory}/"))

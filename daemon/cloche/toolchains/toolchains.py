@@ -55,15 +55,19 @@ class Toolchains:
         if identity:
             identity.check_profile(profile)
             identity.check_toolchain(path)
-        async with self._store.gate.entered():
-            files, managers = await asyncio.to_thread(self._copy, path)
+        async with self._store.pinned() as pins:
+            async with self._store.gate.entered():
+                files, managers = await asyncio.to_thread(self._copy, path)
+                pins.add(filter(None, [managers]), (digest for _, digest in files))
             key = sha256(repr(files).encode())
             if known := self._cache.get("node-version", key):
                 version = known.decode()
             else:
                 version = await self._ask_version(path, files, managers, profile)
                 self._cache.put("node-version", {key: version.encode()})
-            return self._register(files, managers, version, [path]), version
+            async with self._store.gate.entered():
+                digest = await asyncio.to_thread(self._register, files, managers, version, [path])
+            return digest, version
 
     def check_allowed(self, digest: str, identity: Identity) -> None:
         """Another's toolchain looks like an evicted one, so a digest tells nothing."""
@@ -162,8 +166,10 @@ class Toolchains:
 
     async def _ask_version(self, path: str, files: _Files, managers: str, profile: str) -> str:
         candidate = pb.Toolchain(files=stored_files(files), package_managers=managers)
-        digest = await asyncio.to_thread(freeze_profile, self._store, self._home.profiles, profile)
-        image = await asyncio.to_thread(self._images.verified, candidate, digest)
+        async with self._store.gate.entered():
+            profiles = self._home.profiles
+            digest = await asyncio.to_thread(freeze_profile, self._store, profiles, profile)
+            image = await asyncio.to_thread(self._images.verified, candidate, digest)
         await self._images.guarantees(image)
         outcome = await self._probes.run(
             image, None, evaluating(image.root, "process.version"), b""
