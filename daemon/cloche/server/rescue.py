@@ -24,7 +24,7 @@ def make_room(home: Home, budget_bytes: int | None) -> int:
         stack.enter_context(state.locked(home))
         shutil.rmtree(home.scratch, ignore_errors=True)
         with closing(Ledger(home.ledger, Keys(home.keys, create=False), alone=True)) as ledger:
-            dispatches = [each.prepared.dispatch for each in ledger.unsettled()]
+            dispatches = [each.dispatch for each in ledger.unsettled()]
         cache = stack.enter_context(closing(Cache(home.cache)))
         store = Store(home.store, cache, sandbox_owner(config.sandbox_uid))
         stack.callback(store.close)
