@@ -88,8 +88,18 @@ def test_a_link_out_of_a_package_is_followed_only_into_the_system(host):
 def test_debians_npm_brings_what_it_needs_of_the_shared_directory(host):
     shared = host / "usr/share/nodejs"
     install(shared / "npm", host / "usr/bin", "npm", dependencies={"@a/b": "", "own": "", "..": ""})
-    needs = {"@a/b": ["c", "absent"], "c": ["@a/b"], "npm/node_modules/own": ["d"], "d": []}
+    needs = {
+        "@a/b": ["c", "absent", "own"],
+        "c": ["@a/b"],
+        "npm/node_modules/own": ["d"],
+        "d": [],
+        "e": [],
+    }
     for name, names in (needs | {"own": [], "unneeded": []}).items():
         write(shared / name, {"package.json": json.dumps({"dependencies": dict.fromkeys(names)})})
-    manifests = {place for place in gathered(host).files if place.endswith("package.json")}
+    write(shared, {"c/index.js": "var patched = require('e');\n"})
+    (shared / "@a/node_modules").symlink_to("../npm/node_modules")
+    found = gathered(host)
+    assert found.links[f"{INSIDE}/@a/node_modules"] == "../npm/node_modules"
+    manifests = {place for place in found.files if place.endswith("package.json")}
     assert manifests == {f"{INSIDE}/{name}/package.json" for name in ("npm", *needs)}

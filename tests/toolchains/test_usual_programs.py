@@ -9,6 +9,8 @@ import pytest
 
 from cloche.v1.result_pb2 import VERDICT_PASSED
 from cloche_sandbox.profile import BUILT_IN, Profile, load_profile, planning_profile
+from tests.admission.test_refusals import change_a_stored_byte
+from tests.support import PASSING
 
 GIT = "git -c user.name=a -c user.email=a@example.invalid"
 # Each command, and all that it prints.
@@ -90,6 +92,26 @@ def test_landlock_opens_no_other_program_of_the_host(daemon, repo):
         "cat /proc/1/cmdline 2> f | wc -c": "0",
     }
     holds(daemon, repo, closed, profile="landlock")
+
+
+def test_a_changed_byte_that_a_run_read_is_never_a_verdict(new_daemon, repo):
+    daemon = new_daemon()
+    reading = {
+        "/usr/bin/sort": "echo a | sort",
+        "/usr/bin/bash": "./script",
+        "/usr/share/zoneinfo/Asia/Tokyo": "TZ=Japan date",
+        "/usr/share/zoneinfo/Asia/Dubai": "ln -s /usr/share/zoneinfo z && cat z/Asia/Dubai",
+    }
+    for original, command in reading.items():
+        test = f"try {{ require('child_process').execSync('{command}') }} catch {{}} {PASSING}"
+        project = repo({"a.test.js": test, "script": "#!/bin/bash\n", "b.test.js": PASSING})
+        (project / "script").chmod(0o755)
+        assert daemon.run(project).verdict == VERDICT_PASSED
+        change_a_stored_byte(daemon, original)
+        # A dispatch does not look at these files, so a run that reads none is not held up.
+        assert daemon.run(project, files=["b.test.js"], fresh=True).verdict == VERDICT_PASSED
+        assert daemon.run(project, fresh=True).error.reason == "FILE_DAMAGED", original
+        assert daemon.run(project, fresh=True).verdict == VERDICT_PASSED
 
 
 def test_planning_has_the_defaults_programs_and_nothing_of_the_host(tmp_path):

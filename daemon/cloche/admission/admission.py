@@ -82,6 +82,7 @@ class Admission:
         if identity := self.identities.limiting(into.caller):
             identity.check_profile(request.profile or self.default_profile)
             self.toolchains.check_allowed(digest, identity)
+        digest = self.toolchains.renewed(digest)
         toolchain = self.toolchains.admitted(digest)
         pin = request.pins.toolchain_digest
         pins.check_digest(pin, digest, Reason.TOOLCHAIN_MISMATCH, "the toolchain")

@@ -1,45 +1,63 @@
 """Tells a failing file what it looked for and was not given, and which setting gives it."""
 
-import posixpath
+import os
 import re
 import shlex
+from collections.abc import Iterator
 from itertools import islice
 
 from cloche.core.text import clean
 from cloche.execution.trace import Trace
+from cloche.toolchains.host_files import ON_PATH
+from cloche.toolchains.images import NODE, Image
 from cloche.v1.dispatch_pb2 import FrozenDispatch
 from cloche.v1.result_pb2 import FileRun
-from cloche_sandbox.profile import Profile
 
 _NAMES_SHOWN = 3
 _FAILURES_READ = 20
+# A sandbox has these of its own, outside its root's manifest.
+_PROVIDED = re.compile(r"/(dev|proc)(/.*)?|/tmp/?")
 
 
-def hint(run: FileRun, traced: Trace, dispatch: FrozenDispatch, profile: Profile) -> str:
-    left_out = "".join(f"\0{path}/" for path in dispatch.left_out)
-    ignored = (
-        f"It looked for {path}, which is in the checkout but is ignored."
-        f" To add it, pass `--include {shlex.quote(path)}` from the checkout's root."
-        for path in traced.absent
-        if f"\0{path}/" in left_out
-    )
-    links = (
-        f"{path} is a link that leaves the world, so it was not followed. Copy its target in."
-        for path in traced.escaping
-    )
-    given = {"node", *map(posixpath.basename, profile.programs)}
+def hint(run: FileRun, traced: Trace, dispatch: FrozenDispatch, image: Image) -> str:
+    """Names only what the run asked for and the sandbox did not have."""
     said = " ".join(f"{each.message} {each.output}" for each in run.failures[:_FAILURES_READ])
-    programs = (
-        f'It looked for the program {name}, which the profile "{profile.name}" withholds.'
-        " Use a profile that lists it under `programs`."
-        for name in map(posixpath.basename, traced.programs)
-        # Runners look for programs that they can do without, such as watchman.
-        if name not in given and re.search(rf"\b{re.escape(name)}\b", said)
-    )
-    hints = [each for kind in (ignored, links, programs) for each in islice(kind, _NAMES_SHOWN)]
-    if traced.wanted_network and profile.network != "host":
+    kinds = _ignored(traced, dispatch), _links(traced, image), _programs(traced, image, said)
+    hints = [each for kind in kinds for each in islice(kind, _NAMES_SHOWN)]
+    if traced.wanted_network and image.profile.network != "host":
         hints.append(
-            f'It tried to reach the network, which the profile "{profile.name}" withholds.'
+            f'It tried to reach the network, which the profile "{image.profile.name}" withholds.'
             ' Use a profile with `network = "host"`.'
         )
     return clean(" ".join(hints))
+
+
+def _ignored(traced: Trace, dispatch: FrozenDispatch) -> Iterator[str]:
+    left_out = "".join(f"\0{path}/" for path in dispatch.left_out)
+    for path in traced.absent:
+        if f"\0{path}/" in left_out:
+            yield (
+                f"It looked for {path}, which is in the checkout but is ignored."
+                f" To add it, pass `--include {shlex.quote(path)}` from the checkout's root."
+            )
+
+
+def _links(traced: Trace, image: Image) -> Iterator[str]:
+    for path, target in traced.escaping.items():
+        # A link such as `../bin` meets a directory of the root only by chance.
+        is_frozen = target.count("/") > 1 and image.stored.has(target[1:])
+        if not (is_frozen or _PROVIDED.fullmatch(target)):
+            yield f"{path} is a link that leaves the world, and leads nowhere. Copy its target in."
+
+
+def _programs(traced: Trace, image: Image, said: str) -> Iterator[str]:
+    for name in traced.programs:
+        places = (f"{directory}/{name}" for directory in (os.path.dirname(NODE), *ON_PATH))
+        # Runners look for programs that they can do without, such as watchman.
+        named = re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)", said)
+        if named and not any(map(image.stored.has, places)):
+            yield (
+                f"It looked for the program {name}, which is neither in node_modules/.bin nor in"
+                f' the profile "{image.profile.name}". Install it as a dependency,'
+                " or use a profile that lists it under `programs`."
+            )

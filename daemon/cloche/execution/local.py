@@ -107,7 +107,7 @@ class LocalExecutor:
         judged, traced = await asyncio.to_thread(self._judge, run, group, files, outcome)
         for each in judged:
             if each.failures and traced:
-                each.failures[0].hint = hint(each, traced, run.dispatch, run.image.profile)
+                each.failures[0].hint = hint(each, traced, run.dispatch, run.image)
             run.progress.finished(each, traced)
         loop = asyncio.get_running_loop()
         loop.call_later(LIMITS.warm_refill_delay_s, self._pool.refill, run.image, boot)

@@ -8,7 +8,8 @@ import os
 import re
 import zlib
 from array import array
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from cloche.core.limits import LIMITS
 from cloche.store.trees import Entry, Mode, Tree
@@ -39,9 +40,9 @@ class Trace:
     read: tuple[str, ...] = ()
     # Paths in the world that were looked for and are not there, cut at the first missing name.
     absent: tuple[str, ...] = ()
-    # Links of the world that led out of it.
-    escaping: tuple[str, ...] = ()
-    # Paths outside the world that were looked at as programs.
+    # These links of the world led out of it, each to its absolute target.
+    escaping: Mapping[str, str] = field(default_factory=dict)
+    # These names were looked for in the sandbox's /usr/bin.
     programs: tuple[str, ...] = ()
     wanted_network: bool = False
 
@@ -61,10 +62,17 @@ def trace(observations: Observations, tree: Tree, files: list[str]) -> Trace:
         inputs=tokens.tobytes(),
         read=tuple(walk.read),
         absent=tuple(walk.absent),
-        escaping=tuple(walk.escaping),
-        programs=tuple(path for path in observations.paths if path.startswith("/usr/bin/")),
+        escaping=walk.escaping,
+        programs=tuple(_programs(observations)),
         wanted_network=observations.wanted_network,
     )
+
+
+def _programs(observations: Observations) -> Iterator[str]:
+    for path in observations.paths:
+        # Some backends show the root beneath a path of their own.
+        if "/usr/bin/" in path and not path.startswith(f"{observations.world}/"):
+            yield path.rpartition("/usr/bin/")[2]
 
 
 def changes(before: Tree, after: Tree) -> dict[int, str] | None:
@@ -105,7 +113,7 @@ class _Walk:
         self.asked: dict[str, int] = {}
         self.read: set[str] = set()
         self.absent: dict[str, None] = {}
-        self.escaping: dict[str, None] = {}
+        self.escaping: dict[str, str] = {}
         self.everything = False
 
     def visit(self, path: str, access: int) -> None:
@@ -166,7 +174,7 @@ class _Walk:
         target = os.fsdecode(self._tree.read(inside))
         place = self._follow("" if target.startswith("/") else directory, target, hops)
         if not f"{place}/".startswith(f"{self._world}/"):
-            self.escaping[inside] = None
+            self.escaping[inside] = place
         return place
 
     def _look(self, place: str) -> tuple[str | None, Entry | None]:

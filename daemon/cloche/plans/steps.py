@@ -44,8 +44,8 @@ def failed_step(sandboxes: Sandboxes, script: Script, recording: Recording) -> S
         output=uncoloured(output.decode(errors="replace")),
     )
     if recording.trace:
-        profile = sandboxes.image.profile
-        step.hint = hint(_run_of(step, step.command), recording.trace, sandboxes.dispatch, profile)
+        run = _run_of(step, step.command)
+        step.hint = hint(run, recording.trace, sandboxes.dispatch, sandboxes.image)
     return step
 
 

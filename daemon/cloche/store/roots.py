@@ -26,6 +26,9 @@ class Root:
     def path(self) -> Path:
         return Path(self.directory.path)
 
+    def has(self, place: str) -> bool:
+        return place in self.files or self.tree.entry(place) is not None
+
 
 class Roots:
     """Thread-safe. Builds each root once, and retires one that is found damaged."""

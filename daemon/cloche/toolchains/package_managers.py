@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from itertools import product
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from cloche.store.host_trees import HostFiles
@@ -27,6 +27,8 @@ _PACKAGES = f"{posixpath.dirname(_BIN)}/lib/node_modules"
 # Without a line in its global settings, npm looks for its own updates. Debian's are in /etc.
 _SETTINGS = (f"{posixpath.dirname(_BIN)}/etc/npmrc", "etc/npmrc")
 _MANUALS = ("docs", "man")
+_DEPENDENCIES = ("dependencies", "optionalDependencies")
+_REQUIRED = re.compile(r"""^(?:var|let|const) .*= require\(['"]([\w@./-]+)['"]\)""", re.MULTILINE)
 _PACKAGE_NAME = re.compile(r"(@\w[\w.-]*/)?\w[\w.-]*")
 
 
@@ -90,21 +92,42 @@ def _add_package(found: HostFiles, package: str, place: str) -> None:
     # Debian keeps what npm needs in a directory of its own, where only Debian's Node looks.
     if os.path.basename(shared := os.path.dirname(package)) == "nodejs":
         found.watch(shared)
-        _add_dependencies(found, shared, place)
+        for name in _needed(shared, package):
+            _add_shared(found, shared, name)
 
 
-def _add_dependencies(found: HostFiles, shared: str, top: str) -> None:
-    waiting, seen = [top], {top}
+def _needed(shared: str, top: str) -> set[str]:
+    """The packages of `shared` that `top` depends on, at any depth, as Debian's Node finds them."""
+    waiting, seen, needed = [top], {top}, set()
     while waiting:
-        place = waiting.pop()
-        if not (manifest := found.files.get(f"{place}/package.json")):
-            continue
-        names = _table(manifest, "dependencies") | _table(manifest, "optionalDependencies")
-        for name in filter(_PACKAGE_NAME.fullmatch, names):
-            nested = (f"{each}/node_modules/{name}" for each in PurePosixPath(place, "_").parents)
-            inside = next((each for each in nested if f"{each}/package.json" in found.files), "")
-            if not inside and is_installed(source := os.path.realpath(f"{shared}/{name}")):
-                add_directory(found, source, inside := f"{_PACKAGES}/{name}", _MANUALS)
-            if inside not in seen:
-                seen.add(inside)
-                waiting.append(inside)
+        package = Path(waiting.pop())
+        nested = [f"{each}/node_modules" for each in (package, *package.parents)]
+        directories = [*(each for each in nested if is_within(each, shared)), shared]
+        for name in filter(_PACKAGE_NAME.fullmatch, _dependencies(package)):
+            directory = next((each for each in directories if os.path.isdir(f"{each}/{name}")), "")
+            if directory == shared:
+                needed.add(name)
+            if directory and (real := os.path.realpath(f"{directory}/{name}")) not in seen:
+                seen.add(real)
+                waiting.append(real)
+    return needed
+
+
+def _dependencies(package: Path) -> set[str]:
+    """Debian's patches change what a package requires, and may leave its manifest as it was."""
+    names = {name for key in _DEPENDENCIES for name in _table(f"{package}/package.json", key)}
+    for script in filter(Path.is_file, package.glob("*.js")):
+        names.update(_REQUIRED.findall(script.read_text("utf-8", "replace")))
+    return names
+
+
+def _add_shared(found: HostFiles, shared: str, name: str) -> None:
+    without: tuple[str, ...] = _MANUALS
+    # A package, or its whole scope, may borrow npm's `node_modules` through a link.
+    for owner in {name, name.partition("/")[0]}:
+        link = f"{shared}/{owner}/node_modules"
+        if os.path.islink(link) and is_within(target := os.path.realpath(link), f"{shared}/npm"):
+            found.link(link.replace(shared, _PACKAGES, 1), target.replace(shared, _PACKAGES, 1))
+            without += ("node_modules",) if owner == name else ()
+    if is_installed(package := os.path.realpath(f"{shared}/{name}")):
+        add_directory(found, package, f"{_PACKAGES}/{name}", without)
