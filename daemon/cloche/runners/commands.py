@@ -26,7 +26,9 @@ CHECKS = dict.fromkeys(
     "oxfmt": "--check",
     "tsc": "--noEmit(?! false)",
     "vue-tsc": "--noEmit(?! false)",
-    "npm": "^audit(?! fix)",
+    "eclint": "^check",
+    "aud": "",
+    **dict.fromkeys(("npm", "pnpm", "yarn"), "^audit(?! fix)"),
 }
 # With one of these, a check is a step.
 _CHANGING = r"(^| )(--(fix|write|apply)\S*|-w)( |$)"
