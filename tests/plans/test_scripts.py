@@ -258,3 +258,25 @@ def test_a_plan_is_not_reused_under_another_profile(new_daemon, repo):
     )
     assert daemon.run(root).verdict == pb.VERDICT_PASSED
     assert daemon.run(root, profile="all").verdict == pb.VERDICT_FAILED
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("pnpm --color -r run test", ["p/b", "p/a", "p/c"]),
+        ("pnpm --filter '@x/*' --filter '!c' test", ["p/b", "p/a"]),
+        ("pnpm -F a... test", ["p/b", "p/a"]),
+        ("pnpm -C p/c test && yarn workspace @x/b test", ["p/c", "p/b"]),
+        ("pnpm --filter '[main]' test", None),
+    ],
+)
+def test_npm_stands_in_for_a_package_manager_that_the_host_lacks(daemon, repo, script, expected):
+    files = {"package.json": package(script), "pnpm-workspace.yaml": "packages: ['p/**', '!p/d']"}
+    for name in "abcd":
+        needs = {"@x/b": "*"} if name == "a" else {}
+        files[f"p/{name}/package.json"] = package("sleep 0", name=f"@x/{name}", dependencies=needs)
+    result = daemon.run(repo(files))
+    if expected:
+        assert [step.directory for step in planned(daemon, result).steps] == expected
+    else:
+        assert "npm install --global pnpm" in result.failures[0].output

@@ -1,6 +1,7 @@
 """Decides how much of each package's script must run, and whether it is split or runs whole."""
 
 import asyncio
+import json
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -241,6 +242,9 @@ class Scripts:
         settings = self._projects.settings_for(project.directory)
         # The project's NODE_OPTIONS are for its tests, and would be loaded into npm too.
         variables = {k: v for each in settings for k, v in each.env if k != "NODE_OPTIONS"}
+        if roots := [each for each in self._projects.around(project.directory) if each.members]:
+            workspace = {"root": roots[-1].directory, "members": roots[-1].members}
+            variables["CLOCHE_WORKSPACE"] = json.dumps(workspace)
         command = (self._manager(project), *words)
         return Script(project.directory, command, tuple(variables.items()), run_checks, trees)
 

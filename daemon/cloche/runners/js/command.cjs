@@ -19,8 +19,11 @@ const POLL_MS = 250;
 const CHUNK_BYTES = 1 << 20;
 const NEWLINE = 10;
 // No registry can be reached, and waiting for one would only delay the error.
-const NPMRC = ['update-notifier=false', 'fetch-retries=0', 'logs-max=0', 'audit=false',
-  'manage-package-manager-versions=false', 'verify-deps-before-run=false'];
+const HOME_FILES = {
+  '.npmrc': 'update-notifier=false\nfetch-retries=0\nlogs-max=0\n',
+  '.config/pnpm/rc': 'manage-package-manager-versions=false\npackage-manager-strict=false\n',
+  '.config/pnpm/config.yaml': 'pmOnFail: ignore\nverifyDepsBeforeRun: false\n',
+};
 
 const quoted = (text) => `'${text.replaceAll("'", `'\\''`)}'`;
 
@@ -29,7 +32,7 @@ function isOnPath(name) {
 }
 
 // `node --test` loads no preload, and a script may replace NODE_OPTIONS, so `node` is wrapped too.
-function writeWrappers(own, { runners, checks, skip = [] }) {
+function writeWrappers(own, { runners, checks, skip = [] }, world) {
   const node = quoted(process.execPath);
   const preload = quoted(own.option);
   const write = (name, body) => {
@@ -40,7 +43,11 @@ function writeWrappers(own, { runners, checks, skip = [] }) {
   const names = [...runners.flatMap(({ programs }) => Object.keys(programs)), ...Object.keys(checks)];
   for (const name of names) if (!isOnPath(name)) write(name, standIn(name));
   for (const name of skip) write(name, standIn(name));
-  const manager = quoted(path.join(__dirname, 'manager.cjs'));
+  // The planner adds this variable for a package of a workspace.
+  const workspace = JSON.parse(process.env.CLOCHE_WORKSPACE ?? '{"root":"","members":[]}');
+  delete process.env.CLOCHE_WORKSPACE;
+  const members = JSON.stringify({ root: path.resolve(world, workspace.root), members: workspace.members });
+  const manager = `${quoted(path.join(__dirname, 'manager.cjs'))} ${quoted(members)}`;
   for (const name of ['pnpm', 'yarn']) if (!isOnPath(name)) write(name, `exec ${node} ${manager} ${name} "$@"`);
   const isTest = `for word; do [ "$word" != --test ] || ${standIn('node')}; done`;
   write('node', `${isTest}\nexec ${node} "$@"`);
@@ -55,8 +62,12 @@ function prepare(job) {
   const settings = { ...job.settings, own, world: job.world, given: job.given };
   const intercept = JSON.stringify(path.join(__dirname, 'intercept.cjs'));
   fs.writeFileSync(own.preload, `require(${intercept})(${JSON.stringify(settings)});\n//# sourceURL=/opt/cloche/preload.cjs\n`);
-  fs.writeFileSync(path.join(os.homedir(), '.npmrc'), NPMRC.join('\n'));
-  writeWrappers(own, job.settings);
+  for (const [name, text] of Object.entries(HOME_FILES)) {
+    const file = path.join(os.homedir(), name);
+    fs.mkdirSync(path.dirname(file), { recursive: true });
+    fs.writeFileSync(file, text);
+  }
+  writeWrappers(own, job.settings, job.world);
   return own;
 }
 

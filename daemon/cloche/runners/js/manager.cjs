@@ -1,44 +1,63 @@
-// Stands in for pnpm or Yarn on a host that has none, where all that is asked is to run a script
-// or an installed program. Anything else is refused, since npm might do it differently.
+// Stands in for pnpm or Yarn on a host that has none, where all that is asked is to run scripts or
+// an installed program. Anything else is refused, since npm might do it differently.
 'use strict';
 
 const { spawnSync } = require('node:child_process');
 const fs = require('node:fs');
 const { constants } = require('node:os');
 const path = require('node:path');
+const { choose, packageAround, readPackage } = require('./members.cjs');
 
-const [name, ...given] = process.argv.slice(2);
-const words = given.slice(given.findIndex((word) => !/^(-s|--silent)$/.test(word)));
-const verb = /^(run|run-script|exec)$/.test(words[0]) ? words.shift() : '';
-const [target = '', ...rest] = words;
+// These change only what is printed, or how many scripts run at once.
+const HARMLESS = /^(-s|--(silent|(no-)?color|stream|parallel|sequential|aggregate-output|(reporter|workspace-concurrency|loglevel)=.*))$/;
 
-function scripts() {
-  for (let directory = process.cwd(); ; directory = path.dirname(directory)) {
-    const manifest = path.join(directory, 'package.json');
-    if (fs.existsSync(manifest)) return require(manifest).scripts ?? {};
-    if (directory === path.dirname(directory)) return {};
-  }
+// The first argument holds the workspace's root and the globs of its members, as JSON.
+const [workspaceText, name, ...given] = process.argv.slice(2);
+const workspace = JSON.parse(workspaceText);
+
+function refuse() {
+  console.error(`${name} is not installed, and npm cannot stand in for \`${name} ${given.join(' ')}\`.`);
+  console.error(`Install it with \`npm install --global ${name}\`, or add it to devDependencies.`);
+  return process.exit(1);
 }
 
-function commands() {
-  const all = verb === 'exec' ? {} : scripts();
-  const run = (script) => ['npm', 'run', script, '--', ...rest.slice(rest[0] === '--' ? 1 : 0)];
-  if (Object.hasOwn(all, target)) return [run(target)];
+function parse(words) {
+  const asked = { filters: [], directory: process.cwd(), verb: '', all: false, bail: true, optional: false };
+  for (let word; (word = words.shift()) !== undefined; ) {
+    const [option, value] = word.split(/=(.*)/s);
+    if (HARMLESS.test(word)) continue;
+    if (word === '-r' || word === '--recursive') asked.all = true;
+    else if (word === '--no-bail') asked.bail = false;
+    else if (word === '--if-present') asked.optional = true;
+    else if (word === '-w' || word === '--workspace-root') asked.directory = workspace.root;
+    else if (/^(-F|--filter|workspace)$/.test(option)) asked.filters.push(value ?? words.shift());
+    else if (/^(-C|--dir|--cwd)$/.test(option)) asked.directory = path.resolve(value ?? words.shift());
+    else if (word === 'workspaces' && words[0] === 'run') asked.all = true;
+    else if (!asked.verb && /^(run|run-script|exec)$/.test(word)) asked.verb = word;
+    else if (word.startsWith('-')) refuse();
+    else return { ...asked, target: word, rest: words };
+  }
+  return refuse();
+}
+
+function commandsIn({ directory, scripts = {} }, { verb, target, rest }, isAlone) {
+  const run = (script) => ({ directory, argv: ['npm', 'run', script, '--', ...rest.slice(rest[0] === '--' ? 1 : 0)] });
   // pnpm takes a regular expression for several scripts.
   const pattern = /^\/(.+)\/$/.exec(target);
-  if (pattern) return Object.keys(all).filter((script) => new RegExp(pattern[1]).test(script)).map(run);
-  const bins = process.env.PATH.split(path.delimiter).filter((each) => each.endsWith('.bin'));
-  const installed = target && bins.some((each) => fs.existsSync(path.join(each, target)));
-  return installed || (verb === 'exec' && !target.startsWith('-')) ? [[target, ...rest]] : [];
+  const names = Object.keys(scripts).filter((each) => (pattern ? new RegExp(pattern[1]).test(each) : each === target));
+  if (verb !== 'exec' && (names.length || !isAlone)) return names.map(run);
+  const bins = [path.join(directory, 'node_modules/.bin'), ...process.env.PATH.split(path.delimiter)];
+  const isInstalled = bins.some((each) => each.endsWith('.bin') && fs.existsSync(path.join(each, target)));
+  return isInstalled || verb === 'exec' ? [{ directory, argv: [target, ...rest], PATH: bins.join(path.delimiter) }] : [];
 }
 
-const found = commands();
-if (!found.length) {
-  console.error(`${name} is not installed, and npm cannot stand in for \`${name} ${given.join(' ')}\`.`);
-  console.error(`Install ${name} on this host, or add it to the project's devDependencies.`);
-  process.exit(1);
-}
-for (const [program, ...argv] of found) {
-  const { status, signal } = spawnSync(program, argv, { stdio: 'inherit' });
-  if (status !== 0) process.exit(status ?? (signal ? 128 + constants.signals[signal] : 127));
+const asked = parse([...given]);
+const isAlone = !asked.all && !asked.filters.length;
+const packages = isAlone ? [readPackage(packageAround(asked.directory))] : (choose(workspace, asked.filters) ?? refuse());
+const commands = packages.flatMap((each) => commandsIn(each, asked, isAlone));
+if (!commands.length && !asked.optional) refuse();
+for (const { directory, argv, PATH = process.env.PATH } of commands) {
+  const { status, signal } = spawnSync(argv[0], argv.slice(1), { cwd: directory, stdio: 'inherit', env: { ...process.env, PATH } });
+  if (status !== 0) process.exitCode = status ?? (signal ? 128 + constants.signals[signal] : 127);
+  if (status !== 0 && asked.bail) break;
 }

@@ -12,7 +12,6 @@ const IN_PACKAGE = /^(.*\/node_modules\/((?:@[^/]+\/)?[^/]+))\//;
 // The package that holds the main module, and the command that it is known by.
 function identify(main) {
   const real = attempt(() => fs.realpathSync(main), main).replaceAll('\\', '/');
-  if (real === path.join(__dirname, 'manager.cjs')) return { package: 'npm', program: '' };
   if (/\/\.yarn\/releases\/[^/]+$/.test(real)) return { package: 'yarn', program: 'yarn' };
   const [, directory, name] = IN_PACKAGE.exec(real) ?? /^(.*\/(npm|pnpm|yarn))\/bin\/[^/]+$/.exec(real) ?? [];
   if (!directory) return { package: '', program: '' };
@@ -56,15 +55,21 @@ function isCheck(program, words, settings) {
   return new RegExp(settings.checks[program], 'i').test(text) && !fs.fstatSync(1).isFile();
 }
 
+function managerRole([, program, ...words], settings) {
+  const role = isCheck(program, words, settings) && !settings.run_checks ? 'check' : 'parent';
+  return { role, program, package: '', words, text: [program, ...words].join(' ') };
+}
+
 // `named` is the name of the wrapper that started this process in a program's place, if one did.
 function roleOf(named, settings) {
   const [, main, ...words] = process.argv;
+  if (main === path.join(__dirname, 'manager.cjs')) return managerRole(words, settings);
   const evaluates = process.execArgv.some((word) => /^(-[ep]|-pe|--eval|--print|-c|--check)(=|$)/.test(word));
   const found = named || evaluates || !main ? { package: '', program: named ?? '' } : identify(main);
   const { program } = found;
   const shown = (word) => (/^[\w@%+=:,./*-]+$/.test(word) ? word : `'${word}'`);
   const file = !evaluates && main ? [path.relative('.', main)] : process.argv.slice(1, 2);
-  const start = program ? [program] : found.package === 'npm' ? [] : ['node', ...process.execArgv, ...file];
+  const start = program ? [program] : ['node', ...process.execArgv, ...file];
   const facts = { program, package: found.package, words, text: [...start, ...words].map(shown).join(' ') };
 
   for (const runner of settings.runners) {
