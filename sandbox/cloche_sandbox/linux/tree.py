@@ -7,6 +7,7 @@ import resource
 import select
 import signal
 import socket
+import struct
 import sys
 from dataclasses import replace
 from typing import NoReturn
@@ -86,7 +87,9 @@ class Tree:
             kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
             if self._observed:
                 listener = observer.install(self._filters.seccomp_number, self._filters.observing)
-                socket.send_fds(channel, [b"."], [listener])
+                # Nobody can answer a call until this arrives, and `socket.send_fds` may import.
+                rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener)
+                channel.sendmsg([b"."], [rights])
             execute()
         except BaseException as error:
             os.write(2, f"{error}\n".encode(errors="replace"))
