@@ -135,7 +135,10 @@ function run(job) {
   let own;
   let fileCount = 0;
   const forgivesLateLogs = () => howOftenInBand(own, fileCount) === 'never';
-  ending.end = () => process.exitCode && report.failure('', { message: LATE_FAILURE });
+  around(ending, 'prove', (prove, code) => {
+    if (code) report.failure('', { message: LATE_FAILURE });
+    prove(code);
+  });
   unfocus({ silent: false });
   hook({
     configure(config, argv) {
@@ -166,7 +169,7 @@ function run(job) {
     finish(results) {
       Reporter.explain(results);
       ending.finished = () => true;
-      linger(howOftenInBand(own, fileCount), own, job);
+      if (!own.forceExit) linger(howOftenInBand(own, fileCount), own, job);
     },
   });
 }

@@ -1,7 +1,7 @@
 // Reports mocha's results, as split and whole runs both do.
 'use strict';
 
-const { around } = require('./packages.cjs');
+const { around, onThrow } = require('./packages.cjs');
 const report = require('./report.cjs');
 const turns = require('./turns.cjs');
 
@@ -60,15 +60,15 @@ function listenToWorkers(runner) {
   });
 }
 
+// The command would only print an error from loading a file.
+function listenToLoading(mocha, crashed) {
+  for (const name of ['loadFiles', 'loadFilesAsync']) onThrow(mocha, name, crashed);
+}
+
 // Some versions lose the error of a global fixture, and exit with 0.
 function listenToFixtures(mocha) {
   for (const name of ['runGlobalSetup', 'runGlobalTeardown']) {
-    around(mocha, name, (run, ...given) =>
-      run(...given).catch((error) => {
-        fail('', error);
-        throw error;
-      }),
-    );
+    onThrow(mocha, name, (error) => fail('', error));
   }
 }
 
@@ -77,4 +77,4 @@ function explain(failures) {
   if (failures && !blamed) fail('', 'Mocha failed the run with no failing test.');
 }
 
-module.exports = { explain, listen, listenToFixtures, listenToWorkers };
+module.exports = { explain, listen, listenToFixtures, listenToLoading, listenToWorkers };

@@ -2,7 +2,6 @@
 'use strict';
 
 const results = require('./mocha-results.cjs');
-const { around } = require('./packages.cjs');
 const report = require('./report.cjs');
 const turns = require('./turns.cjs');
 
@@ -74,22 +73,9 @@ function takeTurns(runner, root, job) {
   });
 }
 
-// The command would only print an error from loading a file.
-function catchLoading(mocha) {
-  const crashed = (error) => turns.abandon(report.describe(error));
-  around(mocha, 'loadFilesAsync', (load, ...given) => load(...given).catch(crashed));
-  around(mocha, 'loadFiles', (load, ...given) => {
-    try {
-      return load(...given);
-    } catch (error) {
-      crashed(error);
-    }
-  });
-}
-
 function followLoading(mocha, job) {
   watchLoading(mocha.suite, job);
-  catchLoading(mocha);
+  results.listenToLoading(mocha, (error) => turns.abandon(report.describe(error)));
 }
 
 function followRun(runner, job) {

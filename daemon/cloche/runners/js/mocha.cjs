@@ -149,7 +149,16 @@ function start(job) {
 
 // Files share the process, so each is proven only by the end of the whole run.
 function observe(mocha, files) {
-  mocha.suite.on('pre-require', (_, file) => turns.begin(file));
+  const loaded = [];
+  mocha.suite.on('pre-require', (_, file) => {
+    loaded.push(file);
+    turns.begin(file);
+  });
+  results.listenToLoading(mocha, (error) => {
+    report.failure('', report.describe(error));
+    // The run has failed, and no other file is to blame.
+    for (const file of loaded) turns.done(file);
+  });
   takeRun(mocha, (runner) => {
     const ownerOf = (runnable) => (files.includes(runnable.file) ? runnable.file : undefined);
     const takeTurn = (runnable) => turns.begin(ownerOf(runnable) ?? turns.current);

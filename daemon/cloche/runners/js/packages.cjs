@@ -52,6 +52,22 @@ function around(owner, name, replacement) {
   };
 }
 
+// Tells `notice` of what a method throws or rejects with, which then goes on its way.
+function onThrow(owner, name, notice) {
+  function passOn(error) {
+    notice(error);
+    throw error;
+  }
+  around(owner, name, (call, ...given) => {
+    try {
+      const result = call(...given);
+      return result?.catch?.(passOn) ?? result;
+    } catch (error) {
+      return passOn(error);
+    }
+  });
+}
+
 // Describes the property that an assignment would have made.
 const plainProperty = (value) => ({ value, writable: true, enumerable: true, configurable: true });
 
@@ -60,6 +76,7 @@ module.exports = {
   directoryOf,
   majorIn,
   nearMain,
+  onThrow,
   plainProperty,
   programOf,
   whenLoaded,

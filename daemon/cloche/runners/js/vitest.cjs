@@ -22,14 +22,16 @@ const HARMLESS = new Set([
   'agent', 'basic', 'blob', 'default', 'dot', 'github-actions', 'hanging-process', 'html',
   'json', 'junit', 'minimal', 'tap', 'tap-flat', 'tree', 'verbose', 'vitest-sonar-reporter',
 ]);
+const DROPPED = /^(-w|--(watch|ui|open|changed))(=|$)/;
 const SEQUENCERS = ['BaseSequencer', 'RandomSequencer'];
 
 // Drops the options that watch or that select by Git.
 function words(given) {
   const end = given.includes('--') ? given.indexOf('--') : given.length;
   const kept = given.slice(0, end).filter((word, index) => {
-    const isRevision = given[index - 1] === '--changed' && !word.startsWith('-');
-    return !isRevision && !/^(-w|--(watch|ui|open|changed))(=|$)/.test(word);
+    const option = given[index - 1];
+    const isValue = option === '--changed' ? !word.startsWith('-') : /^(true|false)$/.test(word);
+    return !DROPPED.test(isValue ? option : word);
   });
   if (['watch', 'dev'].includes(kept[0])) kept[0] = 'run';
   // The configuration can ask to watch too.
@@ -134,6 +136,8 @@ function observe(vitest) {
     options.updateSnapshot = withoutWriting(options.updateSnapshot);
   }
   vitest.projects.forEach(unfocus);
+  // Parsing ahead would leave out files, for another's `.only`, with no report of them.
+  if (vitest.config.experimental?.preParse) vitest.config.experimental.preParse = false;
   around(vitest, 'runFiles', (runFiles, specifications, ...rest) => {
     reporter.expect(specifications);
     return runFiles(specifications, ...rest);
@@ -142,12 +146,7 @@ function observe(vitest) {
   const root = vitest.coreWorkspaceProject;
   for (const project of new Set([...vitest.projects, root ?? vitest.projects[0]])) {
     const name = project._teardownGlobalSetup ? '_teardownGlobalSetup' : 'teardownGlobalSetup';
-    around(project, name, (teardown) =>
-      teardown().catch((error) => {
-        reporter.fail('', error);
-        throw error;
-      }),
-    );
+    packages.onThrow(project, name, (error) => reporter.fail('', error));
   }
   return reporter;
 }
