@@ -30,6 +30,7 @@ def linted(repo):
     checkout = repo(files | {"a.test.js": PASSING, "b.test.js": FAILING})
     linter = "#!/usr/bin/env node\nconsole.log('no-unused-vars');\nprocess.exitCode = 1;\n"
     program(checkout / "node_modules/eslint/bin/eslint.js", linter)
+    write(checkout, {"node_modules/eslint/package.json": '{"bin": "bin/eslint.js"}'})
     (checkout / "node_modules/.bin").mkdir()
     (checkout / "node_modules/.bin/eslint").symlink_to("../eslint/bin/eslint.js")
     return checkout
@@ -87,6 +88,7 @@ def test_a_failed_build_shows_its_first_and_last_words(daemon, unbuildable, tmp_
     (error,) = ElementTree.parse(path).iter("error")
     for text in ("\n".join(report), annotation, error.text):
         assert re.search(r"compile\.js.*src/a\.ts\(1,1\).*Found 200 errors", text, re.DOTALL)
+    assert report[0] == "FAIL `node compile.js` exited with code 2."
     assert report[-1].startswith("FAILED 0 passed |")
 
 

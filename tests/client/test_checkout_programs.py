@@ -89,6 +89,15 @@ def test_a_version_that_leaves_the_managers_installs_is_refused(manager, repo, f
     assert not (manager / "shown").exists()
 
 
+def test_a_version_file_cannot_quote_a_file_of_the_host(manager, repo, tmp_path):
+    checkout = repo({})
+    write(tmp_path, {"token": "secret=1\n"})
+    (checkout / ".nvmrc").symlink_to(tmp_path / "token")
+    with pytest.raises(Refusal, match="leaves the checkout") as refusal:
+        find_node(None, str(checkout))
+    assert "secret" not in str(refusal.value)
+
+
 @given(st.lists(st.sampled_from(["lts/", "prefix:", *"./\\2a*~ $`\n:-"])).map("".join))
 def test_any_accepted_version_stays_in_the_directory_of_installs(version):
     if _VERSION.fullmatch(version):

@@ -91,7 +91,7 @@ def _output(pages: Iterable[ArchiveReadResponse], *, headed: bool) -> Iterator[s
     for file, parts in itertools.groupby(texts, lambda text: text.file):
         if headed:
             yield paint(f"==> {one_line(file)} <==", "bold")
-        # Joined first, or a page's end could split a workflow command and hide it.
+        # They are joined first, or a page's end could hide a workflow command.
         yield plain("".join(part.text for part in parts)).removesuffix("\n")
 
 

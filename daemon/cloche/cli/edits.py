@@ -13,7 +13,7 @@ from cloche.worlds import layout
 from cloche.worlds.dependencies import NODE_MODULES, TOOL_CACHES
 from cloche.worlds.git import Git
 
-# Each path's inode, mode, size and time of change.
+# A path's stamp is its inode, mode, size and time of change.
 Stamps = dict[str, tuple[object, ...]]
 
 # After a scan, it rests this many times as long. Installed packages are many, and seldom change.

@@ -34,10 +34,11 @@ def write_junit(client: Client, result: pb.Result, path: str) -> None:
         _add_test(suites[file], test)
     # A reader of the report alone must never take a file or a run that did not pass for green.
     explained = _is_red(root) and (result.archives or not result.omitted.failures)
+    listed_elsewhere = (pb.VERDICT_PASSED, pb.VERDICT_FAILED) if explained else (pb.VERDICT_PASSED,)
     for summary in files:
         suite = suites[summary.path]
         # The tests and failures of a step or a command are listed under the files that have them.
-        if len(suite) == 0 and summary.verdict == pb.VERDICT_FAILED and explained:
+        if len(suite) == 0 and summary.verdict in listed_elsewhere:
             root.remove(suite)
         elif summary.verdict not in CLEAN and not _is_red(suite):
             _add_error(suite, file_line(summary))
@@ -96,7 +97,8 @@ def _add_test(suite: Element, test: Test) -> None:
     if record.status != pb.TEST_STATUS_FAILED:
         return
     if failure.line:
-        case.set("line", str(failure.line))
+        # For built code, that is a line of its source.
+        case.attrib |= {"file": _xml(failure.file), "line": str(failure.line)}
     details = [
         failure.message,
         failure.expected and f"expected: {failure.expected}",

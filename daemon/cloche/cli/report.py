@@ -38,12 +38,14 @@ def test_counts(counts: pb.Counts) -> str:
 
 def file_line(file: pb.FileSummary) -> str:
     notes = [
-        "reused" if file.reused_from else duration(file.duration_ms),
+        "reused" if file.reused_from else file.duration_ms and duration(file.duration_ms),
         file.limit and f"{file.limit} limit",
         file.worker and f"on {file.worker}",
     ]
-    detail = ", ".join(filter(None, notes))
-    return one_line(f"{verdict_name(file.verdict).lower():<7} {file.path} ({detail})")
+    detail = ", ".join(str(note) for note in notes if note)
+    return one_line(
+        f"{verdict_name(file.verdict).lower():<7} {file.path}{detail and f' ({detail})'}"
+    )
 
 
 def print_report(result: pb.Result, waited_ms: int | None = None) -> None:
@@ -107,12 +109,15 @@ def _fit_the_summary(commands: Sequence[str]) -> bool:
 
 def failure_lines(failure: pb.Failure) -> Iterator[str]:
     place = ":".join(str(part) for part in (failure.file, failure.line, failure.column) if part)
-    yield f"{paint('FAIL', 'bold', 'red')} {paint(one_line(failure.test or failure.file), 'bold')}"
-    if failure.test or failure.line:
+    title, message = failure.test or failure.file, failure.message
+    if is_of_command(failure):
+        title, _, message = message.partition("\n")
+    yield f"{paint('FAIL', 'bold', 'red')} {paint(one_line(title), 'bold')}"
+    if title != failure.file or failure.line:
         yield paint(f"  at {one_line(place)}", "cyan")
     differs = failure.expected != failure.actual
     sections = [
-        _lines(_headline(failure.message) if differs else failure.message),
+        _lines(_headline(message) if differs else message),
         list(_diff(failure.expected, failure.actual)) if differs else [],
         list(_code_frame(failure)),
         [paint(line, "dim") for line in _frames(failure.stack, place)],

@@ -8,8 +8,8 @@ import sys
 from importlib import import_module
 from types import ModuleType
 
-# What each library imports without using, as of the versions in pyproject.toml. Should a later
-# one use any of these, it gets the real module at that moment, and only the saving is lost.
+# Each library imports these without using them, as of the versions in pyproject.toml. If a later
+# one uses any of these, it gets the real module at that moment, and only the saving is lost.
 UNUSED_BY = {
     "grpc": (
         *("asyncio", "grpc.aio", "grpc_tools", "grpc_health", "grpc_reflection"),

@@ -7,7 +7,7 @@ from typing import TextIO
 
 _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 
-# Control characters but tab and line feed, line separators, and overrides of text direction.
+# These are the controls but tab and line feed, line separators, and overrides of text direction.
 _ACTIVE = re.compile("[\0-\b\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 # GitHub's runner obeys "::" after any indentation. It and Azure's obey "##[" anywhere in a line.
 _WORKFLOW_COMMAND = re.compile(r"^([^\S\n]*)(?=::)|(#)(?=#(?:vso)?\[)", re.MULTILINE)

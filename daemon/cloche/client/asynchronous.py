@@ -12,6 +12,8 @@ from cloche.client.session import Session, Settings, T
 
 
 class _AsyncSession(Session):
+    """Each call suspends the task that makes it."""
+
     library = grpc.aio
 
     async def resolve(self, outcome: Any) -> Any:

@@ -22,7 +22,7 @@ from cloche.core.text import shorten
 from cloche.worlds.host_paths import Untrusted, ancestry
 
 _NAMES = ("node", "nodejs")
-# A number, a range or an alias. Managers join it to a path, so it can lead nowhere else.
+# A version is a number, a range or an alias. Managers join it to a path, so it must not climb.
 _VERSION = re.compile(r"(?!.*\.\.)(lts/|prefix:|sub-[\d.]+:)?[\w*^~<>=][\w.*+^~<>=|, -]*", re.ASCII)
 
 
@@ -43,7 +43,7 @@ def ask_shim(shim: str, directory: str, untrusted: Untrusted) -> str:
         stand_in = Path(top)
         for level in reversed([*ancestry(os.path.realpath(directory))]):
             (stand_in := stand_in / "d").mkdir()
-            _copy_versions(Path(level), stand_in, trusted=not untrusted.holds(level))
+            _copy_versions(Path(level), stand_in, untrusted)
         env = untrusted.environment(os.environ) | {
             "PATH": untrusted.search_path(),
             "PWD": str(stand_in),
@@ -79,7 +79,9 @@ def _unusable(shim: str, cause: str) -> Refusal:
     return Refusal(Reason.TOOLCHAIN_UNSUPPORTED, message)
 
 
-def _copy_versions(directory: Path, stand_in: Path, *, trusted: bool) -> None:
+def _copy_versions(directory: Path, stand_in: Path, untrusted: Untrusted) -> None:
+    trusted = not untrusted.holds(str(directory))
+
     def check(version: object) -> str:
         if not isinstance(version, str) or not (trusted or _VERSION.fullmatch(version)):
             raise _NotAVersion(shorten(repr(version), 100))
@@ -87,6 +89,10 @@ def _copy_versions(directory: Path, stand_in: Path, *, trusted: bool) -> None:
 
     for name, reduce in _FILES.items():
         try:
+            # An error would quote the first line of whichever file of the host a link led to.
+            quoted = reduce is _bare_version and not trusted
+            if quoted and not untrusted.holds(os.path.realpath(directory / name)):
+                raise _NotAVersion("through a link that leaves the checkout")
             # The manager, too, would get no version from a file that cannot be parsed.
             with suppress(OSError, ValueError, AttributeError, RecursionError):
                 if text := reduce(directory / name, check):

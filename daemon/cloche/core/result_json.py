@@ -7,7 +7,7 @@ from google.protobuf.message import Message
 from cloche.core.proto_json import to_full_json
 from cloche.v1.result_pb2 import Result
 
-# Printable ASCII only, so no test's text can drive a terminal or trip over its encoding.
+# It writes printable ASCII, so no test's text can drive a terminal or trip over its encoding.
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _FIELDS = [field.name for field in Result.DESCRIPTOR.fields]
 

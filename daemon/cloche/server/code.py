@@ -7,7 +7,7 @@ import cloche_sandbox
 
 
 def code_stamp() -> frozenset[tuple[str, int]]:
-    """Empty while an upgrade moves files about, which is a change too."""
+    """It is empty while an upgrade moves files about, which is a change too."""
     try:
         packages = (os.path.dirname(os.path.dirname(__file__)), *cloche_sandbox.__path__)
         return frozenset(file for package in packages for file in _files(package))

@@ -21,7 +21,7 @@ class _Log:
     def _write(self, line: str) -> None:
         with suppress(OSError):
             if self._file and os.fstat(sys.stderr.fileno()).st_size > LIMITS.log_bytes:
-                # Not a rename: child processes append to the same open file.
+                # It is not renamed, since child processes append to the same open file.
                 with suppress(OSError):
                     shutil.copyfile(self._file, f"{self._file}.1")
                 os.ftruncate(sys.stderr.fileno(), 0)
