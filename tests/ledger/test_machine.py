@@ -14,6 +14,7 @@ from cloche.core.home import Home
 from cloche.core.limits import Limits
 from cloche.ledger.findings import Unsound
 from cloche.ledger.table import INDEXES
+from cloche.v1.dispatch_pb2 import Plan
 from tests.ledger.build import WORKSPACE, accepted, call, frozen, open_ledger, outcome
 from tests.ledger.tamper import copy_of, edit, findings
 
@@ -60,9 +61,16 @@ class LedgerMachine(RuleBasedStateMachine):
             self.epochs[caller] += 1
             self.kinds[caller].append("world_accepted")
 
-    @rule(caller=callers, name=names, request=names, step=st.sampled_from([1, 0, 1, -1]))
-    def prepare(self, caller, name, request, step):
-        dispatch = frozen(max(0, self.epochs[caller] + step), caller)
+    @rule(
+        caller=callers,
+        name=names,
+        request=names,
+        step=st.sampled_from([1, 0, 1, -1]),
+        late=st.booleans(),
+    )
+    def prepare(self, caller, name, request, step, late):
+        fields = {"groups": [], "unplanned": {"first_steps": ["tsc"]}} if late else {}
+        dispatch = frozen(max(0, self.epochs[caller] + step), caller, **fields)
         taken = {(each["caller"], each["request"]) for each in self.model.values()}
         fresh = name not in self.model and (caller, request) not in taken
         legal = bool(fresh and step >= 0 and dispatch.epoch)
@@ -71,7 +79,15 @@ class LedgerMachine(RuleBasedStateMachine):
             self.epochs[caller] += step
             self.kinds[caller] += ["world_accepted"] * step + ["called", "prepared"]
             self.model[name] = {"caller": caller, "request": request, "dispatch": dispatch}
-            self.model[name] |= {"attempts": 1, "cancelled": False, "result": None}
+            self.model[name] |= {"attempts": 1, "cancelled": False, "result": None, "waits": late}
+
+    @rule(name=names)
+    def plan(self, name):
+        known = self.open_operation(name)
+        legal = known and known["waits"] and not known["cancelled"]
+        if self.attempt(legal, self.ledger.commit_plan, name, Plan(groups=frozen().groups)):
+            known["waits"] = False
+            self.kinds[known["caller"]].append("planned")
 
     @rule(name=names)
     def retry(self, name):
@@ -92,7 +108,7 @@ class LedgerMachine(RuleBasedStateMachine):
         known = self.open_operation(name)
         verdict = "VERDICT_CANCELLED" if cancelled else "VERDICT_PASSED"
         result = outcome(name, known["dispatch"] if known else frozen(), verdict=verdict)
-        legal = known and known["cancelled"] == cancelled
+        legal = known and known["cancelled"] == cancelled and (cancelled or not known["waits"])
         if self.attempt(legal, self.ledger.commit_outcome, result):
             known["result"] = result
             self.kinds[known["caller"]].append("settled")
@@ -121,6 +137,7 @@ class LedgerMachine(RuleBasedStateMachine):
             stored = ledger.request(known["caller"], known["request"])
             assert stored.called.operation_id == name
             assert stored.prepared.dispatch == known["dispatch"]
+            assert stored.awaits_plan == known["waits"] == (not stored.dispatch.groups)
             assert (stored.attempts, stored.cancelled) == (known["attempts"], known["cancelled"])
             assert (stored.settled and stored.settled.result) == known["result"]
             assert ledger.is_settled(name) == bool(known["result"])

@@ -12,6 +12,7 @@ from tests.ledger.build import accepted, call, digest, frozen, open_ledger, outc
 from tests.ledger.tamper import findings, forge
 
 NOW = frozen(2)
+LATE = frozen(2, groups=[], unplanned={"first_steps": ["tsc"]})
 ONCE = frozen(2, effect_class="EFFECT_CLASS_AT_MOST_ONCE", capabilities={})
 REFERENCE = {"uri": "u", "sha256": digest(""), "size_bytes": 1, "how_to_read": "h"}
 
@@ -31,6 +32,12 @@ def settled(name, dispatch=NOW, stated=None, **fields):
     result = outcome(name, dispatch, **fields)
     values = {"result": to_json(result), "result_digest": stated or record_digest("result", result)}
     return {"settled": {"operation_id": name, "receipt": "{}"} | values}
+
+
+def planned(name, stated=None):
+    plan = {"groups": to_json(NOW)["groups"]}
+    digest = stated or record_digest("plan", plan)
+    return {"planned": {"operation_id": name, "plan": plan, "plan_digest": digest}}
 
 
 def attempted(name, attempt=2):
@@ -65,6 +72,13 @@ CASES = [
     (F.OUTCOME_WITHOUT_DISPATCH, [settled("new")]),
     (F.ATTEMPT_WITHOUT_DISPATCH, [attempted("new")]),
     (F.CANCEL_WITHOUT_DISPATCH, [cancelled("new")]),
+    (F.PLAN_WITHOUT_DISPATCH, [planned("new")]),
+    (F.DUPLICATE_EVENT, [planned("open")]),
+    (F.DUPLICATE_EVENT, [*t1(LATE), planned("new"), planned("new")]),
+    (F.OUT_OF_ORDER, [*t1(LATE), cancelled("new"), planned("new")]),
+    (F.OUT_OF_ORDER, [*t1(LATE), settled("new", LATE)]),
+    (F.DIGEST_MISMATCH, [*t1(LATE), planned("new", digest("other"))]),
+    (F.AFTER_OUTCOME, [planned("done")]),
     (F.AFTER_OUTCOME, [attempted("done")]),
     (F.AFTER_OUTCOME, [cancelled("done")]),
     (F.OUT_OF_ORDER, [attempted("open", 3)]),

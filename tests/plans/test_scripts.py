@@ -1,6 +1,7 @@
 """Scripts are run and not read: what is split, what runs whole, and what a step does."""
 
 import json
+import shutil
 
 import pytest
 
@@ -39,6 +40,12 @@ def planned(daemon, result):
         ("sleep 20 & node --test", "`sleep 20` is still running"),
         ("node --test && node wrap.js true", "`node wrap.js true` follows the tests"),
         ("node --test && [ ! -e leak ]", "looks at what they may leave"),
+        ("umask 077 && node --test", "other limits"),
+        ("env -u TZ node --test", "fewer variables"),
+        (
+            "mkdir node_modules && cp a.test.js node_modules/test.js && cd node_m* && node --test",
+            "outside the source",
+        ),
         ("touch /tmp/seed && node --test", "leaves seed outside the checkout"),
         ("node start.js", "`node start.js` starts the runner"),
         ("node -e 'require(`./a.test.js`)'", "runs tests by itself"),
@@ -280,3 +287,17 @@ def test_npm_stands_in_for_a_package_manager_that_the_host_lacks(daemon, repo, s
         assert [step.directory for step in planned(daemon, result).steps] == expected
     else:
         assert "npm install --global pnpm" in result.failures[0].output
+
+
+def test_a_packages_script_may_run_files_outside_its_directory(daemon, repo):
+    files = {"p/package.json": package("node --test a.js ../shared.js"), "p/a.js": PASSING}
+    result = daemon.run(repo(files | {"shared.js": FAILING}) / "p")
+    assert (result.counts.passed, result.counts.failed) == (1, 1)
+
+
+def test_a_native_build_tool_does_not_make_every_file_an_input(daemon, admit, repo):
+    root = repo({"package.json": package("./copy a.js b.js && node --test b.js"), "a.js": PASSING})
+    shutil.copy(shutil.which("cp"), root / "copy")
+    assert daemon.run(root).verdict == pb.VERDICT_PASSED
+    write(root, {"README.md": "new"})
+    assert paths(admit(root)) == ["b.js"]

@@ -4,12 +4,16 @@ A dependency is a token, the CRC-32 of a kind of question and a path. The differ
 worlds is the set of tokens whose answers differ. A collision can only make a file run again.
 """
 
+import io
 import os
 import re
 import zlib
 from array import array
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
 
 from cloche.core.limits import LIMITS
 from cloche.store.trees import Entry, Mode, Tree
@@ -190,4 +194,10 @@ class _Walk:
 
 
 def _has_system_interpreter(program: bytes) -> bool:
-    return bool(re.match(rb"#![ \t]*(/usr)?/bin/[\w-]+\s", program))
+    if not program.startswith(b"\x7fELF"):
+        return bool(re.match(rb"#![ \t]*(/usr)?/bin/[\w-]+\s", program))
+    try:
+        loaders = ELFFile(io.BytesIO(program)).iter_segments("PT_INTERP")
+        return all(re.fullmatch(rb"/lib\w*/[\w.-]+\0", each.data()) for each in loaders)
+    except (ELFError, ValueError, OverflowError):
+        return False

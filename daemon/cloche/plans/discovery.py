@@ -13,7 +13,7 @@ from cloche.plans.recording import RecordedCall
 from cloche.plans.sandboxes import Sandboxes
 from cloche.plans.scripts import ScriptPlan, Scripts, check_has_children
 from cloche.plans.settings import invalid
-from cloche.plans.ways import Way, Ways
+from cloche.plans.ways import Way, Ways, followed
 from cloche.runners.known import DEFAULT, RUNNERS
 from cloche.runners.runner import Reading, Runner
 from cloche.store.trees import Mode, join
@@ -51,19 +51,22 @@ class Discovery:
         if project.problem and not (self._asked_runner or project.replaces_script):
             raise invalid(project.manifest, project.problem)
 
+        is_all = globs.is_below(project.directory, directory)
+
         def is_wanted(path: str) -> bool:
             owner = self._projects.owner_of_file(path, directory)
             # A call may run any package's files, unless that one's cloche.toml says how.
             is_own = owner is project or not globs.is_below(path, project.directory)
             is_own |= self._projects.has_script(project) and not owner.replaces_script
             return (
-                is_own and globs.is_below(path, directory) and not self._projects.is_excluded(path)
+                is_own
+                and (is_all or globs.is_below(path, directory))
+                and not self._projects.is_excluded(path)
             )
 
         if not self.runs_script(project):
             return await self._without_script(project, directory, is_wanted)
-        is_all = globs.is_below(project.directory, directory)
-        if is_all and not self._is_adjusted(project):
+        if is_all and not self._must_split(project):
             return await self._in_full(project, await self._scripts.in_full(project), is_wanted)
         plan = await self._scripts.until(project, _never)
         if is_all and not plan.calls and not plan.failed:
@@ -205,7 +208,7 @@ class Discovery:
         kept = (
             path for path in paths if not globs.matches(exclude, globs.relative(path, directory))
         )
-        return list(self._ways.followed((self._tree.digest, ""), kept))
+        return followed(self._tree, kept)
 
     def _matches(self, directory: str, pattern: str) -> Sequence[str]:
         tree = self._tree
@@ -240,8 +243,11 @@ class Discovery:
             RUNNERS.get(project.settings.runner) if project.settings else None
         )
 
-    def _is_adjusted(self, project: Project) -> bool:
-        """Whether cloche.toml changes the script's calls, which only a split run can honour."""
+    def _must_split(self, project: Project) -> bool:
+        """Whether only a split run can honour cloche.toml, or the profile on this host."""
+        sandboxes = self._sandboxes
+        if sandboxes.dispatch.unobserved and not sandboxes.image.profile.child_processes:
+            return True
         return any(
             each.exclude
             or each.node_arguments

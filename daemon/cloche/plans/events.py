@@ -38,6 +38,8 @@ class Start(BaseModel):
     arguments: tuple[_Word, ...] = ()
     command: tuple[_Word, ...] = ()
     variables: Mapping[_Word, _Word] = {}
+    # The script has unset a variable, or changed a limit or the umask.
+    altered: bool = False
     # A name in the temporary or the home directory, of which a layer holds nothing.
     left_outside: tuple[_Word, ...] = ()
 

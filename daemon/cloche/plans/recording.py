@@ -219,6 +219,10 @@ def _read(sandboxes: Sandboxes, script: Script, whole_outcome: Outcome) -> Recor
         if start := by_name.pop(mark.name, None):
             calls.append(RecordedCall(start, trees, tree.wrapper(mark)))
             reasons.append(tree.why_whole(number, mark, functools.partial(_exists, store, trees)))
+            if start.altered:
+                reasons.append(f"`{start.text}` has other limits, or fewer variables, than a file")
+            if not _exists(store, trees, start.directory):
+                reasons.append(f"`{start.text}` runs outside the source")
             if start.left_outside and any(step.calls_before <= number for step in recording.steps):
                 reasons.append(f"a step leaves {start.left_outside[0]} outside the checkout")
     if by_name and not recording.stopped_at:
@@ -228,4 +232,4 @@ def _read(sandboxes: Sandboxes, script: Script, whole_outcome: Outcome) -> Recor
 
 def _exists(store: Store, trees: Trees, path: str) -> bool:
     tree = store.tree(trees[0])
-    return tree.entry(tree.resolve(path) or path) is not None
+    return (real := tree.resolve(path)) is not None and tree.entry(real) is not None

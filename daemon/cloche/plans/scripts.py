@@ -117,8 +117,7 @@ class Scripts:
                 is_lacking and recording.wanting not in skip and len(skip) < LIMITS.skipped_programs
             ):
                 skip |= {recording.wanting}
-            elif _is_own_test(recording) or (recording.failed and not recording.steps):
-                # What failed is the script's own test or its shell, and no build.
+            elif _is_own_test(recording) or _failed_in_no_build(recording):
                 return self._split(script, recording, len(recording.calls))
             else:
                 return self._split(script, recording)
@@ -268,6 +267,12 @@ def check_has_children(sandboxes: Sandboxes, need: str) -> None:
             f'{need}, and the profile "{profile.name}" starts no child process. Use another '
             "profile, or choose the tests with `--runner` or in cloche.toml.",
         )
+
+
+def _failed_in_no_build(recording: Recording) -> bool:
+    """Whether what failed is the shell, or a wrapper that missed its runner's real run."""
+    wrappers = {call.wrapper for call in recording.calls}
+    return recording.failed and (not recording.steps or recording.steps[-1].text in wrappers)
 
 
 def _is_own_test(recording: Recording) -> bool:

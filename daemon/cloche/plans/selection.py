@@ -13,7 +13,7 @@ from cloche.plans.projects import USUAL_SCRIPT, Project, Projects
 from cloche.plans.recording import RecordedCall
 from cloche.plans.sandboxes import NeedsSteps, Sandboxes
 from cloche.plans.scripts import Scripts
-from cloche.plans.ways import Ways
+from cloche.plans.ways import Ways, followed
 from cloche.store.trees import Tree
 from cloche.worlds import globs
 from cloche.worlds.checkouts import Snapshot
@@ -65,7 +65,7 @@ class _Selector:
 
     async def _add_file(self, name: str) -> None:
         path = names.resolved(self._snapshot, name)
-        snapshot = await self._world_where(path, lambda tree: tree.entry(path))
+        snapshot = await self._world_where(path, lambda tree: bool(tree.entry(path)))
         path = names.literal_file(snapshot, name, self._asked.rev)
         if path in self._named:
             message = f"{names.quoted(name)} is listed twice, or is a link to a listed file."
@@ -83,7 +83,9 @@ class _Selector:
             check_count(len(matches))
             return matches
 
-        snapshot = await self._world_where(path, lambda tree: tree.entry(path) or expand(tree))
+        snapshot = await self._world_where(
+            path, lambda tree: bool(tree.entry(path) or expand(tree))
+        )
         tree = snapshot.source
         if not globs.is_directory(tree, path):
             found = [path] if tree.entry(path) else await asyncio.to_thread(expand, tree)
@@ -93,12 +95,12 @@ class _Selector:
             # The project's own configuration finds nothing there.
             below = await asyncio.to_thread(lambda: list(globs.files_below(tree, path)))
             found = list(filter(globs.has_default_name, below))
-        files = self._ways.followed((tree.digest, ""), found)
+        files = followed(tree, found)
         if not files:
             raise names.unmatched(snapshot, pattern, path, self._asked.rev)
         self._named |= dict.fromkeys(files)
 
-    async def _world_where(self, path: str, is_found: Callable[[Tree], object]) -> Snapshot:
+    async def _world_where(self, path: str, is_found: Callable[[Tree], bool]) -> Snapshot:
         """The world, or the first layer that has what the caller named and the world lacks."""
         source = self._snapshot.source
         if source.entry(path) is not None or await asyncio.to_thread(is_found, source):

@@ -94,25 +94,14 @@ class Ways:
         return way.by(project.installed) if project.installed and way.runner is DEFAULT else way
 
     async def files(self, way: Way, reading: Reading) -> Listing:
-        if reading.files is not None:
-            return Listing(self.followed(way.trees, reading.files), reading.whole)
-        if way not in self._listings:
+        if reading.files is None and way not in self._listings:
             self._listings[way] = asyncio.ensure_future(self._ask_runner(way))
-        listing = await self._listings[way]
-        files = self.followed(way.trees, listing.files)
-        return Listing(files, reading.whole or listing.whole, listing.problem)
-
-    def followed(self, trees: Trees, paths: Iterable[str]) -> tuple[str, ...]:
-        """The files that these paths lead to."""
-        tree, files = self.source(trees), {}
-        for path in paths:
-            entry = tree.entry(path)
-            target = path if entry and entry.mode is not Mode.LINK else tree.resolve(path)
-            if target is None:
-                raise outside(path)
-            if (entry := tree.entry(target)) and entry.mode is not Mode.DIRECTORY:
-                files[target] = entry
-        return tuple(files)
+        listing = await self._listings[way] if reading.files is None else Listing(reading.files)
+        tree, whole = self.source(way.trees), reading.whole or listing.whole
+        targets = {path: _file_at(tree, path) for path in listing.files}
+        if lost := next((path for path, target in targets.items() if not target), ""):
+            whole = whole or f"{quoted(lost)} is no file of the source"
+        return Listing(tuple(dict.fromkeys(filter(None, targets.values()))), whole, listing.problem)
 
     def is_installed(self, way: Way) -> bool:
         name = f"node_modules/{way.runner.package}"
@@ -213,3 +202,21 @@ class Ways:
             inputs = traced.inputs if traced else WHOLE_WORLD
             sandboxes.records.add(key, way.trees, inputs, json.dumps(listing[:2]).encode())
         return listing
+
+
+def followed(tree: Tree, paths: Iterable[str]) -> list[str]:
+    """The files that these paths lead to. One that leads out of the world is refused."""
+    files = {}
+    for path in paths:
+        if target := _file_at(tree, path):
+            files[target] = path
+        elif tree.resolve(path) is None:
+            raise outside(path)
+    return list(files)
+
+
+def _file_at(tree: Tree, path: str) -> str | None:
+    entry = tree.entry(path)
+    target = path if entry and entry.mode is not Mode.LINK else tree.resolve(path)
+    entry = tree.entry(target) if target else None
+    return target if entry and entry.mode is not Mode.DIRECTORY else None

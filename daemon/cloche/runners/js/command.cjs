@@ -13,6 +13,7 @@ const { spawn } = require('node:child_process');
 const fs = require('node:fs');
 const os = require('node:os');
 const path = require('node:path');
+const { attributes } = require('./roles.cjs');
 const report = require('./report.cjs');
 
 const POLL_MS = 250;
@@ -59,7 +60,7 @@ function prepare(job) {
   for (const name of ['bin', 'logs']) fs.mkdirSync((own[name] = path.join(directory, name)), { recursive: true });
   own.preload = path.join(directory, 'preload.cjs');
   own.option = `--require=${JSON.stringify(own.preload)}`;
-  const settings = { ...job.settings, own, world: job.world, given: job.given };
+  const settings = { ...job.settings, own, world: job.world, given: job.given, attributes: attributes() };
   const intercept = JSON.stringify(path.join(__dirname, 'intercept.cjs'));
   fs.writeFileSync(own.preload, `require(${intercept})(${JSON.stringify(settings)});\n//# sourceURL=/opt/cloche/preload.cjs\n`);
   for (const [name, text] of Object.entries(HOME_FILES)) {

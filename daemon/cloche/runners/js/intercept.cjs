@@ -73,6 +73,9 @@ class Interception {
       const isAdded = value !== given[name] && !VOLATILE.test(name) && (value || name !== 'NODE_OPTIONS');
       if (isAdded) variables[name] = named(value);
     }
+    const { attributes } = require('./roles.cjs');
+    // turbo passes on only the variables that it knows, and TMPDIR is not always among them.
+    const isUnset = (name) => !(name in process.env) && name !== 'TMPDIR' && !VOLATILE.test(name);
     const outside = [path.dirname(this.own.directory), given.HOME];
     const left = outside.flatMap((each) => report.attempt(() => fs.readdirSync(each), []));
     const words = start.file ? [path.relative('.', start.file)] : start.words;
@@ -84,6 +87,7 @@ class Interception {
       arguments: words.map(named),
       command: [...command, ...start.words].map(named),
       variables,
+      altered: attributes() !== this.settings.attributes || Object.keys(given).some(isUnset),
       left_outside: left.filter((name) => !CACHES.test(name)).slice(0, 1),
       directory: path.relative(world, '.').replaceAll(path.sep, '/'),
     });
@@ -175,7 +179,7 @@ class Interception {
     const { CLOCHE_PROGRAM: named, CLOCHE_WITHIN: within } = process.env;
     delete process.env.CLOCHE_PROGRAM;
     if (within) return this.watch(JSON.parse(within));
-    const start = { ...require('./roles.cjs')(named, this.settings), named };
+    const start = { ...require('./roles.cjs').roleOf(named, this.settings), named };
     if (named === 'node' && start.role !== 'call') {
       // The `--test` was a script's argument, and that script has a role of its own.
       this.tell({ ...this.facts(start), role: 'parent' });

@@ -20,7 +20,8 @@ function packageAround(directory) {
 
 const wildcard = (text) => new RegExp(`^${text.replace(/[^\w*]/g, '\\$&').replaceAll('*', '.*')}$`);
 
-function expand(directory, [name, ...rest]) {
+function expand(directory, names) {
+  const [name, ...rest] = names;
   if (name === undefined) return fs.existsSync(manifestOf(directory)) ? [directory] : [];
   if (!fs.existsSync(directory)) return [];
   if (!name.includes('*')) return expand(path.join(directory, name), rest);
@@ -29,7 +30,7 @@ function expand(directory, [name, ...rest]) {
     .filter((each) => each.isDirectory() && !/^(\.|node_modules$)/.test(each.name) && wildcard(name).test(each.name))
     .map((each) => path.join(directory, each.name));
   if (name !== '**') return below.flatMap((each) => expand(each, rest));
-  return [...expand(directory, rest), ...below.flatMap((each) => expand(each, [name, ...rest]))];
+  return [...expand(directory, rest), ...below.flatMap((each) => expand(each, names))];
 }
 
 // Each pattern adds what it matches, and each that starts with "!" takes that away.

@@ -55,7 +55,8 @@ function isCheck(program, words, settings) {
   return new RegExp(settings.checks[program], 'i').test(text) && !fs.fstatSync(1).isFile();
 }
 
-function managerRole([, program, ...words], settings) {
+function managerRole(given, settings) {
+  const [, program, ...words] = given;
   const role = isCheck(program, words, settings) && !settings.run_checks ? 'check' : 'parent';
   return { role, program, package: '', words, text: [program, ...words].join(' ') };
 }
@@ -88,5 +89,11 @@ function roleOf(named, settings) {
   return { ...facts, role: 'call', runner: declared.runner, program: 'node', file: declared.file };
 }
 
-module.exports = roleOf;
+// What a shell can change for its children, beside their variables.
+function attributes() {
+  const limits = attempt(() => fs.readFileSync('/proc/self/limits', 'utf8'));
+  return `${process.umask()} ${require('node:os').getPriority()} ${limits}`;
+}
+
+module.exports = { attributes, roleOf };
 //# sourceURL=/opt/cloche/roles.cjs
