@@ -43,5 +43,5 @@ BACKENDS = {
         shell=CMD,
     ),
 }
-# The backend of the `default` and `strict` profiles.
+# The `default` and `strict` profiles use this backend.
 NATIVE = {"darwin": "seatbelt", "win32": "appcontainer"}.get(sys.platform, "bubblewrap")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from cloche.core.errors import Reason, Refusal
 from cloche.core.text import shorten
 
-# Whoever can open the socket in the state directory.
+# This is whoever can open the socket in the state directory.
 LOCAL_CALLER = "local"
 
 
@@ -15,10 +15,10 @@ class Identity:
     """A caller on TCP, as `config.toml` declares it."""
 
     name: str
-    # Real paths.
+    # The roots are real paths.
     roots: tuple[str, ...] = ()
     profiles: tuple[str, ...] = ()
-    # Paths of Node executables, and digests.
+    # Each is a digest, or the path of a Node executable.
     toolchains: tuple[str, ...] = ()
     calls: tuple[str, ...] = ()
 
@@ -41,6 +41,8 @@ class Identity:
 
 @dataclass(frozen=True)
 class Identities:
+    """All the callers that `config.toml` declares."""
+
     declared: tuple[Identity, ...] = ()
 
     def named(self, name: str) -> Identity:

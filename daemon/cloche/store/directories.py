@@ -27,6 +27,8 @@ _FOLDER_BYTES = 4096
 
 @dataclass
 class Directory:
+    """One real directory, under the key of what it holds."""
+
     """A directory in the store. Its key says what it holds."""
 
     key: str

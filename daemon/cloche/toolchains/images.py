@@ -21,7 +21,7 @@ from cloche_sandbox.job import SandboxError
 from cloche_sandbox.profile import Profile
 
 NODE = "opt/node/bin/node"
-# The one built-in reporter that prints nothing until it gets an event, and it gets none.
+# This is the one built-in reporter that prints nothing until it gets an event, and it gets none.
 NODE_FLAGS = ("--test-reporter=dot",)
 SCRIPTS_DIRECTORY = "opt/cloche"
 PLATFORM = f"{sys.platform}-{platform.machine()}"
@@ -36,7 +36,7 @@ class Image:
 
     profile: Profile
     root: str
-    # Differs once the root has been evicted and built again.
+    # This differs once the root has been evicted and built again.
     root_stamp: tuple[int, int]
     stored: Root = field(compare=False, repr=False)
 

@@ -17,9 +17,11 @@ def evaluating(root: str, expression: str) -> Boot:
 
 
 class Probes:
+    """Runs the short programs that tell what a Node is, a few at once."""
+
     def __init__(self, host: Host, at_once: int) -> None:
         self._host = host
-        # Apart from the tests' slots, so that a refusal never waits for someone else's suite.
+        # These are not the tests' slots, so a refusal never waits for someone else's suite.
         self._turns = asyncio.Semaphore(at_once)
 
     async def run(self, image: Image, view: View | None, boot: Boot, message: bytes) -> Outcome:

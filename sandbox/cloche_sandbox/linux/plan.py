@@ -18,11 +18,11 @@ STAGE = "/dev/pts"
 RUN = f"{STAGE}/run"
 HOME = "/home/cloche"
 WORLD_PATH = "/world"
-# The user that a program sees itself as, whoever started the daemon.
+# A program sees itself as this user, whoever started the daemon.
 INSIDE_UID = 1000
 # Beyond those of the program, bubblewrap gets these descriptors.
 OPTIONS_FD, FILTER_FD, STATUS_FD = 5, 6, 7
-# Stands for a Landlock sandbox's private directory, which its launcher chooses.
+# This stands for a Landlock sandbox's private directory, which its launcher chooses.
 PRIVATE = "\0private"
 PRIVATE_WORLD = f"{PRIVATE}/in/world"
 
@@ -52,17 +52,19 @@ def prepare_root(directory: "Path") -> None:
 
 @dataclass(frozen=True)
 class LinuxPlan:
+    """One sandbox, as its launcher is told to make it."""
+
     limits: Limits
     root: str
     argv: tuple[str, ...]
     env: dict[str, str]
-    # Where the program starts, once it has its world. None: at once, and outside the world.
+    # The program starts here once it has its world. With None it starts at once, outside it.
     directory: str | None
     world: str
     network: str
-    # Host paths, by where the program sees them.
+    # These host paths are keyed by where the program sees them.
     read_only: dict[str, str]
-    # For bubblewrap.
+    # Only bubblewrap takes these.
     options: tuple[str, ...] = ()
 
 
@@ -84,7 +86,7 @@ def bubblewrap_plan(profile: "Profile", boot: Boot) -> LinuxPlan:
     ]
     for number, path in enumerate(read_only):
         options += "--ro-bind", f"{RUN}/host{number}", path
-    # As options, since a variable such as LD_PRELOAD must not reach bubblewrap itself.
+    # They go as options, since a variable such as LD_PRELOAD must not reach bubblewrap itself.
     for name, value in env.items():
         options += "--setenv", name, value
     world, network = profile.world, profile.network

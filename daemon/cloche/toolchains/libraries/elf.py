@@ -27,7 +27,7 @@ _PATH_BYTES = 4096
 
 class _Directory(NamedTuple):
     host: str
-    # None where libraries go beside the loader, which looks there without being told.
+    # With None, libraries go beside the loader, which looks there without being told.
     inside: str | None
 
 
