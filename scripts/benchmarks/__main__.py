@@ -14,6 +14,7 @@ GROUPS = {
     "edit": "one small edited file, through each interface",
     "suites": "every suite, fresh, beside its own runner",
     "reuse": "fastify unchanged and after one edit, through each interface",
+    "plans": "a workspace of 20 packages that each build, beside `npm test --workspaces`",
     "breakage": "30 breaking edits to a suite's source: reuse against fresh runs",
     "worlds": "accepting a 50,000-file repo",
     "clients": "32 clients at once",

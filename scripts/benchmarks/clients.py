@@ -3,8 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import cloche
-from scripts.benchmarks.harness import interleave, row, run
-from tests.support import NODES, PASSING, make_repo
+from scripts.benchmarks.harness import NODE, interleave, row, run
+from tests.support import PASSING, make_repo
 
 CLIENTS, RUNS = 32, 20
 
@@ -16,12 +16,12 @@ def measure(bench):
     def ours(project):
         with cloche.connect(home=daemon.home.root) as client:
             for _ in range(RUNS):
-                result = client.test(project, files=["a.test.js"], fresh=True, node=NODES[24])
+                result = client.test(project, files=["a.test.js"], fresh=True, node=NODE)
                 assert (result.counts.passed, result.counts.files_reused) == (1, 0), result
 
     def theirs(project):
         for _ in range(RUNS):
-            run([NODES[24], "--test", "a.test.js"], project)
+            run([NODE, "--test", "a.test.js"], project)
 
     def all_at_once(client):
         with ThreadPoolExecutor(CLIENTS) as threads:

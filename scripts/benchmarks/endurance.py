@@ -11,8 +11,8 @@ import psutil
 
 import cloche
 from cloche.v1.result_pb2 import Verdict
-from scripts.benchmarks.harness import fact
-from tests.support import FAILING, NODES, PASSING, make_repo, sleeping, write
+from scripts.benchmarks.harness import NODE, fact
+from tests.support import FAILING, PASSING, make_repo, sleeping, write
 
 DISPATCHES, SAMPLES = 10_000, 5
 # What the last sample may have above the first. Bounded caches are still filling then.
@@ -56,7 +56,7 @@ def _dispatch(client, project, number):
     if turn in (10, 60):
         write(project, {"a.test.js": f"{PASSING}// {number}\n"})
     name = {20: "bad", 30: "slow", 41: "gone", 42: "gone", 43: "gone"}.get(turn, "a")
-    request = client.request(project, [f"{name}.test.js"], node=NODES[24], fresh=turn in (1, 2, 3))
+    request = client.request(project, [f"{name}.test.js"], node=NODE, fresh=turn in (1, 2, 3))
     if name == "slow":
         for update in client.watch_operation(client.submit(request).operation_id):
             if update.running:

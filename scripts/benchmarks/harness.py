@@ -12,20 +12,23 @@ from pathlib import Path
 
 import platformdirs
 
-from tests.support import NODES, PROJECT, Daemon
+from tests.support import PROJECT, TOOLS, Daemon
 
 SUITE_LIST = PROJECT / "tests/data/suites.json"
 SUITES = json.loads(SUITE_LIST.read_text())
 CORES = len(os.sched_getaffinity(0))
-# The suites' counts were recorded with `CI` unset.
-ENV = {name: value for name, value in os.environ.items() if name != "CI"}
-ENV["PATH"] = f"{Path(NODES[24]).parent}{os.pathsep}{ENV['PATH']}"
+# An official build. Others lack the start-up snapshot, which would flatter a warm sandbox.
+NODE = str(TOOLS / "official-node/node_modules/node-linux/bin/node")
+PATH = os.pathsep.join([str(Path(NODE).parent), os.environ["PATH"]])
+# Peers get what a sandbox has. A variable such as NODE_EXTRA_CA_CERTS slows each start of Node.
+ENV = {"PATH": PATH, "HOME": str(Path.home()), "TZ": "UTC", "LANG": "C.UTF-8"}
+ENV |= {name: os.environ[name] for name in ("CLOCHE_BWRAP",) if name in os.environ}
 
 
 def suite_directory(name):
     directory = platformdirs.user_cache_path("cloche-bench") / name
     prepare = [sys.executable, PROJECT / "scripts/prepare", SUITE_LIST, name, directory]
-    subprocess.run(prepare, env=ENV, check=True)
+    subprocess.run(prepare, env=os.environ | {"PATH": PATH}, check=True)
     return directory
 
 
@@ -34,7 +37,7 @@ def suite_files(name, directory):
     return sorted({str(path.relative_to(directory)) for path in found} - {*SUITES[name]["exclude"]})
 
 
-def bare(files, node=NODES[24]):
+def bare(files, node=NODE):
     return [node, "--test", f"--test-concurrency={CORES}", *files]
 
 

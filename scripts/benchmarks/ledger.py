@@ -2,9 +2,9 @@
 
 import functools
 
-from scripts.benchmarks.harness import interleave, row
+from scripts.benchmarks.harness import NODE, interleave, row
 from tests.ledger.build import build_ledger
-from tests.support import NODES, PASSING, make_repo
+from tests.support import PASSING, make_repo
 
 EVENTS = 1_000_000
 
@@ -26,7 +26,7 @@ def measure(bench):
     project = make_repo(bench.directory(), {"a.test.js": PASSING})
     runs = {}
     for name, daemon in daemons.items():
-        toolchain = daemon.start().call("AcceptToolchain", path=NODES[24]).digest
+        toolchain = daemon.start().call("AcceptToolchain", path=NODE).digest
         runs[name] = functools.partial(daemon.run, project, toolchain_digest=toolchain, fresh=True)
     times = interleave(51, runs)
     row("A dispatch there", "no events", times["long"], times["empty"])

@@ -2,16 +2,15 @@
 
 import functools
 
-from scripts.benchmarks.harness import SUITES, bare, interleave, row, run, suite_files
+from scripts.benchmarks.harness import NODE, SUITES, bare, interleave, row, run, suite_files
 from scripts.benchmarks.interfaces import interfaces
-from tests.support import NODES
 
 
 def measure(bench):
     project, theirs = bench.checkout("fastify"), bench.checkout("fastify")
     files = suite_files("fastify", project)
     daemon = bench.daemon().start()
-    first = daemon.run(project, files=files)
+    first = daemon.run(project, node=NODE, files=files)
     ran = daemon.call("GetOperation", operation_id=first.operation_id, hydrate=True).result.files
     median = project / sorted(ran, key=lambda file: file.duration_ms)[len(ran) // 2].path
 
@@ -21,7 +20,7 @@ def measure(bench):
         assert way() == SUITES["fastify"]["expect"]["passed"]
 
     contenders = {"bare": lambda: run(bare(files), theirs)}
-    for name, way in interfaces(bench, daemon, project, files, NODES[24]).items():
+    for name, way in interfaces(bench, daemon, project, files, NODE).items():
         contenders[f"fastify unchanged, {name}"] = functools.partial(checked, way, False)
         contenders[f"fastify after one edit, {name}"] = functools.partial(checked, way, True)
     times = interleave(bench.rounds, contenders, rest_s=0.5)

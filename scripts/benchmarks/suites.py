@@ -3,8 +3,8 @@
 import json
 import statistics
 
-from scripts.benchmarks.harness import CORES, SUITES, bare, row, run, samples, suite_files
-from tests.support import CLOCHE, NODES
+from scripts.benchmarks.harness import CORES, NODE, SUITES, bare, row, run, samples, suite_files
+from tests.support import CLOCHE
 
 OWN_COMMANDS = {
     "mocha": ["node_modules/.bin/mocha"],
@@ -24,7 +24,7 @@ def _measure_suite(bench, daemon, name):
     runner, expected = SUITES[name]["runner"], SUITES[name]["expect"]
     ours, theirs = bench.checkout(name), bench.checkout(name)
     files = suite_files(name, ours)
-    command = [CLOCHE, "test", "--fresh", "--json", "--node", NODES[24], "--runner", runner]
+    command = [CLOCHE, "test", "--fresh", "--json", "--node", NODE, "--runner", runner]
     home = {"CLOCHE_HOME": str(daemon.home.root)}
 
     def through_cloche():
@@ -38,7 +38,7 @@ def _measure_suite(bench, daemon, name):
         dispatch={
             "workspace": str(ours),
             "files": files,
-            "toolchain_digest": daemon.call("AcceptToolchain", path=NODES[24]).digest,
+            "toolchain_digest": daemon.call("AcceptToolchain", path=NODE).digest,
         },
     )
     # Some suites fail now and then on a busy machine. The peer has still done its work.

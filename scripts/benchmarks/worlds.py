@@ -3,8 +3,8 @@
 import os
 import random
 
-from scripts.benchmarks.harness import interleave, row, run
-from tests.support import NODES, make_repo
+from scripts.benchmarks.harness import NODE, interleave, row, run
+from tests.support import make_repo
 
 FILES = 50_000
 
@@ -35,7 +35,7 @@ def measure(bench):
     row(f"First accept of {FILES:,} files", "`git worktree add`", times["ours"], times["git"])
 
     # A large accept leaves some of its copying to the first run.
-    toolchain = daemons[-1].call("AcceptToolchain", path=NODES[24]).digest
+    toolchain = daemons[-1].call("AcceptToolchain", path=NODE).digest
     request = {"workspace": str(project), "toolchain_digest": toolchain}
     admit_s = interleave(1, {"": lambda: daemons[-1].call("Admit", dispatch=request)})[""]
     both_s = times["ours"] + admit_s

@@ -184,6 +184,21 @@ def test_checks_are_left_out_and_named_until_they_are_asked_for(daemon, repo, ru
     assert "eslint: not found" in checked.failures[0].output
 
 
+@pytest.mark.parametrize(
+    ("source", "is_call"),
+    [
+        ("import {\n  test,\n} from 'node:test';", True),
+        ("const url = 'http://a'; const { test } = require('node:test');", True),
+        ("fs.writeFileSync('a.js', `\nconst test = require('node:test');\n`);", False),
+        ("/* require('node:test') */ write(\"require('tape')\");", False),
+        ("const { run } = require('node:test'); run({ files });", False),
+    ],
+)
+def test_a_file_is_a_call_only_if_it_really_loads_a_runner(admit, repo, source, is_call):
+    dispatch = admit(repo({"package.json": package("node a.js"), "a.js": source}))
+    assert dispatch.HasField("unplanned") != is_call
+
+
 def test_a_check_that_writes_is_a_step(admit, repo):
     root = repo({"package.json": package("eslint --fix . && node --test")})
     assert admit(root).unplanned.first_steps == ["eslint --fix ."]

@@ -106,7 +106,7 @@ async def record(
         raise NeedsSteps(f"{script.directory}: {before}" if script.directory else before)
     recording = await _run(sandboxes, script, reach, skip)
     # A failure is not reused, unless all that it shows is that a program is not installed.
-    is_lacking = recording.failed and recording.wanting and (is_probe or skip)
+    is_lacking = recording.failed and recording.wanting
     if is_reusable and recording.trace and (not recording.failed or is_lacking):
         outcome = recording.outcome if is_lacking else None
         brief = outcome and replace(outcome, observations=None, written=None, history=None)

@@ -8,6 +8,7 @@ const { attempt } = require('./report.cjs');
 
 const LARGEST_TEST_BYTES = 4 << 20;
 const IN_PACKAGE = /^(.*\/node_modules\/((?:@[^/]+\/)?[^/]+))\//;
+const TOKEN = /\/\/.*|\/\*[^]*?\*\/|(\b(?:require\s*\(|from|import\s*\(?)\s*)?('(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*"|`(?:\\[^]|[^`\\])*`)/g;
 
 // The package that holds the main module, and the command that it is known by.
 function identify(main) {
@@ -37,9 +38,14 @@ function runnerOfFile(main, runners) {
   const file = attempt(() => require.resolve(main));
   if (!file || fs.statSync(file).size > LARGEST_TEST_BYTES) return undefined;
   const source = fs.readFileSync(file, 'utf8');
-  if (/\brun\s*\(/.test(source)) return undefined;
-  const loads = (library) => new RegExp(`^[^/*\\n]*(require\\(|from|import\\(?)\\s*['"]${library}['"]`, 'm');
-  const runner = runners.find(({ library }) => library && loads(library).test(source));
+  const loaded = new Set();
+  // A generator has such words in its strings, so comments and strings are passed over whole.
+  const code = source.replace(TOKEN, (_, loader, text) => {
+    if (loader) loaded.add(text.slice(1, -1));
+    return '';
+  });
+  if (/\brun\s*\(/.test(code)) return undefined;
+  const runner = runners.find(({ library }) => library && loaded.has(library));
   return runner && { runner, file };
 }
 
