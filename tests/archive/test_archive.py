@@ -1,5 +1,6 @@
 import shutil
 import tempfile
+import time
 import tracemalloc
 from contextlib import closing
 
@@ -15,6 +16,7 @@ from cloche.core.errors import Reason, Refusal
 from cloche.core.home import Home
 from cloche.core.limits import LIMITS, MIB
 from cloche.core.result_json import json_size
+from cloche.store.cache import Cache
 from cloche.v1 import result_pb2 as pb
 from cloche.v1.archive_pb2 import ArchiveReadRequest
 from tests.archive.runs import file_run
@@ -27,7 +29,8 @@ class Archived:
     def __init__(self, directory):
         self.home = Home(directory)
         self.ledger = open_ledger(self.home)
-        self.archive = open_archive(self.home.archive, self.ledger, enabled=True)
+        self.cache = Cache(self.home.cache)
+        self.archive = open_archive(self.home.archive, self.ledger, enabled=True, cache=self.cache)
 
     def close(self):
         self.ledger.close()
@@ -157,7 +160,7 @@ def test_the_cap_keeps_head_and_tail_and_favours_failing_files(kept):
     kept.settle(runs())
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak_bytes < 3 * LIMITS.archived_output_bytes
+    assert peak_bytes < 5 * 16 * MIB
     assert 0 < kept.path.stat().st_size - LIMITS.archived_output_bytes < 20_000
     failing, passing, *_ = kept.items()
     assert (failing.output_bytes, failing.output_omitted_bytes) == (16 * MIB, 0)
@@ -239,3 +242,62 @@ def test_what_a_crash_left_unfinished_is_removed(kept):
     assert (kept.home.archive / "running").exists()
     open_archive(kept.home.archive, kept.ledger, enabled=True)
     assert list(kept.home.archive.iterdir()) == [kept.path]
+
+
+def test_waiting_outputs_take_no_memory(kept):
+    tracemalloc.start()
+    kept.settle(file_run(f"{n}.js", output=b"%d" % n * 100_000) for n in range(100, 300))
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes < 6 * MIB
+    assert kept.text("177.js").startswith("177177")
+
+
+LINES = b"".join(b"line %d\n" % number for number in range(20_000))
+
+
+def settle_reused(kept, **summary):
+    kept.settle([file_run("a.js", 3000, output=LINES, **summary)])
+    return kept.path
+
+
+def test_a_reused_file_borrows_its_output_and_its_records(kept):
+    first = settle_reused(kept)
+    answers = [kept.items(**{action: {}}) for action in ("read", "query")]
+    assert settle_reused(kept, reused_from=first.name).stat().st_size < 1000
+    assert [kept.items(**{action: {}}) for action in ("read", "query")] == answers
+    assert kept.items(search={"text": "line 19999"})[0].line == 20_000
+    assert verify_ledger(kept.home) == 0
+
+
+def test_an_expired_lender_keeps_its_file_until_its_borrowers_expire(kept):
+    first, first_uri = settle_reused(kept), kept.uri
+    time.sleep(0.005)
+    second = settle_reused(kept, reused_from=first.name)
+    kept.archive.expire(kept.ledger.operation(second.name).prepared_unix_ms)
+    assert kept.refusal(uri=first_uri) == Reason.ARCHIVE_EXPIRED
+    assert kept.text() == LINES.decode()
+    sizes = [settle_reused(kept, reused_from=first.name).stat().st_size for _ in range(2)]
+    assert sizes[0] > len(LINES) > 1000 > sizes[1]
+    assert verify_ledger(kept.home) == 0
+    kept.archive.expire(FOREVER)
+    assert {path.suffix for path in kept.home.archive.iterdir()} == {".expired"}
+
+
+def test_a_lender_stays_for_an_archive_that_is_still_being_written(kept):
+    first = settle_reused(kept)
+    writer = kept.archive.writer("running")
+    writer.add(file_run("a.js", 3000, reused_from=first.name))
+    kept.archive.expire(FOREVER)
+    assert first.exists()
+
+
+def test_damage_to_borrowed_bytes_is_found_and_not_borrowed_again(kept, capsys):
+    first = settle_reused(kept)
+    settle_reused(kept, reused_from=first.name)
+    first.write_bytes(first.read_bytes().replace(b"line 7\n", b"lime 7\n"))
+    assert kept.refusal(read={}) == Reason.ARCHIVE_DAMAGED
+    assert verify_ledger(kept.home) == 1
+    assert kept.uri in capsys.readouterr().out
+    settle_reused(kept, reused_from=first.name)
+    assert kept.text() == LINES.decode()

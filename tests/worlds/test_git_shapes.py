@@ -32,7 +32,6 @@ def test_links_modes_and_odd_names_give_the_commits_tree(repo, accept, each_git)
     (checkout / "link").symlink_to("lib")
     (checkout / "out").symlink_to("/etc/passwd")
     os.mkfifo(checkout / "pipe")
-    (checkout / "empty").mkdir()
     untracked = accept(checkout)
     assert untracked.world.base_commit == ""
     commit(checkout)

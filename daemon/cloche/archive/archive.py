@@ -1,15 +1,31 @@
 """The archive capability: the writer, the hydrating reader and `ArchiveRead`, from one factory."""
 
+import functools
 import hashlib
-import json
 import os
+import threading
 import time
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
 
-from cloche.archive.layout import MAGIC, TRAILER, URI_PREFIX, Entry, archive_path
+from cachetools import LRUCache
+
+from cloche.archive.layout import (
+    KNOWN_MAGICS,
+    MAGIC,
+    URI_PREFIX,
+    Entry,
+    Span,
+    archive_path,
+    borrowed_by,
+    mark_path,
+    read_borrowed,
+    read_index,
+)
+from cloche.archive.lending import Loans
 from cloche.archive.pages import Contents, page
 from cloche.archive.writer import ArchiveWriter as ArchiveWriter
 from cloche.core.errors import Reason, Refusal
@@ -17,6 +33,7 @@ from cloche.core.limits import LIMITS, MIB
 from cloche.ledger.durable import make_directory, publish
 from cloche.ledger.keys import Keys
 from cloche.ledger.ledger import Ledger
+from cloche.store.cache import Cache
 from cloche.v1 import result_pb2 as pb
 from cloche.v1.archive_pb2 import ArchiveReadRequest, ArchiveReadResponse
 
@@ -27,14 +44,16 @@ SETTLED_STAMP_NS = 2_000_000_000
 HYDRATED_BYTES = LIMITS.message_bytes - 16 * MIB
 
 
-def open_archive(directory: Path, ledger: Ledger, *, enabled: bool) -> "Archive | None":
+def open_archive(
+    directory: Path, ledger: Ledger, *, enabled: bool, cache: Cache | None = None
+) -> "Archive | None":
     """The one factory. Refuses to turn the archive off while a reference could still be read."""
     # Only an unsettled operation can have been writing when the daemon died.
     for stored in ledger.unsettled():
         archive_path(directory, stored.called.operation_id).unlink(missing_ok=True)
     if enabled:
         make_directory(directory)
-        return Archive(directory, ledger)
+        return Archive(directory, ledger, cache)
     if not all(is_expired(directory, ledger.keys, each) for each in ledger.archived()):
         raise Refusal(
             Reason.INVALID_REQUEST,
@@ -45,15 +64,25 @@ def open_archive(directory: Path, ledger: Ledger, *, enabled: bool) -> "Archive 
 
 
 class Archive:
-    def __init__(self, directory: Path, ledger: Ledger) -> None:
+    """Every operation's archive. With a cache, a reused file's bytes are not stored again."""
+
+    def __init__(self, directory: Path, ledger: Ledger, cache: Cache | None) -> None:
         self._directory = directory
         self._ledger = ledger
-        self._indexes: dict[object, list[Entry]] = {}
+        self._cache = cache
+        self._lock = threading.Lock()
+        self._indexes = LRUCache[object, list[Entry]](REMEMBERED_INDEXES)
+        self._loans = weakref.WeakSet[Loans]()
 
     def writer(self, operation_id: str) -> ArchiveWriter:
         if self._ledger.is_settled(operation_id):
             raise ValueError(f"operation {operation_id} has settled, and its archive is final")
-        return ArchiveWriter(archive_path(self._directory, operation_id))
+        loans = None
+        if self._cache:
+            loans = Loans(self._directory, operation_id, self._cache, self._ledger.is_settled)
+            with self._lock:
+                self._loans.add(loans)
+        return ArchiveWriter(archive_path(self._directory, operation_id), loans)
 
     def read(self, caller: str, request: ArchiveReadRequest) -> ArchiveReadResponse:
         with self._open(caller, request.uri) as contents:
@@ -79,7 +108,7 @@ class Archive:
 
     def expire(self, before_unix_ms: int) -> tuple[int, int]:
         """Expires what was prepared before then. Returns the archives and the bytes that went."""
-        count = size_bytes = 0
+        count, unread = 0, set[str]()
         keys = self._ledger.keys
         for operation_id in {*self._ledger.archived(), *os.listdir(self._directory)}:
             stored = None if "." in operation_id else self._ledger.operation(operation_id)
@@ -90,12 +119,29 @@ class Archive:
                 if stored.prepared_unix_ms >= before_unix_ms:
                     continue
                 # The mark comes first, so that a crash leaves no reference dangling.
-                publish(path.with_suffix(".expired"), _mark(keys, operation_id))
+                publish(mark_path(path.parent, operation_id), _mark(keys, operation_id))
                 count += 1
             if path.exists():
-                size_bytes += path.stat().st_size
-                path.unlink()
+                unread.add(operation_id)
+        size_bytes = 0
+        for operation_id in unread - self._lenders(unread) if unread else ():
+            path = archive_path(self._directory, operation_id)
+            size_bytes += path.stat().st_size
+            path.unlink()
         return count, size_bytes
+
+    def _lenders(self, unread: set[str]) -> set[str]:
+        """The archives that others borrow from. One that is being written is asked first."""
+        with self._lock:
+            lenders = {lender for loans in self._loans for lender in [*loans.lenders]}
+        for name in set(os.listdir(self._directory)) - unread:
+            # It may be a mark, unfinished or damaged.
+            with (
+                suppress(OSError, ValueError, TypeError),
+                archive_path(self._directory, name).open("rb") as file,
+            ):
+                lenders |= {span.lender for span in borrowed_by(read_index(file))}
+        return lenders
 
     @contextmanager
     def _open(self, caller: str, uri: str) -> Iterator[Contents]:
@@ -106,46 +152,59 @@ class Archive:
         if not references:
             message = "None of your results refers to this archive. Pass a result's whole `uri`."
             raise Refusal(Reason.ARCHIVE_UNKNOWN, message)
-        with open_stored(self._directory, self._ledger.keys, references[0]) as file:
+        with _open_stored(self._directory, self._ledger.keys, references[0]) as file:
             status = os.fstat(file.fileno())
             stamp = (references[0].sha256, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
-            if (entries := self._indexes.get(stamp)) is None:
+            with self._lock:
+                entries = self._indexes.get(stamp)
+            if entries is None:
                 settled = time.time_ns() - status.st_ctime_ns > SETTLED_STAMP_NS
-                entries = checked_index(file, references[0])
-                if len(self._indexes) >= REMEMBERED_INDEXES:
-                    self._indexes.clear()
+                entries = _checked_index(file, references[0])
                 if settled:
-                    self._indexes[stamp] = entries
-            yield Contents(file, entries)
+                    with self._lock:
+                        self._indexes[stamp] = entries
+            borrowed = functools.partial(_borrowed, self._directory, references[0])
+            yield Contents(file, entries, functools.lru_cache(1)(borrowed))
 
 
-def open_stored(directory: Path, keys: Keys, reference: pb.ArchiveReference) -> BufferedReader:
+def check_archive(directory: Path, keys: Keys, reference: pb.ArchiveReference) -> None:
+    """Refuses unless it is whole, with all that it borrows."""
+    with _open_stored(directory, keys, reference) as file:
+        for span in borrowed_by(_checked_index(file, reference)):
+            _borrowed(directory, reference, span)
+
+
+def _open_stored(directory: Path, keys: Keys, reference: pb.ArchiveReference) -> BufferedReader:
     operation_id = reference.uri.removeprefix(URI_PREFIX)
-    try:
-        return archive_path(directory, operation_id).open("rb")
-    except FileNotFoundError:
-        if is_expired(directory, keys, operation_id):
-            message = f"{reference.uri} has expired. Run the tests again to get their output."
-            raise Refusal(Reason.ARCHIVE_EXPIRED, message) from None
-        raise _damaged(reference, "is missing") from None
+    # The file of an expired archive stays for as long as another borrows from it.
+    with suppress(FileNotFoundError):
+        if not is_expired(directory, keys, operation_id):
+            return archive_path(directory, operation_id).open("rb")
+    if is_expired(directory, keys, operation_id):
+        message = f"{reference.uri} has expired. Run the tests again to get their output."
+        raise Refusal(Reason.ARCHIVE_EXPIRED, message)
+    raise _damaged(reference, "is missing")
 
 
-def checked_index(file: BufferedReader, reference: pb.ArchiveReference) -> list[Entry]:
+def _borrowed(directory: Path, reference: pb.ArchiveReference, span: Span) -> bytes:
+    if (data := read_borrowed(directory, span)) is None:
+        raise _damaged(reference, f"has output in the archive of {span.lender}, which lost it")
+    return data
+
+
+def _checked_index(file: BufferedReader, reference: pb.ArchiveReference) -> list[Entry]:
     if os.fstat(file.fileno()).st_size != reference.size_bytes:
         raise _damaged(reference, "does not have the size in its result")
     if hashlib.file_digest(file, "sha256").hexdigest() != reference.sha256:
         raise _damaged(reference, "does not have the digest in its result")
     file.seek(0)
-    if file.read(len(MAGIC)) != MAGIC:
+    if file.read(len(MAGIC)) not in KNOWN_MAGICS:
         raise _damaged(reference, "has a format that this release does not know")
-    end = file.seek(-TRAILER.size, os.SEEK_END)
-    (offset,) = TRAILER.unpack(file.read())
-    file.seek(offset)
-    return [Entry(*entry) for entry in json.loads(file.read(end - offset))]
+    return read_index(file)
 
 
 def is_expired(directory: Path, keys: Keys, operation_id: str) -> bool:
-    path = archive_path(directory, operation_id).with_suffix(".expired")
+    path = mark_path(directory, operation_id)
     return path.exists() and path.read_bytes() == _mark(keys, operation_id)
 
 

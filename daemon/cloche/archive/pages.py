@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -17,7 +17,7 @@ from cloche.v1 import result_pb2 as pb
 from cloche.v1.archive_pb2 import ArchiveReadRequest as Request
 from cloche.v1.archive_pb2 import ArchiveReadResponse as Response
 
-# What a match shows of a long line, on either side.
+# A match shows this much of a long line, on either side.
 CONTEXT_BYTES = 500
 SEARCH_WINDOW_BYTES = 1 * MIB
 
@@ -25,7 +25,7 @@ SEARCH_WINDOW_BYTES = 1 * MIB
 _ROOM_BYTES = LIMITS.archive_answer_bytes - 256
 _TOKEN = re.compile(r"([0-9]{1,12})\.([0-9]{1,12})\.([0-9]{1,12})")
 
-# A file of the index, and two numbers that the action gives meaning to.
+# This is a file of the index, and two numbers that the action gives meaning to.
 Position = tuple[int, int, int]
 
 
@@ -35,11 +35,15 @@ class Contents:
 
     file: BinaryIO
     entries: list[Entry]
+    borrowed: Callable[[Span], bytes]
 
     def read(self, span: Span, skip: int = 0, limit: int | None = None) -> bytes:
-        left = max(0, span[1] - skip)
-        self.file.seek(span[0] + skip)
-        return self.file.read(left if limit is None else min(left, limit))
+        left = max(0, span.size_bytes - skip)
+        size_bytes = left if limit is None else min(left, limit)
+        if span.lender:
+            return self.borrowed(span)[skip : skip + size_bytes]
+        self.file.seek(span.offset + skip)
+        return self.file.read(size_bytes)
 
     def header(self, entry: Entry) -> Response.File:
         return Response.File.FromString(self.read(entry.header))
@@ -107,7 +111,7 @@ def _read(
 ) -> Position | None:
     room, wanted = _ROOM_BYTES, request.page_size or _ROOM_BYTES
     for entry, (index, offset, _) in contents.resume(start, request.read.file):
-        if (left := entry.output[1] - offset) <= 0:
+        if (left := entry.output.size_bytes - offset) <= 0:
             continue
         size = min(wanted, room)
         while True:
@@ -154,7 +158,7 @@ def _search(
 
 
 def _whole_lines(contents: Contents, entry: Entry, offset: int, data: bytes) -> bytes:
-    if offset + len(data) == entry.output[1]:
+    if offset + len(data) == entry.output.size_bytes:
         return data
     # A line longer than the window takes the rest of the output with it, which the cap bounds.
     return data[: data.rfind(b"\n") + 1] or contents.read(entry.output, offset)

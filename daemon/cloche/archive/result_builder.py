@@ -9,7 +9,7 @@ from cloche.core.text import shorten
 from cloche.core.verdict import CLEAN
 from cloche.v1 import result_pb2 as pb
 
-# The characters of each text of a failure, from the least detail to the most.
+# Each text of a failure gets this many characters, from the least detail to the most.
 DETAIL_CHARACTERS = (160, 512, 1_536, 4_096, 12_288)
 
 _UINT32_MAX = 2**32 - 1
@@ -23,7 +23,7 @@ class _Kept(NamedTuple):
     path: str
     arrival: int
     failure: pb.Failure
-    # The length of each text before it was cut.
+    # Each text had this length before it was cut.
     lengths: dict[str, int]
 
 
@@ -38,6 +38,8 @@ def file_order(summary: pb.FileSummary) -> tuple[bool, bool, str]:
 
 
 class ResultBuilder:
+    """Keeps the counts, the summaries, and only as many failures as a result could hold."""
+
     def __init__(self, files: int) -> None:
         self.counts = pb.Counts(files=files)
         self.verdicts: set[pb.Verdict] = set()
@@ -48,7 +50,7 @@ class ResultBuilder:
         self._peak_memory_kib = 0
 
     def add(self, run: pb.FileRun) -> None:
-        # A copy, since a part of a message keeps the whole of it in memory.
+        # It is copied, since a part of a message keeps the whole of it in memory.
         summary = pb.FileSummary()
         summary.CopyFrom(run.summary)
         self._summaries.append(summary)
@@ -83,7 +85,7 @@ class ResultBuilder:
         result.usage.peak_memory_kib = self._peak_memory_kib
         if result.HasField("error"):
             result.error.message = shorten(result.error.message, LIMITS.error_characters)
-        # The widest that these numbers can be, while the room is measured.
+        # These numbers are at their widest while the room is measured.
         omitted = result.omitted
         omitted.failures = omitted.files = omitted.shortened_failures = _UINT32_MAX
         room = LIMITS.result_bytes - json_size(result)

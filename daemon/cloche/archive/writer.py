@@ -2,14 +2,14 @@
 
 import errno
 import hashlib
-import json
 import os
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from pathlib import Path
 
-from cloche.archive.layout import MAGIC, TRAILER, URI_PREFIX, Entry, Span
-from cloche.archive.outputs import Output, fit
+from cloche.archive.layout import MAGIC, TRAILER, URI_PREFIX, Entry, Span, encode_index
+from cloche.archive.lending import Loans
+from cloche.archive.outputs import Output, Outputs
 from cloche.archive.result_builder import file_order
 from cloche.core.limits import KIB, LIMITS, MIB
 from cloche.core.verdict import CLEAN
@@ -19,6 +19,7 @@ from cloche.v1.archive_pb2 import ArchiveReadResponse
 
 BLOCK_BYTES = 64 * KIB
 BUFFER_BYTES = 1 * MIB
+LARGE_FILES = 100
 
 HOW_TO_READ = (
     "Pass the uri to ArchiveRead, or run `cloche archive inspect|read|search|query URI`, "
@@ -27,39 +28,57 @@ HOW_TO_READ = (
 
 
 class ArchiveWriter:
-    def __init__(self, path: Path) -> None:
+    """For one thread at a time. It holds little in memory, unless the disk is full."""
+
+    def __init__(self, path: Path, loans: Loans | None) -> None:
         self._path = path
+        self._loans = loans
         self._hash = hashlib.sha256()
         self._pending = bytearray()
         self._written_bytes = 0
+        self._outputs = Outputs(path.parent)
         self._files: list[tuple[ArchiveReadResponse.File, Output, list[Span]]] = []
-        self._output_bytes = 0
-        self._closed = False
+        # These are the steps that are left of finishing, once that has begun.
+        self._closing: Iterator[object] | None = None
+        self._is_whole = False
         self._put(MAGIC)
 
+    @property
+    def is_large(self) -> bool:
+        """Whether `finish` is too slow for the event loop."""
+        held_bytes = sum(output.held_bytes for _, output, _ in self._files[:LARGE_FILES])
+        return len(self._files) > LARGE_FILES or held_bytes > BUFFER_BYTES
+
     def add(self, run: pb.FileRun) -> None:
-        if self._closed:
+        if self._closing:
             raise ValueError("the archive is finished")
-        if len(self._pending) > BUFFER_BYTES:
-            try:
-                self._flush(durable=False)
-            except OSError as error:
-                full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-                if not full or len(self._pending) > LIMITS.archive_backlog_bytes:
-                    raise
         header = ArchiveReadResponse.File(summary=run.summary, counts=run.counts)
-        output = Output(run.output, run.summary.verdict not in CLEAN, run.output_omitted_bytes)
-        self._files.append((header, output, [self._put(block) for block in _blocks(run)]))
-        self._output_bytes += len(output.data)
-        # The slack keeps trimming rare.
-        if self._output_bytes > LIMITS.archived_output_bytes * 3 // 2:
-            self._fit_outputs()
+        failing = run.summary.verdict not in CLEAN
+        output = self._outputs.add(run.output, run.output_omitted_bytes, failing=failing)
+        blocks = [self._put_once(block, run.summary) for block in _blocks(run)]
+        self._files.append((header, output, blocks))
+        try:
+            if len(self._pending) > BUFFER_BYTES:
+                self._flush(durable=False)
+            if len(self._outputs.pending) > BUFFER_BYTES:
+                self._outputs.flush()
+        except OSError as error:
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            waiting_bytes = len(self._pending) + len(self._outputs.pending)
+            if not full or waiting_bytes > LIMITS.archive_backlog_bytes:
+                raise
 
     def finish(self) -> pb.ArchiveReference:
         """Durable on return. After an `OSError` it may be called again."""
-        if not self._closed:
-            self._close()
+        self._closing = self._closing or self._close()
+        for _ in self._closing:
+            if len(self._pending) > BUFFER_BYTES:
+                self._flush(durable=False)
+        if not self._is_whole:
+            raise ValueError("the archive was given up")
         self._flush(durable=True)
+        if self._loans:
+            self._loans.publish()
         return pb.ArchiveReference(
             uri=URI_PREFIX + self._path.name,
             sha256=self._hash.hexdigest(),
@@ -68,32 +87,42 @@ class ArchiveWriter:
         )
 
     def discard(self) -> None:
-        self._closed = True
+        self._closing, self._is_whole = iter(()), False
+        self._outputs.close()
         self._path.unlink(missing_ok=True)
 
-    def _fit_outputs(self) -> None:
-        outputs = [output for _, output, _ in self._files]
-        self._output_bytes = fit(outputs, LIMITS.archived_output_bytes)
-
-    def _close(self) -> None:
-        if self._output_bytes > LIMITS.archived_output_bytes:
-            self._fit_outputs()
+    def _close(self) -> Iterator[None]:
+        """Yields wherever what is pending may be written."""
+        self._outputs.fit()
         index = []
         for header, output, blocks in sorted(self._files, key=lambda f: file_order(f[0].summary)):
-            text = self._put(output.marked())
-            header.output_bytes, header.output_omitted_bytes = text[1], output.omitted_bytes
+            text = self._put_once(self._outputs.text(output), header.summary)
+            header.output_bytes, header.output_omitted_bytes = text.size_bytes, output.omitted_bytes
             path = header.summary.path
             index.append(Entry(path, self._put(header.SerializeToString()), text, blocks))
-        offset, _ = self._put(json.dumps(index, separators=(",", ":")).encode())
-        self._put(TRAILER.pack(offset))
+            yield
         self._files.clear()
-        self._closed = True
+        self._outputs.close()
+        offset = self._put(b"").offset
+        for piece in encode_index(index):
+            self._put(piece)
+        self._put(TRAILER.pack(offset))
+        self._is_whole = True
+
+    def _put_once(self, data: bytes, summary: pb.FileSummary) -> Span:
+        """Only a reused file borrows, so the archive of a fresh run stands alone."""
+        if self._loans and summary.reused_from and (span := self._loans.borrow(data)):
+            return span
+        span = self._put(data)
+        if self._loans and summary.verdict in CLEAN:
+            self._loans.offer(data, span)
+        return span
 
     def _put(self, data: bytes) -> Span:
         offset = self._written_bytes + len(self._pending)
         self._pending += data
         self._hash.update(data)
-        return offset, len(data)
+        return Span(offset, len(data))
 
     def _flush(self, *, durable: bool) -> None:
         mode = "r+b" if self._written_bytes else "wb"

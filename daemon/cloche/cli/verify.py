@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from cloche.archive.archive import checked_index, open_stored
+from cloche.archive.archive import check_archive
 from cloche.cli.terminal import complain, counted, one_line
 from cloche.core.errors import Reason, Refusal
 from cloche.core.home import Home
@@ -58,8 +58,7 @@ def verify_ledger(home: Home) -> int:
     def check_archives(settled: Settled) -> None:
         for reference in settled.result.archives:
             try:
-                with open_stored(home.archive, keys, reference) as file:
-                    checked_index(file, reference)
+                check_archive(home.archive, keys, reference)
             except Refusal as refusal:
                 if refusal.reason != Reason.ARCHIVE_EXPIRED:
                     damaged.append(str(refusal))
@@ -104,6 +103,11 @@ def verify_receipt(receipt: Path, key: Path, rev: str | None, allow_partial: boo
             faults.append("only a selection ran (--allow-partial accepts that)")
         if rev is not None and parts["world"]["included_count"]:
             faults.append(f"it included paths that are not in {rev} (--allow-partial accepts that)")
+        if rev is not None and (empty := parts["world"].get("seen_empty_directories")):
+            faults.append(
+                f"it may rest on empty directories that {rev} cannot hold"
+                f" ({_listed(empty, len(empty))}). Test the commit itself with `cloche test --rev`"
+            )
     for fault in faults:
         _say(f"REJECTED: the signature is good, but {fault}.")
     if not faults:

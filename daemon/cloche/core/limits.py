@@ -23,6 +23,7 @@ class Limits(NamedTuple):
     link_hops: int = 40
     # Ignored paths that a dispatch names, for the hints of its failures.
     left_out_paths: int = 100
+    listed_empty_directories: int = 100
     tree_depth: int = 200
     git_s: int = 600
     # Of a tree, a commit or a `.gitattributes`, which are held in memory.
@@ -92,6 +93,8 @@ class Limits(NamedTuple):
     attempts: int = 3
     drain_s: float = 10
     full_disk_retry_s: float = 0.5
+    # A long stretch of work on the event loop lets other calls in this often.
+    turn_s: float = 0.002
     progress_interval_s: float = 0.05
     checkpoint_events: int = 64
     # A status travels twice in the trailers, escaped, and clients drop trailers above 8 KiB.
@@ -110,6 +113,8 @@ class Limits(NamedTuple):
     # Pairs of worlds whose difference is remembered. Each package may have a layer.
     reuse_comparisons: int = 256
     reuse_changed_paths: int = 50_000
+    # A larger pass is loaded only when its turn comes to be reported.
+    reuse_inline_bytes: int = 2 * KIB
     reuse_run_bytes: int = 4 * MIB
 
     # Transfers between stores. The first two are for one message.

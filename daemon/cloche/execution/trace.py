@@ -4,6 +4,7 @@ A dependency is a token, the CRC-32 of a kind of question and a path. The differ
 worlds is the set of tokens whose answers differ. A collision can only make a file run again.
 """
 
+import functools
 import io
 import os
 import re
@@ -100,6 +101,21 @@ def changed_input(inputs: bytes, changed: dict[int, str]) -> str | None:
     if not changed:
         return None
     return min((changed[token] for token in changed.keys() & array("I", inputs)), default=None)
+
+
+def saw_any(inputs: bytes, directories: tuple[str, ...]) -> bool:
+    """Whether work with these inputs could tell that one of these directories exists.
+
+    The root stands for any directory.
+    """
+    return "." in directories or changed_input(inputs, _tokens_of_presence(directories)) is not None
+
+
+@functools.lru_cache(8)
+def _tokens_of_presence(paths: tuple[str, ...]) -> dict[int, str]:
+    tokens = {_token(_EXAMINED, path): path for path in paths}
+    tokens |= {_token(_LISTED, path.rpartition("/")[0]): path for path in paths}
+    return tokens | {_EVERYTHING: "."} if paths else {}
 
 
 class _Walk:

@@ -6,17 +6,30 @@ import functools
 import marshal
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from cloche.core.groups import Trees, name_of, trees_of
 from cloche.core.limits import LIMITS
+from cloche.core.turns import in_turns
 from cloche.core.verdict import CLEAN, UNOBSERVED
 from cloche.execution.executor import Executor, Past, Progress, Work
-from cloche.execution.trace import WHOLE_WORLD, Trace
+from cloche.execution.trace import WHOLE_WORLD, Trace, saw_any
 from cloche.reuse.keys import file_keys, shares_a_realm
+from cloche.reuse.passes import Passes
 from cloche.reuse.records import Record, Records
 from cloche.store.cache import Cache
 from cloche.v1 import dispatch_pb2 as pb
 from cloche.v1.result_pb2 import FileRun, FileSummary
+
+_LOST = "the cache no longer has its last pass"
+
+
+class _Pass(NamedTuple):
+    """An earlier pass, without its output and without the inputs that it was chosen by."""
+
+    operation_id: str
+    ticket: bytes
+    saw_empty_directory: bool
 
 
 @dataclasses.dataclass
@@ -24,7 +37,7 @@ class _Decision:
     """The files of some work, by name: each is reused, or has a reason to run."""
 
     keys: dict[str, str]
-    reused: list[FileRun] = dataclasses.field(default_factory=list)
+    reused: dict[str, _Pass] = dataclasses.field(default_factory=dict)
     why: dict[str, str] = dataclasses.field(default_factory=dict)
     past: dict[str, Past] = dataclasses.field(default_factory=dict)
 
@@ -38,14 +51,17 @@ class ReusingExecutor:
         self._inner = inner
         self._records = records
         self._cache = cache
+        self._passes = Passes(cache)
         self._is_settled = is_settled
 
     async def execute(self, work: Work, progress: Progress) -> None:
         decision = await asyncio.to_thread(self._decide, work)
-        for run in decision.reused:
-            progress.finished(run, None)
+        await self._report_reused(work, decision, progress)
+        if not decision.why:
+            return
         rest = dataclasses.replace(work.only(decision.why), past=decision.past)
         files = {name_of(file): (group, file) for group, files in rest.groups for file in files}
+        empty = tuple(work.dispatch.world.empty_directories)
 
         def finished(run: FileRun, traced: Trace | None) -> None:
             name = run.summary.path
@@ -57,16 +73,32 @@ class ReusingExecutor:
             last = (file.digest, run.summary.duration_ms, failed, run.usage.cpu_ms)
             self._cache.put("past", {_past_key(work, name): marshal.dumps(last)})
             run.summary.why = decision.why[name]
+            run.saw_empty_directory = saw_any(traced.inputs if traced else WHOLE_WORLD, empty)
             progress.finished(run, traced)
 
-        if files:
-            await self._inner.execute(rest, dataclasses.replace(progress, finished=finished))
+        await self._inner.execute(rest, dataclasses.replace(progress, finished=finished))
+
+    async def _report_reused(self, work: Work, decision: _Decision, progress: Progress) -> None:
+        """One at a time. If the cache has lost one meanwhile, its file runs after all."""
+        names = ((group, files, name_of(file)) for group, files in work.groups for file in files)
+        async for group, files, name in in_turns(names if decision.reused else ()):
+            if name in decision.why:
+                continue
+            found = decision.reused[name]
+            if run := self._passes.load(decision.keys[name], found.ticket):
+                run.summary.path, run.summary.reused_from = name, found.operation_id
+                run.saw_empty_directory = found.saw_empty_directory
+                run.ClearField("usage")
+                progress.finished(run, None)
+            else:
+                lost = map(name_of, files) if shares_a_realm(group) else [name]
+                decision.why |= dict.fromkeys(lost, _LOST)
 
     def forecast(self, dispatch: pb.FrozenDispatch) -> list[FileSummary]:
         """What `execute` would reuse now, and why each other file would run. Blocks."""
         groups = [(group, group.files) for group in dispatch.groups]
         decision = self._decide(Work("", dispatch, groups, 0))
-        origins = {run.summary.path: run.summary.reused_from for run in decision.reused}
+        origins = {name: found.operation_id for name, found in decision.reused.items()}
         return [
             FileSummary(path=name, reused_from=origins.get(name), why=decision.why.get(name))
             for name in decision.keys
@@ -85,10 +117,9 @@ class ReusingExecutor:
                 name = name_of(file)
                 if name in work.ran:
                     found = "it ran while the script was planned"
-                elif isinstance(found, FileRun):
+                elif isinstance(found, _Pass):
                     if not all_run:
-                        found.summary.path = name
-                        decision.reused.append(found)
+                        decision.reused[name] = found
                         continue
                     found = "it shares a process with a file that must run"
                 if stored := self._cache.get("past", _past_key(work, name)):
@@ -98,7 +129,7 @@ class ReusingExecutor:
 
     def _find(
         self, dispatch: pb.FrozenDispatch, key: str, trees: Trees, is_settled: Callable[[str], bool]
-    ) -> FileRun | str:
+    ) -> _Pass | str:
         if dispatch.fresh:
             return "a fresh run was asked for"
         if dispatch.effect_class != pb.EFFECT_CLASS_REPLAY_SAFE:
@@ -114,10 +145,10 @@ class ReusingExecutor:
         for record in same:
             # A pass counts once its operation has a T2 that the result can point to.
             if record.value and is_settled(record.operation_id):
-                run = FileRun.FromString(record.value)
-                run.summary.reused_from = record.operation_id
-                run.ClearField("usage")
-                return run
+                if not self._passes.has(key, record.value):
+                    return _LOST
+                empty = tuple(dispatch.world.empty_directories)
+                return _Pass(record.operation_id, record.value, saw_any(record.inputs, empty))
         return earlier[0][1] if earlier else ""
 
     def _remember(
@@ -131,7 +162,8 @@ class ReusingExecutor:
             flaky = any(record.value is None for record in same)
             if flaky or traced is None or run.ByteSize() > LIMITS.reuse_run_bytes:
                 return
-            passed = run.SerializeToString()
+            others = kept[: LIMITS.reuse_entries - 1]
+            passed = self._passes.keep(key, run, (record.value for record in others))
         inputs = traced.inputs if traced else WHOLE_WORLD
         latest = Record(operation_id, time.time(), trees, inputs, passed)
         self._records.save(key, (latest, *kept), durable=passed is None)

@@ -37,6 +37,7 @@ class Operation:
         self._reference: pb.ArchiveReference | None = None
         self._unfinished = set[str]()
         self._not_run: dict[str, None] = {}
+        self._saw_empty_directory = False
         self._started_s = time.monotonic()
         self._wall_ms = 0
         self._endings: set[pb.Verdict] = set()
@@ -62,6 +63,8 @@ class Operation:
         self.running.clear()
         self._unfinished = {name_of(file) for group in planned.groups for file in group.files}
         self._not_run = dict.fromkeys(planned.not_run)
+        # What a step observed is not in the plan.
+        self._saw_empty_directory = bool(planned.steps and planned.world.empty_directories)
         self.builder.counts.files = len(self._unfinished)
         for run in failed_runs(planned):
             self._unfinished.add(run.summary.path)
@@ -111,6 +114,12 @@ class Operation:
         self._endings.add(pb.VERDICT_TIMED_OUT)
         return self.close(self.blocked_by)
 
+    async def finish_large_archive(self) -> None:
+        """Spares the event loop the slow part of `result`, which meets any failure again."""
+        if self._writer and self._writer.is_large:
+            with suppress(Exception):
+                await asyncio.to_thread(self._writer.finish)
+
     def result(self) -> pb.Result:
         """Makes the archive durable first, so that the result never refers to nothing."""
         if self._writer:
@@ -138,6 +147,7 @@ class Operation:
             archives=[self._reference] if self._reference else [],
             usage=pb.Usage(wall_ms=self._wall_ms),
             whole_suite=self.dispatch.whole_suite,
+            saw_empty_directory=self._saw_empty_directory or None,
             not_run=[
                 shorten(command, LIMITS.receipt_name_characters)
                 for command in islice(self._not_run, LIMITS.receipt_names)
@@ -172,6 +182,7 @@ class Operation:
             self._writer.add(run)
         self.builder.add(run)
         self._not_run |= dict.fromkeys(run.not_run)
+        self._saw_empty_directory |= run.saw_empty_directory
         self._unfinished.remove(path)
         self.running.pop(path, None)
         # A copy again: a field of a message keeps the whole message alive.

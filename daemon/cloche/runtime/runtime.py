@@ -192,6 +192,7 @@ class Runtime:
             deadline_s = dispatch.deadline_ms / 1000
             await _supervise(operation, lambda: self._execute(operation, jobs), deadline_s)
             operation.close()
+            await operation.finish_large_archive()
             result = await _when_there_is_room(operation, lambda: self._commit(operation))
             operation.settled.set_result(result)
             self._announce()

@@ -34,11 +34,11 @@ def assemble(
 ) -> Service:
     keys = Keys(home.keys)
     ledger = stack.enter_context(closing(Ledger(home.ledger, keys)))
-    archive = open_archive(home.archive, ledger, enabled=config.archive)
     machine = assemble_machine(
         stack, home, config, lambda: [each.dispatch for each in ledger.unsettled()]
     )
     store, cache = machine.store, machine.cache
+    archive = open_archive(home.archive, ledger, enabled=config.archive, cache=cache)
     checkouts = stack.enter_context(closing(Checkouts(store, cache)))
     sources = checkouts, Uploads(store, cache), Includes(home.includes)
     records, identities = Records(store, cache), config.identities

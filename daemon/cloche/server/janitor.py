@@ -8,8 +8,10 @@ from contextlib import suppress
 
 import structlog
 
+from cloche.archive import lending
 from cloche.core.errors import Refusal
 from cloche.core.limits import LIMITS
+from cloche.reuse import passes
 from cloche.store.cache import Cache
 from cloche.store.pins import names_of
 from cloche.store.store import Store, frozen_names
@@ -98,7 +100,8 @@ class Janitor:
         self._base_bytes = self._store.size_bytes() - self._growth_bytes()
 
     def _collect(self, budget_bytes: int) -> tuple[int, int]:
-        self._cache.expire(LIMITS.reuse_age_s, "reuse")
+        for space in ("reuse", passes.SPACE, lending.SPACE):
+            self._cache.expire(LIMITS.reuse_age_s, space)
         self._cache.expire(LIMITS.cache_age_s)
         before, after = self._store.collect(
             budget_bytes, lambda: needed_by(self._in_flight(), self._images)

@@ -70,6 +70,11 @@ class Cache:
                 return value
         return None
 
+    def has(self, space: str, key: str) -> bool:
+        """It does not read the row, which may yet prove damaged."""
+        query = "SELECT 1 FROM facts WHERE space = ? AND key = ?"
+        return bool(self._select(query, space, _bytes(key)))
+
     def put(self, space: str, items: Mapping[str, bytes], *, durable: bool = False) -> None:
         now_s = int(time.time())
         encoded = ((_bytes(key), value) for key, value in items.items())

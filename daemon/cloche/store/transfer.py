@@ -3,9 +3,11 @@
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, MutableMapping
 from itertools import islice
 from typing import IO
+
+from cachetools import FIFOCache
 
 from cloche.core.errors import Reason, Refusal
 from cloche.core.limits import LIMITS
@@ -54,14 +56,16 @@ class Holdings:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._whole: set[str] = set()
+        self._whole = FIFOCache[str, None](LIMITS.remembered_nodes)
         self._evictions = store.evictions
 
     @property
-    def whole(self) -> set[str]:
+    def whole(self) -> MutableMapping[str, None]:
         """Nodes that are held with all that is below them."""
-        if self._evictions != self.store.evictions or len(self._whole) > LIMITS.remembered_nodes:
-            self._whole, self._evictions = set(), self.store.evictions
+        if self._evictions != self.store.evictions:
+            # A pull that began earlier still has the old one, and adds only to that.
+            self._whole = FIFOCache(LIMITS.remembered_nodes)
+            self._evictions = self.store.evictions
         return self._whole
 
     def node(self, digest: str) -> Children | None:
@@ -94,7 +98,7 @@ class Pull:
     def wanted(self) -> list[Want]:
         """Empty once everything is held."""
         if not self._lacking:
-            self._whole |= self._seen
+            self._whole.update(dict.fromkeys(self._seen))
         begun, offset = (self._partial[0], self._partial[1].tell()) if self._partial else ("", 0)
         return [
             Want(digest=digest, is_node=is_node, offset=offset if digest == begun else 0)

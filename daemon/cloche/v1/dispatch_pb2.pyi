@@ -46,18 +46,20 @@ RUNNER_TAPE: Runner
 RUNNER_SCRIPT: Runner
 
 class World(_message.Message):
-    __slots__ = ("object_format", "base_commit", "git_tree", "manifest", "included")
+    __slots__ = ("object_format", "base_commit", "git_tree", "manifest", "included", "empty_directories")
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
     BASE_COMMIT_FIELD_NUMBER: _ClassVar[int]
     GIT_TREE_FIELD_NUMBER: _ClassVar[int]
     MANIFEST_FIELD_NUMBER: _ClassVar[int]
     INCLUDED_FIELD_NUMBER: _ClassVar[int]
+    EMPTY_DIRECTORIES_FIELD_NUMBER: _ClassVar[int]
     object_format: str
     base_commit: str
     git_tree: str
     manifest: str
     included: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, object_format: _Optional[str] = ..., base_commit: _Optional[str] = ..., git_tree: _Optional[str] = ..., manifest: _Optional[str] = ..., included: _Optional[_Iterable[str]] = ...) -> None: ...
+    empty_directories: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, object_format: _Optional[str] = ..., base_commit: _Optional[str] = ..., git_tree: _Optional[str] = ..., manifest: _Optional[str] = ..., included: _Optional[_Iterable[str]] = ..., empty_directories: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Dependencies(_message.Message):
     __slots__ = ("manifest", "lockfile_digest")

@@ -127,7 +127,7 @@ class FileSummary(_message.Message):
     def __init__(self, path: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., duration_ms: _Optional[int] = ..., reused_from: _Optional[str] = ..., why: _Optional[str] = ..., limit: _Optional[str] = ..., worker: _Optional[str] = ...) -> None: ...
 
 class FileRun(_message.Message):
-    __slots__ = ("summary", "counts", "tests", "failures", "output", "output_omitted_bytes", "usage", "not_run")
+    __slots__ = ("summary", "counts", "tests", "failures", "output", "output_omitted_bytes", "usage", "not_run", "saw_empty_directory")
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     TESTS_FIELD_NUMBER: _ClassVar[int]
@@ -136,6 +136,7 @@ class FileRun(_message.Message):
     OUTPUT_OMITTED_BYTES_FIELD_NUMBER: _ClassVar[int]
     USAGE_FIELD_NUMBER: _ClassVar[int]
     NOT_RUN_FIELD_NUMBER: _ClassVar[int]
+    SAW_EMPTY_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     summary: FileSummary
     counts: Counts
     tests: _containers.RepeatedCompositeFieldContainer[TestRecord]
@@ -144,7 +145,8 @@ class FileRun(_message.Message):
     output_omitted_bytes: int
     usage: Usage
     not_run: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, summary: _Optional[_Union[FileSummary, _Mapping]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[TestRecord, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[bytes] = ..., output_omitted_bytes: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., not_run: _Optional[_Iterable[str]] = ...) -> None: ...
+    saw_empty_directory: bool
+    def __init__(self, summary: _Optional[_Union[FileSummary, _Mapping]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[TestRecord, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[bytes] = ..., output_omitted_bytes: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., not_run: _Optional[_Iterable[str]] = ..., saw_empty_directory: _Optional[bool] = ...) -> None: ...
 
 class ArchiveReference(_message.Message):
     __slots__ = ("uri", "sha256", "size_bytes", "how_to_read")
@@ -177,7 +179,7 @@ class Error(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("operation_id", "verdict", "counts", "failures", "files", "usage", "archives", "omitted", "error", "world_digest", "dispatch_digest", "whole_suite", "not_run")
+    __slots__ = ("operation_id", "verdict", "counts", "failures", "files", "usage", "archives", "omitted", "error", "world_digest", "dispatch_digest", "whole_suite", "not_run", "saw_empty_directory")
     OPERATION_ID_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
@@ -191,6 +193,7 @@ class Result(_message.Message):
     DISPATCH_DIGEST_FIELD_NUMBER: _ClassVar[int]
     WHOLE_SUITE_FIELD_NUMBER: _ClassVar[int]
     NOT_RUN_FIELD_NUMBER: _ClassVar[int]
+    SAW_EMPTY_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     operation_id: str
     verdict: Verdict
     counts: Counts
@@ -204,4 +207,5 @@ class Result(_message.Message):
     dispatch_digest: str
     whole_suite: bool
     not_run: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, operation_id: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., files: _Optional[_Iterable[_Union[FileSummary, _Mapping]]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., archives: _Optional[_Iterable[_Union[ArchiveReference, _Mapping]]] = ..., omitted: _Optional[_Union[Omitted, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., world_digest: _Optional[str] = ..., dispatch_digest: _Optional[str] = ..., whole_suite: _Optional[bool] = ..., not_run: _Optional[_Iterable[str]] = ...) -> None: ...
+    saw_empty_directory: bool
+    def __init__(self, operation_id: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., files: _Optional[_Iterable[_Union[FileSummary, _Mapping]]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., archives: _Optional[_Iterable[_Union[ArchiveReference, _Mapping]]] = ..., omitted: _Optional[_Union[Omitted, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., world_digest: _Optional[str] = ..., dispatch_digest: _Optional[str] = ..., whole_suite: _Optional[bool] = ..., not_run: _Optional[_Iterable[str]] = ..., saw_empty_directory: _Optional[bool] = ...) -> None: ...

@@ -140,7 +140,9 @@ class Checkouts:
         git = Git(git_directory, workspace) if git_directory else Git(workspace)
         commit = checkout.commits.read(git, rev) if rev else None
         if git_directory:
-            top = self._refresh(checkout, workspace, git_directory, rules).top
+            tree = self._refresh(checkout, workspace, git_directory, rules)
+            top = tree.top
+            world.empty_directories.extend(() if commit else tree.empty_directories())
             source = store.tree(top.source.store(store.nodes).digest)
             installed = store.tree(top.installed.store(store.nodes).digest)
             world.object_format = top.repository.object_format

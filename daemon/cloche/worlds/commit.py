@@ -2,10 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from cachetools import LRUCache
 
 from cloche.core.errors import Reason, Refusal
 from cloche.core.limits import LIMITS
@@ -27,6 +29,8 @@ _LFS_RULE = re.compile(rb"^[^#\n]*\sfilter=lfs\b", re.MULTILINE)
 
 
 class Commit(NamedTuple):
+    """A commit's Git ids, and the manifest of its copy."""
+
     object_format: str
     id: str
     tree: str
@@ -49,7 +53,7 @@ class _Directory:
     digest: str = ""
 
 
-# (Git directory, tree id, whether LFS applies).
+# This is a Git directory, a tree id, and whether LFS applies.
 _Key = tuple[str, str, bool]
 
 
@@ -59,12 +63,13 @@ class Commits:
     def __init__(self, store: Store, cache: Cache) -> None:
         self._store = store
         self._cache = cache
-        self._copied: dict[_Key, _Directory] = {}
+        self._copied = LRUCache[_Key, _Directory](REMEMBERED_TREES)
         self._evictions = store.evictions
 
     def read(self, git: Git, rev: str) -> Commit:
-        if self._evictions != self._store.evictions or len(self._copied) > REMEMBERED_TREES:
-            self._copied, self._evictions = {}, self._store.evictions
+        if self._evictions != self._store.evictions:
+            self._copied.clear()
+            self._evictions = self._store.evictions
         commit = _resolve(git, rev)
         with ExitStack() as stack:
             copy = _Copy(self._store, self._cache, self._copied, stack, git.work_tree)
@@ -85,7 +90,7 @@ class Commits:
 
 def _resolve(git: Git, rev: str) -> str:
     name = rev
-    # In two steps, as a suffix would become part of a search such as ":/message".
+    # It takes two steps, as a suffix would become part of a search such as ":/message".
     for suffix in ("", "^{commit}"):
         arguments = "rev-parse", "--verify", "--quiet", "--end-of-options", name + suffix
         try:
@@ -104,7 +109,7 @@ def _resolve(git: Git, rev: str) -> str:
 class _Copy:
     _store: Store
     _cache: Cache
-    _copied: dict[_Key, _Directory]
+    _copied: Mapping[_Key, _Directory]
     _stack: ExitStack
     _work_tree: str | None
     seen: dict[_Key, _Directory] = field(default_factory=dict)
@@ -192,7 +197,7 @@ class _Copy:
         git_directory = self._work_tree and git_directory_of(f"{self._work_tree}/{path}")
         git_directory = git_directory or next(filter(is_git_directory, parent.modules(path)), None)
         if not git_directory:
-            # Never initialised: a checkout has an empty directory here too.
+            # It was never initialised, so a checkout has an empty directory here too.
             return _Directory(None, path)
         objects = Objects(Git(git_directory), parent.object_format, self._stack, path)
         return self.count(objects, objects.tree_of(commit, path), path, False)
@@ -200,6 +205,6 @@ class _Copy:
 
 def _blob_key(directory: _Directory, mode: Mode, git_id: str) -> str:
     assert directory.objects
-    # By repository: knowing an id gives no right to another repository's content.
+    # It names the repository, since knowing an id gives no right to another's content.
     repository = "\0".join((directory.objects.common, *(roots() or ())))
     return f"{repository}\0{git_id}\0{mode is Mode.LINK:d}{directory.has_lfs:d}"

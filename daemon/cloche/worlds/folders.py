@@ -21,20 +21,22 @@ _GIT_MODES = {Mode.FILE: FILE_MODE, Mode.EXECUTABLE: EXECUTABLE_MODE, Mode.LINK:
 class Role(IntEnum):
     """Where a file goes. For a directory: where its untracked files go, unless rules differ."""
 
-    # In the manifest and in the Git tree.
+    # It is in the manifest and in the Git tree.
     SOURCE = 0
-    # In the manifest alone.
+    # It is in the manifest alone.
     INCLUDED = 1
     INSTALLED = 2
-    # In no tree.
+    # It is in no tree.
     IGNORED = 3
 
 
 @dataclass(slots=True)
 class File:
+    """A file or a link, as it was last read."""
+
     role: Role
     size_bytes: int
-    # Empty when it proves nothing: the file is unread, or changed too recently.
+    # This is empty when it proves nothing: the file is unread, too new, or open for writing.
     stamp: bytes = b""
     entry: Entry | None = None
     git_id: bytes = b""
@@ -68,9 +70,11 @@ class Listing:
 
 @dataclass(slots=True, eq=False)
 class Folder:
+    """A directory, with its part of the source, of the dependencies and of the Git tree."""
+
     parent: "Folder | None"
     name: str
-    # From the checkout's root, and from the root of `repository`, which may be a submodule.
+    # These start at the checkout's root, and at the root of `repository`, such as a submodule.
     path: str
     git_path: str
     repository: Repository
@@ -82,13 +86,15 @@ class Folder:
     watch: int | None = None
     files: dict[str, File] = field(default_factory=dict)
     folders: dict[str, "Folder"] = field(default_factory=dict)
-    # (name, is a directory) -> what Git said.
+    # These folders are in the source, and have no file of it anywhere below them.
+    hollow: set[str] = field(default_factory=set)
+    # This has what Git said of each name, as a directory or not.
     ignored: dict[tuple[str, bool], bool] = field(default_factory=dict)
-    # Of its `.gitignore`, from before Git was asked. None when it has none.
+    # Its `.gitignore` had this stamp before Git was asked. It is None when there is none.
     rules_stamp: bytes | None = None
     source: Listing = field(default_factory=Listing)
     installed: Listing = field(default_factory=Listing)
-    # Name -> (the key that Git sorts by, the row).
+    # This has, for each name, the key that Git sorts by and the row.
     git_rows: dict[str, tuple[bytes, bytes]] = field(default_factory=dict)
     git_id: bytes = b""
 
@@ -107,9 +113,16 @@ class Folder:
             self._set_git_row(name)
 
     def remove(self, name: str) -> None:
+        if name in self.hollow:
+            self.hollow -= {name}
         self.source.set(name, None)
         self.installed.set(name, None)
         self._set_git_row(name)
+
+    def is_in_source_with_files(self) -> bool:
+        if not (parent := self.parent):
+            return True
+        return self.name in parent.source.children and self.name not in parent.hollow
 
     def git_tree(self) -> bytes:
         if not self.git_id:
@@ -122,8 +135,15 @@ class Folder:
             return
         in_index = parent.tracked.get(self.name, b"")
         is_submodule = in_index.startswith(GITLINK_MODE)
-        in_world = self.source.children or is_submodule or self.role is Role.INCLUDED
-        parent.source.set(self.name, self.source.store(nodes) if in_world else None)
+        has_files = len(self.source.children) > len(self.hollow)
+        in_world = has_files or is_submodule or self.role is Role.INCLUDED
+        # A directory can ignore itself, with a `.gitignore` that matches all that it holds.
+        rules = self.files.get(".gitignore")
+        is_ignored = self.role is not Role.SOURCE or (rules and rules.role is Role.IGNORED)
+        is_hollow = not in_world and not is_ignored
+        if is_hollow != (self.name in parent.hollow):
+            parent.hollow ^= {self.name}
+        parent.source.set(self.name, self.source.store(nodes) if in_world or is_hollow else None)
         installed = self.installed.children and (in_world or self.role is Role.INSTALLED)
         parent.installed.set(self.name, self.installed.store(nodes) if installed else None)
 

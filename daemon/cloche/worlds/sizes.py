@@ -1,4 +1,7 @@
-"""The limit on the size of a world, and of its dependencies."""
+"""The limits on the size of a world, of its dependencies, and of its record."""
+
+from collections.abc import Iterable
+from itertools import islice
 
 from cloche.core.errors import Reason, Refusal
 from cloche.core.limits import GIB, LIMITS
@@ -15,3 +18,10 @@ def check_size(files: int, size_bytes: int, subject: str, where: str) -> None:
     message = f"{subject} more than {excess} (passed at {where or '.'})."
     advice = "Remove what the tests do not need, or have Git ignore it."
     raise Refusal(Reason.WORLD_TOO_LARGE, clean(f"{message} {advice}"))
+
+
+def listed_empty(paths: Iterable[str]) -> list[str]:
+    """The value of `World.empty_directories`, in which "." stands for any."""
+    some = sorted(islice(paths, LIMITS.listed_empty_directories + 1))
+    is_exact = len(some) <= LIMITS.listed_empty_directories and some == list(map(clean, some))
+    return some if is_exact else ["."]

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from cachetools import LRUCache
+
 from cloche.core.errors import Reason, Refusal
 from cloche.core.limits import LIMITS
 from cloche.core.records import DIGEST
@@ -20,9 +22,9 @@ from cloche.v1.service_pb2 import UploadedWorld
 from cloche.worlds.checkouts import Snapshot
 from cloche.worlds.dependencies import LOCKFILES, NODE_MODULES
 from cloche.worlds.git import EXECUTABLE_MODE, FILE_MODE, LINK_MODE, TREE_MODE, object_id
-from cloche.worlds.sizes import check_size
+from cloche.worlds.sizes import check_size, listed_empty
 
-# Starts the name of an uploaded workspace, so that it is never a path of this host.
+# This starts the name of an uploaded workspace, so that it is never a path of this host.
 UPLOADED = "upload:"
 _GIT_MODES = FILE_MODE, EXECUTABLE_MODE, LINK_MODE, TREE_MODE
 _PATH_BYTES = 3072
@@ -35,8 +37,10 @@ class _Checked(NamedTuple):
     size_bytes: int
     depth: int
     path_bytes: int
-    # Empty when Git would have no tree for it.
+    # This is empty when Git would have no tree for it.
     git_id: bytes
+    # These are the topmost directories below it that the Git tree lacks, up to one too many.
+    empty: tuple[str, ...] = ()
 
 
 class _Sent(Holdings):
@@ -46,10 +50,10 @@ class _Sent(Holdings):
         super().__init__(store)
         self._cache = cache
         self._space = f"sent-by-{caller}"
-        self._checked: dict[object, _Checked] = {}
+        self._checked = LRUCache[object, _Checked](LIMITS.remembered_nodes)
         self._checked_at = store.evictions
         self.lock = threading.Lock()
-        self.pulls: dict[tuple[str, ...], Pull] = {}
+        self.pulls = LRUCache[tuple[str, ...], Pull](LIMITS.uploads_at_once)
 
     def node(self, digest: str) -> Children | None:
         sent = digest == EMPTY or self._cache.get(self._space, digest)
@@ -63,8 +67,9 @@ class _Sent(Holdings):
 
     def check(self, manifest: str, git: str, included: Iterable[str] = ()) -> _Checked:
         """`git` is the object format of a source, or empty for dependencies."""
-        if self._checked_at != self.store.evictions or len(self._checked) > LIMITS.remembered_nodes:
-            self._checked, self._checked_at = {}, self.store.evictions
+        if self._checked_at != self.store.evictions:
+            self._checked.clear()
+            self._checked_at = self.store.evictions
         return self._directory(manifest, git, frozenset(included), not git, 0)
 
     def _directory(
@@ -78,12 +83,19 @@ class _Sent(Holdings):
         if (children := self.node(digest)) is None:
             raise self._not_sent()
         parts, rows = [_Checked(0, 0, 0, 0, b"")], []
+        empty: list[str] = []
         for name, entry in children.items():
             raw, outside = os.fsencode(name), only_modules and name != NODE_MODULES
             if is_directory := entry.mode is Mode.DIRECTORY:
                 inner = (path.partition("/") for path in included)
                 below = frozenset(rest for first, _, rest in inner if first == name and rest)
                 part = self._directory(entry.digest, git, below, outside, level + 1)
+                if git and name not in included:
+                    empty += (
+                        (f"{name}/{each}" for each in part.empty)
+                        if part.git_id or below
+                        else [name]
+                    )
             elif outside:
                 # It would be in the sandbox, and in no tree that a receipt names.
                 raise invalid(f"the dependency {name!r} is outside {NODE_MODULES}")
@@ -99,6 +111,7 @@ class _Sent(Holdings):
             1 + max(part.depth for part in parts),
             max(part.path_bytes for part in parts),
             object_id(git, b"tree", b"".join(row for _, row in sorted(rows))) if rows else b"",
+            tuple(empty[: LIMITS.listed_empty_directories + 1]),
         )
         check_size(checked.entries, checked.size_bytes, "The upload has", "")
         if checked.depth > LIMITS.tree_depth or checked.path_bytes > _PATH_BYTES:
@@ -154,8 +167,6 @@ class Uploads:
             pull.receive(request.pieces)
             if wanted := pull.wanted():
                 sent.pulls[manifests] = pull
-            if len(sent.pulls) > LIMITS.uploads_at_once:
-                del sent.pulls[next(iter(sent.pulls))]
         return wanted
 
     def snapshot(self, caller: str, upload: UploadedWorld) -> Snapshot:
@@ -170,15 +181,16 @@ class Uploads:
             message = "`upload` needs an `object_format`, a `workspace` and a plain `place`."
             raise Refusal(Reason.INVALID_REQUEST, message)
         with sent.lock:
-            git_id = sent.check(upload.source, git, upload.included).git_id
+            checked = sent.check(upload.source, git, upload.included)
             sent.check(upload.dependencies, "")
         source, installed = self._store.tree(upload.source), self._store.tree(upload.dependencies)
         # No commit is named, since the daemon has seen none.
         world = pb.World(
             object_format=git,
-            git_tree=(git_id or object_id(git, b"tree", b"")).hex(),
+            git_tree=(checked.git_id or object_id(git, b"tree", b"")).hex(),
             manifest=source.digest,
             included=sorted(set(upload.included)),
+            empty_directories=listed_empty(checked.empty),
         )
         lockfile = next((entry.digest for entry in map(source.entry, LOCKFILES) if entry), "")
         dependencies = pb.Dependencies(manifest=installed.digest, lockfile_digest=lockfile)

@@ -28,7 +28,7 @@ from cloche.worlds.reading import read_file
 from cloche.worlds.repository import Repository
 from cloche.worlds.roles import IGNORE_FILE, Rules, is_tool_cache
 from cloche.worlds.sentry import Place, Sentry
-from cloche.worlds.sizes import check_size
+from cloche.worlds.sizes import check_size, listed_empty
 from cloche.worlds.watcher import Watcher
 
 PACK_FROM_FILES = 5_000
@@ -67,6 +67,7 @@ class WorkingTree:
         self._unsaved: set[Folder] = set()
         self.unsaved_files = 0
         self._left_out: dict[Folder, set[str]] = {}
+        self._with_hollow: set[Folder] = set()
         self._topmost_left_out: tuple[str, ...] | None = None
         # Each has one count for the source and one for the dependencies.
         self._files = [0, 0]
@@ -85,6 +86,12 @@ class WorkingTree:
             topmost = heapq.nsmallest(LIMITS.left_out_paths, found)
             self._topmost_left_out = tuple(clean(path) for _, path in topmost)
         return self._topmost_left_out
+
+    def empty_directories(self) -> list[str]:
+        """The topmost of those that are in the source and have no file."""
+        self._with_hollow = {each for each in self._with_hollow if each.hollow and not each.is_gone}
+        parents = (each for each in self._with_hollow if each.is_in_source_with_files())
+        return listed_empty(join(each.path, name) for each in parents for name in each.hollow)
 
     def save(self) -> None:
         stat_cache.save(self._cache, self._root, (f for f in self._unsaved if not f.is_gone))
@@ -112,6 +119,8 @@ class WorkingTree:
             for folder in levels[depth]:
                 assert folder.parent
                 folder.enter_in_parent(self._store.nodes)
+                if folder.parent.hollow:
+                    self._with_hollow.add(folder.parent)
                 levels.setdefault(depth - 1, set()).add(folder.parent)
 
     def _collect_doubts(self, rules: Rules) -> None:
