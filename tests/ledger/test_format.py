@@ -54,6 +54,21 @@ def test_format_1_archives_can_be_read(home, ledger):
         read("expired")
 
 
+def test_an_archive_of_format_2_reads_what_it_borrows_from_an_expired_one(tmp_path):
+    home = Home(shutil.copytree(Path(__file__).with_name("archive-2"), tmp_path / "other"))
+    assert verify_ledger(home) == 0
+    with closing(open_ledger(home)) as ledger:
+        archive = open_archive(home.archive, ledger, enabled=True)
+        lender, borrower = (
+            ledger.request(CALLER, name).settled.result.archives[0] for name in ("fresh", "reused")
+        )
+        answer = archive.read(CALLER, ArchiveReadRequest(uri=borrower.uri, read={}))
+        assert answer.texts[0].text == "hello, wörld\n" * 100
+        assert borrower.size_bytes < 1000
+        with pytest.raises(Refusal, match="has expired"):
+            archive.read(CALLER, ArchiveReadRequest(uri=lender.uri))
+
+
 def test_format_1_can_be_written_to(home):
     with closing(open_ledger(home)) as ledger:
         (stored,) = ledger.unsettled()
