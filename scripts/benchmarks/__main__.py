@@ -19,6 +19,7 @@ GROUPS = {
     "worlds": "accepting a 50,000-file repo",
     "clients": "32 clients at once",
     "scale": "10,000 test files against 1,000",
+    "latency": "another call during 10,000 test files, and during a collection",
     "ledger": "a ledger of 1,000,000 events against an empty one",
     "fleet": "8 workers against one, one against a local run, and what a batch costs",
     "endurance": "10,000 dispatches: what the daemon holds stays flat",

@@ -96,6 +96,11 @@ class Limits(NamedTuple):
     # A long stretch of work on the event loop lets other calls in this often.
     turn_s: float = 0.002
     progress_interval_s: float = 0.05
+    # A dispatch or a plan of this size is encoded beside the event loop.
+    large_event_bytes: int = 32 * KIB
+    remembered_large_events: int = 8
+    # A thread that computes gives way this often. Python's own 5 ms add up within one call.
+    thread_switch_s: float = 0.0005
     checkpoint_events: int = 64
     # A status travels twice in the trailers, escaped, and clients drop trailers above 8 KiB.
     status_bytes: int = 1500

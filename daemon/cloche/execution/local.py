@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from cloche.core.errors import Fault
 from cloche.core.groups import Trees, name_of, trees_of
 from cloche.core.limits import LIMITS
+from cloche.core.turns import in_turns
 from cloche.execution.executor import Progress, Work
 from cloche.execution.hints import hint
 from cloche.execution.order import Order
@@ -105,7 +106,7 @@ class LocalExecutor:
         self, run: _Run, boot: Boot, group: Group, files: Sequence[TestFile], outcome: Outcome
     ) -> None:
         judged, traced = await asyncio.to_thread(self._judge, run, group, files, outcome)
-        for each in judged:
+        async for each in in_turns(judged):
             if each.failures and traced:
                 each.failures[0].hint = hint(each, traced, run.dispatch, run.image)
             run.progress.finished(each, traced)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from cloche.ledger.decoder import decode
+from cloche.ledger.drafts import decode_once
 from cloche.ledger.findings import Finding, Unsound
 from cloche.ledger.scanner import Stored
 from cloche.ledger.table import INDEXES, Row, Table, blaming
@@ -13,7 +13,7 @@ REMEMBERED_WORKSPACES = 1_000
 
 def event_of(row: Row) -> pb.Event:
     with blaming(row.sequence):
-        return decode(row.data)
+        return decode_once(row.data)
 
 
 class Index:

@@ -13,7 +13,8 @@ from cloche.core.limits import LIMITS
 from cloche.core.proto_json import Json
 from cloche.core.records import canonical_record, record_digest, sha256
 from cloche.core.result_json import json_size
-from cloche.ledger.decoder import VERSION, candidate_json, decode_json
+from cloche.ledger.decoder import candidate_json, decode_json
+from cloche.ledger.drafts import Draft, header, planned_body, prepared_body
 from cloche.ledger.files import connect, copy_ledger, create_ledger, is_corrupt
 from cloche.ledger.findings import Finding, Unsound
 from cloche.ledger.index import Index, event_of
@@ -74,12 +75,13 @@ class Ledger:
     def accept_world(self, accepted: pb.WorldAccepted) -> None:
         self._commit({"world_accepted": candidate_json(accepted)})
 
-    def commit_prepared(self, called: pb.Called, dispatch: FrozenDispatch) -> Stored:
+    def commit_prepared(
+        self, called: pb.Called, dispatch: FrozenDispatch, draft: Draft | None = None
+    ) -> Stored:
         """T1. A dispatch one epoch past its workspace's accepts its world in the same commit."""
-        frozen = candidate_json(dispatch)
-        call = candidate_json(called)
-        prepared = {"dispatch": frozen, "dispatch_digest": record_digest("dispatch", frozen)}
-        bodies = [{"called": call}, {"prepared": prepared | {"operation_id": called.operation_id}}]
+        body = draft.body if draft else prepared_body(called.operation_id, dispatch)
+        frozen = body["prepared"]["dispatch"]
+        bodies: list[Json | Draft] = [{"called": candidate_json(called)}, draft or body]
         with self._lock:
             last = self.accepted(dispatch.caller, dispatch.workspace)
             if dispatch.epoch == (last.epoch if last else 0) + 1:
@@ -88,11 +90,10 @@ class Ledger:
             self._commit(*bodies)
             return self._scanner.unsettled[called.operation_id]
 
-    def commit_plan(self, operation_id: str, plan: Plan) -> Stored:
-        value = candidate_json(plan)
-        planned = {"plan": value, "plan_digest": record_digest("plan", value)}
+    def commit_plan(self, operation_id: str, plan: Plan, draft: Draft | None = None) -> Stored:
+        body = draft or planned_body(operation_id, plan)
         with self._lock:
-            self._commit({"planned": planned | {"operation_id": operation_id}})
+            self._commit(body)
             return self._scanner.unsettled[operation_id]
 
     def commit_attempt(self, operation_id: str) -> int:
@@ -223,7 +224,7 @@ class Ledger:
             raise Unsound(Finding.BAD_INDEX, "its operation cannot be found", call.sequence)
         return stored
 
-    def _commit(self, *bodies: Json) -> pb.Event:
+    def _commit(self, *bodies: Json | Draft) -> pb.Event:
         with self._lock:
             scanner = self._scanner.fork()
             try:
@@ -244,15 +245,12 @@ class Ledger:
             self._checkpointed = scanner.head if due else self._checkpointed
             return event
 
-    def _append(self, scanner: Scanner, body: Json) -> pb.Event:
-        value = body | {
-            "version": VERSION,
-            "sequence": str(scanner.head + 1),
-            "previous": scanner.digest,
-            "time_unix_ms": str(max(1, time.time_ns() // 1_000_000)),
-        }
-        event = decode_json(value)
-        data = canonical_record(value)
+    def _append(self, scanner: Scanner, body: Json | Draft) -> pb.Event:
+        place = header(scanner.head + 1, scanner.digest, max(1, time.time_ns() // 1_000_000))
+        if isinstance(body, Draft):
+            event, data = body.placed(place)
+        else:
+            event, data = decode_json(value := body | place), canonical_record(value)
         digest = sha256(data)
         self._table.insert(event, data, digest, scanner.scan(event, digest))
         return event

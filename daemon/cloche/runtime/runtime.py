@@ -10,9 +10,12 @@ import structlog
 from cloche.admission.admission import Admission
 from cloche.archive.archive import Archive
 from cloche.core.errors import Fault, Reason, Refusal
+from cloche.core.groups import all_manifests
 from cloche.core.limits import LIMITS
+from cloche.core.proto_json import Json
 from cloche.core.records import record_digest
 from cloche.execution.executor import Executor, Work
+from cloche.ledger.drafts import Draft, planned_body, prepared_body
 from cloche.ledger.ledger import Ledger, Stored
 from cloche.plans.planner import Planner
 from cloche.runtime.faults import as_fault, is_disk_full
@@ -162,7 +165,7 @@ class Runtime:
             request_digest=digest,
         )
         try:
-            stored = self._ledger.commit_prepared(called, await self.admit(caller, request))
+            stored = await self._commit_prepared(called, request)
         finally:
             del self._admitting[caller, request.request_id]
         self._announce()
@@ -173,6 +176,21 @@ class Runtime:
             # After T1 the caller must hear of its operation: a refusal says that there is none.
             log.exception("not remembered", operation=called.operation_id)
         return called.operation_id
+
+    async def _commit_prepared(self, called: Called, request: pb.DispatchRequest) -> Stored:
+        dispatch = await self.admit(called.caller, request)
+        if dispatch.ByteSize() > LIMITS.large_event_bytes:
+            workspace = called.caller, dispatch.workspace
+            last = self._ledger.accepted(*workspace)
+            async with self._admission.store.pinned() as pins:
+                records = dispatch.toolchain_digest, dispatch.profile_digest
+                pins.add(all_manifests(dispatch), records)
+                draft = await _drafted(lambda: prepared_body(called.operation_id, dispatch))
+            if self._ledger.accepted(*workspace) == last:
+                return self._ledger.commit_prepared(called, dispatch, draft)
+            # Another call accepted a world meanwhile, so the epoch no longer holds.
+            dispatch = await self.admit(called.caller, request)
+        return self._ledger.commit_prepared(called, dispatch)
 
     def _begin(self, stored: Stored, jobs: int, *, replay: bool) -> None:
         operation = Operation(stored, self.archive)
@@ -226,9 +244,14 @@ class Runtime:
 
         def commit() -> None:
             if not operation.closed.done():
-                operation.follow(self._ledger.commit_plan(operation.id, planned.plan).dispatch)
+                operation.follow(
+                    self._ledger.commit_plan(operation.id, planned.plan, draft).dispatch
+                )
 
         async with self._planner.with_steps(operation.dispatch, operation.stepping) as planned:
+            draft = None
+            if planned.plan.ByteSize() > LIMITS.large_event_bytes:
+                draft = await _drafted(lambda: planned_body(operation.id, planned.plan))
             await _when_there_is_room(operation, commit)
         self._announce()
         return planned.ran
@@ -254,6 +277,10 @@ class Runtime:
     def _announce(self) -> None:
         self._grown.set()
         self._grown.clear()
+
+
+async def _drafted(body: Callable[[], Json]) -> Draft:
+    return await asyncio.to_thread(lambda: Draft.of(body()))
 
 
 async def _supervise(

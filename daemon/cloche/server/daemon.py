@@ -85,6 +85,7 @@ async def _serve(home: Home, address: str, auto_started: bool, temporal: str | N
         log.info("serving", address=address, tcp_address=tcp_address)
         # Everything made so far lives for good, so collections need not walk it during a run.
         gc.freeze()
+        sys.setswitchinterval(LIMITS.thread_switch_s)
 
         while not stop.is_set():
             with suppress(TimeoutError):

@@ -227,14 +227,15 @@ class Service:
         self, _caller: str, request: pb.CollectGarbageRequest
     ) -> pb.CollectGarbageResponse:
         answer = pb.CollectGarbageResponse()
-        if request.HasField("archive_age_s") and (archive := self.runtime.archive):
-            before_unix_ms = round((time.time() - request.archive_age_s) * 1000)
-            expired = await asyncio.to_thread(archive.expire, before_unix_ms)
-            answer.archives_expired, answer.archives_freed_bytes = expired
         budget_bytes = (
             request.store_budget_bytes if request.HasField("store_budget_bytes") else None
         )
         answer.store_bytes, answer.store_freed_bytes = await self.janitor.collect(budget_bytes)
+        # This comes second, since on a full disk an expiry needs room for its marks.
+        if request.HasField("archive_age_s") and (archive := self.runtime.archive):
+            before_unix_ms = round((time.time() - request.archive_age_s) * 1000)
+            expired = await asyncio.to_thread(archive.expire, before_unix_ms)
+            answer.archives_expired, answer.archives_freed_bytes = expired
         return answer
 
     def _archive(self) -> Archive:
