@@ -161,6 +161,8 @@ class Limits(NamedTuple):
     accepted_grace_s: float = 60
     # A collection goes below its budget to leave this much of the disk free.
     disk_reserve_bytes: int = 64 * MIB
+    # After this many of Python's passes over young objects, a pass over all of them is due.
+    young_passes: int = 100
     upkeep_check_s: float = 5
     upkeep_pause_s: float = 60
     upkeep_age_s: int = 24 * 3600

@@ -85,6 +85,8 @@ async def _serve(home: Home, address: str, auto_started: bool, temporal: str | N
         log.info("serving", address=address, tcp_address=tcp_address)
         # Everything made so far lives for good, so collections need not walk it during a run.
         gc.freeze()
+        # A full pass stops every thread, so the janitor makes it between runs where it can.
+        gc.set_threshold(*gc.get_threshold()[:2], 10 * LIMITS.young_passes)
         sys.setswitchinterval(LIMITS.thread_switch_s)
 
         while not stop.is_set():

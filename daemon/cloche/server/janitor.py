@@ -1,6 +1,7 @@
 """Keeps the store within its budget and the cache fresh, on a thread beside the runs."""
 
 import asyncio
+import gc
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -76,6 +77,8 @@ class Janitor:
         measured = False
         while True:
             await asyncio.sleep(LIMITS.upkeep_check_s)
+            if gc.get_count()[2] > LIMITS.young_passes and not list(self._in_flight()):
+                gc.collect()
             try:
                 if not measured:
                     await asyncio.wrap_future(self._thread.submit(self._measure))

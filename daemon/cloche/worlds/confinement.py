@@ -19,7 +19,7 @@ from cloche.core.identities import Identity
 from cloche.core.limits import LIMITS
 from cloche.worlds.host_paths import Untrusted
 
-# Stands for the workspace in code that looks at the disk only to word a message.
+# This stands for the workspace in code that looks at the disk only to word a message.
 NO_CHECKOUT = "<checkout>"
 _LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache")
 
@@ -28,7 +28,7 @@ _LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache")
 class _Bounds:
     identity: Identity
     bubblewrap: str | None
-    # The daemon's own temporary directories, which Git must see too.
+    # Git must also see these temporary directories of the daemon's own.
     lent: list[str] = field(default_factory=list)
 
     def holds(self, path: str) -> bool:

@@ -29,7 +29,7 @@ _VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_NO_LAZY_FETCH": "1",
-    # For a Git that does not know the variable above: this list outranks the repo's settings.
+    # Older Gits lack the variable above, and this list outranks the repo's settings.
     "GIT_ALLOW_PROTOCOL": "",
     "GIT_FLUSH": "1",
     "LC_ALL": "C",
@@ -50,6 +50,8 @@ def object_id(object_format: str, kind: bytes, content: bytes) -> bytes:
 
 
 class GitFailed(Refusal):
+    """Git ended with an error, whose words are in `said`."""
+
     def __init__(self, directory: str, said: bytes) -> None:
         self.said = shorten(" ".join(said.decode(errors="replace").split()), 500)
         message = f"Git cannot read {directory}: {self.said or 'it ended without a message'}"
@@ -95,6 +97,8 @@ class Conversation:
 
 @dataclass(frozen=True)
 class Git:
+    """Starts Git on one repository."""
+
     # Naming both places spares Git its search, its owner check and the repo's `core.worktree`.
     directory: str
     work_tree: str | None = None

@@ -21,9 +21,11 @@ def is_git_name(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Includes:
-    # As the caller gave them, tidied, for the record.
+    """The included paths of one request, once they are checked."""
+
+    # These are as the caller gave them, tidied, for the record.
     asked: tuple[str, ...] = ()
-    # The same with no link among their parents, and the links that were on the way. "" is the root.
+    # These have no link among their parents, and come with the links on the way. "" is the root.
     paths: frozenset[str] = frozenset()
     parents: frozenset[str] = frozenset()
 

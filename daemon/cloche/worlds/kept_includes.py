@@ -17,6 +17,8 @@ def included(
 
 
 class Includes:
+    """The file that keeps them for each caller and workspace."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._kept: dict[str, dict[str, list[str]]] = {}

@@ -28,14 +28,16 @@ _SETTINGS = (
     "index.sparse",
 )
 
-# Directory -> name -> mode, followed for a submodule by its commit. Has every parent directory.
+# This has each directory's names with their modes, and for a submodule its commit after that.
 Tracked = dict[str, dict[str, bytes]]
 
 
 class News(NamedTuple):
+    """What changed inside Git since the last refresh."""
+
     # What counts as ignored, or how files get their Git ids, may differ now.
     rules: bool
-    # (directory, name) of what entered the index, left it or changed kind in it.
+    # Each directory and name here entered the index, left it or changed kind in it.
     paths: list[tuple[str, str]]
 
 
@@ -68,6 +70,8 @@ def _status(path: str) -> os.stat_result | None:
 
 
 class Repository:
+    """One repository's state, as of its last refresh."""
+
     def __init__(self, git_directory: str, work_tree: str) -> None:
         self.git = Git(git_directory, work_tree)
         self.object_format = "sha1"
@@ -109,7 +113,7 @@ class Repository:
     def ignored(self, paths: Sequence[str], global_ignore: str, scan: ExitStack) -> list[bool]:
         """Whether the rules match each path. One Git process answers until `scan` ends."""
         if self._oracle is None:
-            # Git's default place for global rules, so the repo's `core.excludesFile` still wins.
+            # Git looks here by default, so the repo's own `core.excludesFile` still wins.
             home = scan.enter_context(confinement.temporary_directory())
             Path(home, "git").mkdir()
             Path(home, "git/ignore").write_bytes(global_ignore.encode(errors="surrogateescape"))
@@ -189,7 +193,7 @@ class Repository:
         for record in os.fsdecode(listing).split("\0")[:-1]:
             fields, _, path = record.partition("\t")
             directory, _, name = path.rpartition("/")
-            if not name:  # A directory that a sparse index leaves out.
+            if not name:  # It is a directory that a sparse index leaves out.
                 continue
             parent = directory
             while parent not in tracked:
