@@ -171,6 +171,16 @@ def test_a_named_file_gets_only_the_steps_before_its_call(daemon, repo):
     )
 
 
+@pytest.mark.parametrize("program", ["tsc", "absent-tool"])
+def test_a_named_file_goes_without_a_step_whose_program_is_not_installed(daemon, repo, program):
+    build = f"require('node:child_process').execFileSync('{program}');"
+    root = repo({"package.json": package("node build.js && node --test"), "build.js": build})
+    write(root, {"test.js": PASSING})
+    result = daemon.run(root, files=["test.js"])
+    assert (result.verdict, result.not_run) == (pb.VERDICT_PASSED, ["node build.js"])
+    assert daemon.run(root).verdict == pb.VERDICT_FAILED
+
+
 @pytest.mark.parametrize("runner", ["node --test", "node wrap.js node --test"])
 def test_checks_are_left_out_and_named_until_they_are_asked_for(daemon, repo, runner):
     script = f"eslint . && tsc --noEmit && {runner} && npx prettier --check . && npm audit"

@@ -145,6 +145,14 @@ class ProcessTree:
             for node in found
         ]
 
+    def needing(self, program: str) -> str:
+        """What to answer for a program that is not installed: itself, or the step that asked."""
+        for step in (node for node in self._nodes[::-1] if node.role is _Role.STEP):
+            segments = (paths for node in step.downwards() for paths in node.process.paths.values())
+            if any(path.endswith(f"bin/{program}") for paths in segments for path in paths):
+                return step.text if step.start else step.name
+        return program
+
     def wrapper(self, mark: Mark) -> str:
         """The step that started this call, if one did."""
         above = self._nodes[mark.process].upwards()

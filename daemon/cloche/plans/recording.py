@@ -21,7 +21,9 @@ from cloche_sandbox.job import Limit, Outcome, Tracking
 
 UNOBSERVED = "this host cannot observe what a script does"
 
-_NOT_FOUND = re.compile(rb"(?m)\bsh: (?:line )?(?:\d+: )?([\w.@+-]+): (?:command )?not found")
+_NOT_FOUND = re.compile(
+    rb"(?:sh: (?:line )?(?:\d+: )?|spawn(?:Sync)? )([\w.@+-]+)(?:: (?:command )?not found| ENOENT)"
+)
 # The layout of a stored `Recording`.
 _FORMAT = 1
 
@@ -77,7 +79,7 @@ class Recording:
     stopped_at: str = ""
     # Why the script must run whole.
     whole: str = ""
-    # A program that it lacked, or that a survey must answer.
+    # A program or a step that must be answered, if the script is to go on without it.
     wanting: str = ""
     # A recording that is reused has no trace, and an outcome only if it failed.
     outcome: Outcome | None = None
@@ -207,7 +209,8 @@ def _read(sandboxes: Sandboxes, script: Script, whole_outcome: Outcome) -> Recor
     if not history or not outcome.observations:
         return recording
     tree = ProcessTree(history, starts, outcome.observations.world)
-    recording = replace(recording, steps=tuple(tree.steps()))
+    wanting = recording.wanting and tree.needing(recording.wanting)
+    recording = replace(recording, steps=tuple(tree.steps()), wanting=wanting)
     if history.stopped_at is not None and not recording.stopped_at:
         program = history.processes[history.stopped_at].program
         recording = replace(recording, stopped_at=tree.text_of(history.stopped_at), wanting=program)

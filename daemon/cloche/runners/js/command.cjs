@@ -6,7 +6,7 @@
 //   timeout_ms  The command is ended when no file or runner has finished for this long.
 //   planning    Runners are recorded and not run.
 //   stop        While planning, end at the first step ("step"), or the first after a call ("later").
-//   skip        Programs that are answered with exit code 0. With `survey`, so is every Node step.
+//   skip        Programs and steps that are answered with 0. With `survey`, every Node step is.
 'use strict';
 
 const { spawn } = require('node:child_process');
@@ -43,7 +43,7 @@ function writeWrappers(own, { runners, checks, skip = [] }, world) {
   const standIn = (name) => `CLOCHE_PROGRAM=${quoted(name)} exec ${node} ${quoted(own.preload)} "$@"`;
   const names = [...runners.flatMap(({ programs }) => Object.keys(programs)), ...Object.keys(checks)];
   for (const name of names) if (!isOnPath(name)) write(name, standIn(name));
-  for (const name of skip) write(name, standIn(name));
+  for (const name of skip) if (!/[ /]/.test(name)) write(name, standIn(name));
   // The planner adds this variable for a package of a workspace.
   const workspace = JSON.parse(process.env.CLOCHE_WORKSPACE ?? '{"root":"","members":[]}');
   delete process.env.CLOCHE_WORKSPACE;

@@ -186,7 +186,8 @@ class Interception {
       return leave(this.spawn(start.words, process.env));
     }
     if (start.role === 'call') return planning ? this.record(start) : this.supervise(start);
-    if (start.role === 'step') return skip.includes(named) ? this.skip(start) : this.step(start);
+    const isSkipped = skip.includes(named) || skip.includes(start.text);
+    if (start.role === 'step') return isSkipped ? this.skip(start) : this.step(start);
     this.tell(this.facts(start));
     if (start.role === 'check') return leave(0);
     // Yarn puts a `node` of its own on PATH, which starts this one.
