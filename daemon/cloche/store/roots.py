@@ -1,5 +1,6 @@
 """The directories that sandboxes start from: a few named files, over a tree of thousands."""
 
+import functools
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping
@@ -36,8 +37,12 @@ class Roots:
     def __init__(self, blobs: Blobs, directories: Directories) -> None:
         self._blobs = blobs
         self._directories = directories
+        self._merged = functools.lru_cache(16)(lambda trees: functools.reduce(Tree.over, trees))
 
-    def get(self, files: Mapping[str, str], tree: Tree, prepare: Callable[[Path], None]) -> Root:
+    def get(
+        self, files: Mapping[str, str], trees: tuple[Tree, ...], prepare: Callable[[Path], None]
+    ) -> Root:
+        tree: Tree = self._merged(trees)
         # Another version may prepare a root in another way.
         listing = json.dumps([VERSION, sorted(files.items()), tree.digest])
         key = f"root-{hashlib.sha256(listing.encode()).hexdigest()}"

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import os
 import shutil
 import sys
@@ -236,8 +235,7 @@ class Store:
         """
         with self.gate.passed():
             self.keep(trees)
-            tree = functools.reduce(Tree.over, map(self.tree, trees or [EMPTY]))
-            root = self.roots.get(files, tree, prepare)
+            root = self.roots.get(files, tuple(map(self.tree, trees or [EMPTY])), prepare)
             self._uses.note(root.directory.key)
         return root
 
