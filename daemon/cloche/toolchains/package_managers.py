@@ -26,7 +26,8 @@ _BIN = posixpath.dirname(NODE)
 _PACKAGES = f"{posixpath.dirname(_BIN)}/lib/node_modules"
 # Without a line in its global settings, npm looks for its own updates. Debian's are in /etc.
 _SETTINGS = (f"{posixpath.dirname(_BIN)}/etc/npmrc", "etc/npmrc")
-_MANUALS = ("docs", "man")
+# These are manuals, and Python code for compiling addons, which no sandbox can run.
+_UNUSED = ("docs", "man", "node_modules/node-gyp/gyp")
 _DEPENDENCIES = ("dependencies", "optionalDependencies")
 _REQUIRED = re.compile(r"""^(?:var|let|const) .*= require\(['"]([\w@./-]+)['"]\)""", re.MULTILINE)
 _PACKAGE_NAME = re.compile(r"(@\w[\w.-]*/)?\w[\w.-]*")
@@ -88,7 +89,7 @@ def _table(manifest: str, key: str) -> dict[str, Any]:
 
 def _add_package(found: HostFiles, package: str, place: str) -> None:
     found.watch(f"{package}/package.json")
-    add_directory(found, package, place, _MANUALS)
+    add_directory(found, package, place, _UNUSED)
     # Debian keeps what npm needs in a directory of its own, where only Debian's Node looks.
     if os.path.basename(shared := os.path.dirname(package)) == "nodejs":
         found.watch(shared)
@@ -122,7 +123,7 @@ def _dependencies(package: Path) -> set[str]:
 
 
 def _add_shared(found: HostFiles, shared: str, name: str) -> None:
-    without: tuple[str, ...] = _MANUALS
+    without: tuple[str, ...] = _UNUSED
     # A package, or its whole scope, may borrow npm's `node_modules` through a link.
     for owner in {name, name.partition("/")[0]}:
         link = f"{shared}/{owner}/node_modules"

@@ -14,12 +14,12 @@ from cloche.toolchains.host_files import (
 )
 from cloche.toolchains.libraries import UnusableProgram
 
-# POSIX's utilities, except for its compilers and those for terminals, printers, mail and jobs.
+# POSIX's utilities, except those for object files, terminals, printers, mail and jobs.
 _POSIX = """
-    [ ar awk basename bc cat chgrp chmod chown cksum cmp comm cp csplit cut date dd df diff dirname
+    [ awk basename bc cat chgrp chmod chown cksum cmp comm cp csplit cut date dd df diff dirname
     du echo ed env expand expr false find fold getconf gettext grep head iconv id join kill link ln
     locale logname ls m4 make mkdir mkfifo mv nice nl nohup od paste patch pathchk pr printf ps pwd
-    readlink realpath rm rmdir sed sh sleep sort split strings stty tail tee test time timeout touch
+    readlink realpath rm rmdir sed sh sleep sort split stty tail tee test time timeout touch
     tr true tsort tty uname unexpand uniq unlink wc xargs
 """
 # The rest of what every distribution installs with them, and scripts take for granted.
@@ -33,8 +33,11 @@ NAMES = tuple(f"{_POSIX} {_COMMON} {_GIT}".split())
 
 # These are relative to Git's prefix. Distributions differ in where they keep its helpers.
 _GIT_HELPERS = ("lib/git-core", "libexec/git-core", "libexec/git")
-# These serve mail, WebDAV and logins. Each is two megabytes, and no test needs them.
-_UNUSED_HELPERS = ("git-http-fetch", "git-http-push", "git-imap-send", "git-shell", "scalar")
+# These are for the network, mail and logins. With curl's libraries they would double the size.
+_UNUSED_HELPERS = (
+    *("git-daemon", "git-http-backend", "git-http-fetch", "git-http-push", "git-remote-http"),
+    *("git-imap-send", "git-shell", "scalar"),
+)
 _GIT_DATA = ("share/git-core/templates", "bin/gettext.sh")
 # Each directory, with what is left out of it. Those two repeat every zone.
 _DATA = {
