@@ -21,7 +21,7 @@ class Enforcement(StrEnum):
 class Conditions:
     """How this host's sandboxes differ from those of a host that lacks nothing."""
 
-    # What the daemon inherited and cannot undo, such as {"open_files": "1024"}.
+    # The daemon inherited these and cannot undo them, such as {"open_files": "1024"}.
     host_limits: Mapping[str, str]
     # The paths that a program names cannot be seen.
     unobserved: bool

@@ -26,13 +26,13 @@ class SandboxError(Exception):
 class Boot:
     """How to start a program. Two equal boots give interchangeable sandboxes."""
 
-    # A host directory that holds the program, the profile's programs and their libraries.
+    # This host directory holds the program, the profile's programs and their libraries.
     root: str
     argv: tuple[str, ...]
-    # Added to the profile's variables, which win.
+    # These are added to the profile's variables, which win.
     env: tuple[tuple[str, str], ...] = ()
-    # A place in the world, relative to its root. With None, the program starts outside the world,
-    # so it can start before the world is known.
+    # The program starts here, relative to the world's root. With None, it starts outside the
+    # world, so it can start before the world is known.
     directory: str | None = None
     # The canary listens on this port of the host. A backend whose shell cannot connect tries it.
     canary_port: int = 0
@@ -42,10 +42,10 @@ class Boot:
 class Change:
     """One difference between the layers and the world that a job needs."""
 
-    # Relative to the world's root. Whatever is there is removed first.
+    # The path is relative to the world's root. Whatever is there is removed first.
     path: str
     kind: Literal["remove", "directory", "file", "executable", "link"]
-    # The host file to copy, or the link's target.
+    # This is the host file to copy, or the link's target.
     source: str = ""
 
 
@@ -53,9 +53,9 @@ class Change:
 class Tracking:
     """Asks what each process of a job did, and for the files that they wrote."""
 
-    # An empty host directory, which receives those files.
+    # This empty host directory receives those files.
     keep_in: str
-    # The names of the executables that may start. Any other ends the job. None allows all.
+    # Executables with these names may start. Any other ends the job. None allows all.
     programs: frozenset[str] | None = None
     # `programs` holds only once there are this many marks.
     after_marks: int = 0
@@ -65,7 +65,7 @@ class Tracking:
 class Job:
     """The world, the message and the time that a started program is given."""
 
-    # Host directories that are merged into the world, topmost first. They are never written to.
+    # These host directories are merged into the world, topmost first. They are never written to.
     layers: tuple[str, ...]
     # Parents come before their children.
     changes: tuple[Change, ...]
@@ -87,14 +87,14 @@ class Limit(StrEnum):
 class Access(IntFlag):
     """What a process may have learnt from a path, or done to it."""
 
-    # Whether it exists, with its type, mode and size, or its target if it is a link.
+    # It saw whether the path exists, with its type, mode and size, or its target if it is a link.
     EXAMINED = 1
-    # Its content too: opened, truncated or executed.
+    # It reached the content too, by opening, truncating or executing it.
     READ = 2
-    # The names in a directory.
+    # It read the names in a directory.
     LISTED = 4
     EXECUTED = 8
-    # Renamed or hard-linked, from or to.
+    # The path was either end of a rename or of a hard link.
     MOVED = 16
     REMOVED = 32
     # A symbolic link was created here.
@@ -105,9 +105,9 @@ class Access(IntFlag):
 class Observations:
     """Every path that the process tree named to the kernel once it had its job."""
 
-    # Where the program saw the world.
+    # The program saw the world at this path.
     world: str
-    # Absolute, but otherwise as the program gave them: links and ".." are not resolved.
+    # They are absolute, but links and ".." are not resolved.
     # The values are `Access` bits.
     paths: dict[str, int]
     # It tried to reach an address that is not loopback.
@@ -119,11 +119,11 @@ class KeptFile:
     """A file or a link that a job wrote."""
 
     kind: Literal["file", "executable", "link"]
-    # Its copy in `Tracking.keep_in`, or the link's target.
+    # This is its copy in `Tracking.keep_in`, or the link's target.
     source: str
 
 
-# Every name in a directory of the world. None stands for an entry that is as the job gave it.
+# This has every name in a directory of the world. None stands for an entry that is as it was given.
 Listing = dict[str, "Listing | KeptFile | None"]
 
 
@@ -131,15 +131,15 @@ Listing = dict[str, "Listing | KeptFile | None"]
 class Process:
     """One program, from its start to its next exec, with its threads and forks."""
 
-    # Its place in `History.processes`. None when the parent had gone.
+    # This is a place in `History.processes`, or None when the parent had gone.
     parent: int | None
-    # The executable's name. For a script, that is its interpreter.
+    # This is the executable's name. For a script, that is its interpreter.
     program: str
     argv: tuple[str, ...]
     directory: str
-    # What its standard output and error were when it started.
+    # Its standard output and error were these when it started.
     streams: tuple[str, str]
-    # As `Observations.paths`, by the number of marks that had been made.
+    # They are as in `Observations.paths`, by the number of marks that had been made.
     paths: dict[int, dict[str, int]]
 
 
@@ -160,7 +160,7 @@ class History:
 
     processes: tuple[Process, ...]
     marks: tuple[Mark, ...]
-    # The process at which the job was ended, by `Tracking.programs` or `STOP_MARK`.
+    # The job was ended at this process, by `Tracking.programs` or `STOP_MARK`.
     stopped_at: int | None
 
 
@@ -172,14 +172,14 @@ class Outcome:
     exit_code: int
     limit: Limit | None
     report: bytes
-    # Standard output and error together. Past the profile's limit, the head and the tail.
+    # Standard output and error are together. Past the profile's limit, the head and the tail stay.
     output: bytes
     output_omitted_bytes: int
     wall_s: float
     cpu_s: float
     peak_memory_bytes: int
-    # None when the backend could not see everything.
+    # This is None when the backend could not see everything.
     observations: Observations | None
-    # For a tracked job: the world at its end, and what `observations` holds for each process.
+    # A tracked job has its world at the end, and what `observations` holds for each process.
     written: Listing | None = None
     history: History | None = None

@@ -10,22 +10,22 @@ class Shell:
     """Each script takes its arguments as $1, $2 and so on. Those that linger end by themselves."""
 
     program: str
-    # Says "given" from its world, then the secret at $2 if it can, then "end". It writes to $3.
+    # This says "given" from its world, the secret at $2 if it can, and "end". It writes to $3.
     files: str
-    # Holds more than `memory_limit_bytes`, and lingers.
+    # This holds more than `memory_limit_bytes`, and lingers.
     memory: str
     memory_limit_bytes: int
-    # Writes more than 64 KiB, and lingers.
+    # This writes more than 64 KiB, and lingers.
     disk: str
-    # Has a child say "forked".
+    # This has a child say "forked".
     fork: str
-    # Starts eight children, and lingers. $1 is the shell.
+    # This starts eight children, and lingers. $1 is the shell.
     processes: str
-    # Says "left", and leaves a child with $1 among its arguments.
+    # This says "left", and leaves a child with $1 among its arguments.
     leave: str
-    # The size of a file "ballast" in the world of `memory` and `disk`, where they need one.
+    # Where `memory` and `disk` need it, their world has a file "ballast" of this size.
     ballast_bytes: int = 0
-    # Whether it can try the network only by starting another program.
+    # It can try the network only by starting another program.
     connects_by_child: bool = False
 
     def argv(self, script: str, *arguments: str) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ if sys.platform != "linux":
     raise ImportError(f"{__name__} needs Linux")
 
 _RLIMIT_LOCKS = 10
-# The soft and the hard value of each limit. Every common host allows at least these.
+# Each limit gets this soft and this hard value, which most hosts allow.
 _FIXED: dict[str, tuple[int, float, float]] = {
     "address_space": (resource.RLIMIT_AS, math.inf, math.inf),
     "core_size": (resource.RLIMIT_CORE, 0, 0),

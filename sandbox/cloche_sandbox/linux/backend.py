@@ -53,12 +53,7 @@ class _Launchers:
         return claims
 
     def stamp(self) -> object:
-        # A daemon's limits can be changed while it runs, and its next launchers inherit them.
-        if sys.platform != "linux":
-            return None
-        from cloche_sandbox.linux import attributes
-
-        return tuple(attributes.shortfalls().items()), attributes.process_ceiling()
+        return _inheritance()
 
     def host_limits(self, profile: Profile) -> dict[str, str]:
         if sys.platform != "linux":
@@ -81,7 +76,7 @@ class _Launchers:
         for pool in self._pools:
             pool.retire()
         self._pools = [pool for pool in self._pools if pool.launchers]
-        self._pools.append(Pool([*python, bubblewrap or ""], settings))
+        self._pools.append(Pool([*python, bubblewrap or ""], settings, _inheritance))
 
     async def _prepare(self, profile: Profile, boot: Boot) -> LinuxPlan:
         """Makes sure of a pool, and returns the plan."""
@@ -119,6 +114,15 @@ class _Launchers:
         self._closed = True
         for pool in self._pools:
             await pool.close()
+
+
+def _inheritance() -> object:
+    """A daemon's limits can be changed while it runs, and its next launchers inherit them."""
+    if sys.platform != "linux":
+        return None
+    from cloche_sandbox.linux import attributes
+
+    return tuple(attributes.shortfalls().items()), attributes.process_ceiling()
 
 
 def _describe(profile: Profile, plan: LinuxPlan, confinement: list[str]) -> str:

@@ -17,7 +17,7 @@ from cloche_sandbox.job import Job, Outcome, SandboxError
 from cloche_sandbox.linux.wire import HEADER, STOP, Settings, Start, encode
 
 MAX_LAUNCHERS = 1024
-# Idle launchers end after this long, but for a few.
+# All but a few idle launchers end after this long.
 _IDLE_S, _KEPT_IDLE = 60.0, 2
 # A launcher may take this long beyond the job's own time, for instance to copy a world.
 _GRACE_S = 600.0
@@ -41,6 +41,10 @@ class Launcher(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert isinstance(transport, asyncio.Transport)
         self.transport = transport
+
+    @property
+    def is_usable(self) -> bool:
+        return not self.transport.is_closing() and self._pool.is_current
 
     def send(self, message: object) -> None:
         if not self.transport.is_closing():
@@ -107,7 +111,12 @@ class Launcher(asyncio.Protocol):
 class Pool:
     """Starts launchers as they are needed, and lends out the idle ones."""
 
-    def __init__(self, command: list[str], settings: Settings) -> None:
+    def __init__(
+        self, command: list[str], settings: Settings, inheritance: Callable[[], object]
+    ) -> None:
+        """`inheritance` gives a value for what a new launcher would inherit."""
+        self._inheritance = inheritance
+        self._inherited = inheritance()
         self._command = command
         self._settings = settings
         self._idle: list[Launcher] = []
@@ -115,6 +124,10 @@ class Pool:
         self.has_worked = False
         self.launchers: set[Launcher] = set()
         self.slots = asyncio.Semaphore(MAX_LAUNCHERS)
+
+    @property
+    def is_current(self) -> bool:
+        return self._inheritance() == self._inherited
 
     async def start(self, start: Start, explain: Callable[[str], str]) -> "LaunchedSandbox":
         await self.slots.acquire()
@@ -190,7 +203,7 @@ class LaunchedSandbox:
 
     @property
     def alive(self) -> bool:
-        return not (self._used or self._reply.done() or self._launcher.transport.is_closing())
+        return not (self._used or self._reply.done()) and self._launcher.is_usable
 
     def _send(self, message: object) -> None:
         # After its reply, the launcher may be serving another sandbox.

@@ -39,7 +39,7 @@ Host = IPv4Address | IPv6Address
 
 class _Unused(NamedTuple):
     copy: socket.socket
-    # Its creator's descriptor, under /proc.
+    # The program's descriptor was last seen at this link, under /proc.
     link: bytes
 
 

@@ -18,7 +18,7 @@ from cloche_sandbox.windows.access import parse_sid
 from cloche_sandbox.windows.calls import INVALID_HANDLE_VALUE, call
 from cloche_sandbox.windows.plan import ContainerPlan
 
-# The C runtime's flags for an inherited descriptor: open, and a pipe or a device.
+# These are the C runtime's flags for an inherited descriptor: open, and a pipe or a device.
 _FILE, _PIPE, _DEVICE = 0x01, 0x09, 0x41
 _KILLED = 128 + 9
 _TICKS_PER_S = 10_000_000
@@ -50,7 +50,7 @@ class JobTree:
             self._process = _spawn(profile, plan, sids, streams, self._job)
             handles.callback(call, "CloseHandle", self._process)
             self._handles = handles.pop_all()
-        # Room for processes that have ended, and are not yet off the list.
+        # This leaves room for processes that have ended, and are not yet off the list.
         self._most_pids = profile.limits.processes + 1024
 
     def wait(self, timeout_s: float) -> int | None:

@@ -2,10 +2,12 @@
 
 import json
 import os
+import resource
 import sys
 
 import pytest
 
+from cloche.v1 import result_pb2 as pb
 from tests.sandbox.linux import hosts
 from tests.sandbox.linux.hosts import as_ordinary_user, run_tests
 from tests.support import PASSING
@@ -63,3 +65,24 @@ def test_root_with_dockers_capabilities_reuses(new_daemon, repo, profile):
     assert reused()
     (project / "b.js").write_text("1")
     assert not reused()
+
+
+def test_under_an_inherited_listener_it_says_that_nothing_is_reused(new_daemon, repo):
+    daemon = start_on(hosts.HELD_LISTENER, new_daemon(start=False))
+    project = repo({"a.test.js": PASSING, "package.json": '{"scripts": {"test": "node --test"}}'})
+    for _ in range(2):
+        done = daemon.cli("test", cwd=project)
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert "0 reused" in done.stdout
+        assert "Nothing is reused" in done.stdout
+
+
+def test_a_pass_is_reused_only_under_the_same_host_limits(new_daemon, repo):
+    opens = "for (let i = 0; i < 2000; i++) require('fs').openSync(__filename);"
+    project, daemon = repo({"a.test.js": opens + PASSING}), new_daemon()
+    assert daemon.run(project).verdict == pb.VERDICT_PASSED
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (1024, hard))
+    assert daemon.run(project).counts.files_reused == 1
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (1024, 1024))
+    assert daemon.run(project).verdict == pb.VERDICT_FAILED
