@@ -104,7 +104,7 @@ class Reporter {
   // Reports a failed run for which no file has taken the blame.
   static explain({ success, runExecError }) {
     if (success || blamed) return;
-    fail('', runExecError?.stack ?? 'A reporter, or jest itself, failed the run with no failing test.');
+    fail('', runExecError?.stack ?? 'Jest or a reporter failed the run with no failing test.');
   }
 
   // In a worker there is no channel to report on, so it is `silent`.

@@ -36,8 +36,9 @@ function load(directory) {
 
 // The command starts Node again when it has flags for it. `options` gives that start's options.
 function followRestart(directory, options) {
+  const isInPackage = (word) => word.startsWith(directory);
   around(childProcess, 'spawn', (start, command, given, ...rest) => {
-    const isMocha = command === process.execPath && given.some((word) => word.startsWith(directory));
+    const isMocha = command === process.execPath && given.some(isInPackage);
     return isMocha ? start(command, given, options(rest[0])) : start(command, given, ...rest);
   });
   Module.syncBuiltinESMExports();
