@@ -32,6 +32,8 @@ MakeCell = Callable[[Settings, Start, contextlib.ExitStack], Cell]
 
 def main(bubblewrap: str) -> None:
     """`bubblewrap` is the last argument. It is empty where there are no namespaces to enter."""
+    # This comes first, since nobody can wait for a child while SIGCHLD is ignored.
+    attributes.reset()
     if bubblewrap:
         enter_namespaces(bubblewrap, [*sys.orig_argv[:-1], ""])
     # Nothing of ours may sit where a forked child puts the program's descriptors.
@@ -65,7 +67,6 @@ def main(bubblewrap: str) -> None:
         return serve(start, cleanup, supervisor.job)
 
     try:
-        attributes.reset()
         settings = cast(Settings, receive())
         make_cell = _prepare(settings)
         gc.freeze()

@@ -129,8 +129,9 @@ class Sockets:
         """The kernel may make this call itself, as the socket hears only the loopback device."""
         if len(self._listeners) >= LISTENERS:
             raise _error(errno.ENOBUFS)
-        if unused := self._unused.pop(identity := _named(call), None):
+        if (identity := _named(call)).startswith(b"socket:"):
             self._listeners.add(identity)
+        if unused := self._unused.pop(identity, None):
             unused.copy.close()
 
     def _connect(self, call: Call) -> int:

@@ -25,6 +25,7 @@ for which in range(16):
     resource.setrlimit(which, (hard if which == resource.RLIMIT_CORE else wanted, hard))
 os.umask(0o077)
 signal.signal(signal.SIGHUP, signal.SIG_IGN)
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 kernel.libc.personality(0x0040000)
