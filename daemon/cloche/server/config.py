@@ -116,6 +116,8 @@ def load_config(path: Path) -> Config:
         return Config()
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeEncodeError:
+        raise ConfigError(f"{path}: this locale cannot spell a path. Use a UTF-8 one.") from None
     except Mistake as mistake:
         raise ConfigError(f"{path}: {mistake}") from None
 
