@@ -24,8 +24,10 @@ if sys.platform != "linux":
     raise ImportError(f"{__name__} needs Linux")
 
 _RESOLVER_FILES = ("hosts", "host.conf", "gai.conf", "nsswitch.conf")
-# The rule for /proc/self covers only the first process, and Node reads these for its memory use.
-_PROCESS_FILES = {f"/proc/self/{name}".encode(): name for name in ("stat", "statm", "status")}
+# The rule for /proc/self covers only the first process, and any may ask these of itself.
+_PROCESS_FILES = {
+    f"/proc/self/{name}".encode(): name for name in ("cmdline", "limits", "stat", "statm", "status")
+}
 
 
 class LandlockCell:

@@ -36,8 +36,8 @@ def prepare_launcher(settings: Settings) -> Attributes:
     """Gives a launcher its own /proc, and the /dev that its sandboxes share."""
     assert settings.bubblewrap
     # Another program might run a test with no confinement.
-    if lack := diagnosis.version_lack(settings.bubblewrap):
-        raise SandboxError(lack.problem)
+    if diagnosis.version_lack(settings.bubblewrap):
+        raise SandboxError(f"{settings.bubblewrap} cannot be used.")
     if os.getpid() != 1 or os.readlink("/proc/self/ns/mnt") == settings.daemon_namespace:
         raise SandboxError(f"{settings.bubblewrap} made no namespaces, so it is not bubblewrap")
     kernel.mount("", "/", flags=kernel.MS_SLAVE | MS_REC)

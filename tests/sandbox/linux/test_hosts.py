@@ -15,6 +15,7 @@ from tests.support import PASSING
 ABILITIES, OVERLAY = "test_abilities.py", "linux/test_overlay.py"
 FILES = ["test_conformance.py", "test_host.py", ABILITIES, "linux/test_observer.py"]
 SYS_ADMIN = 21
+SCRIPT = '{"scripts": {"test": "node --test"}}'
 pytestmark = pytest.mark.timeout(600)
 
 
@@ -53,7 +54,8 @@ def test_root_with_dockers_capabilities_reuses(new_daemon, repo, profile):
     host = hosts.docker_root(SYS_ADMIN) if profile == "default" else hosts.docker_root()
     host = (host if os.geteuid() == 0 else "") + (hosts.CONTAINER if profile == "landlock" else "")
     daemon = start_on(host, new_daemon(start=False))
-    project = repo({"a.test.js": f"require('./b.js'); {PASSING}", "b.js": "", "c.js": ""})
+    files = {"a.test.js": f"require('./b.js'); {PASSING}", "other.test.js": PASSING}
+    project = repo(files | {"b.js": "", "package.json": SCRIPT})
 
     def reused():
         done = daemon.cli("test", "--json", "--profile", profile, cwd=project)
@@ -61,15 +63,13 @@ def test_root_with_dockers_capabilities_reuses(new_daemon, repo, profile):
         return json.loads(done.stdout)["counts"].get("files_reused")
 
     assert not reused()
-    (project / "c.js").write_text("1")
-    assert reused()
     (project / "b.js").write_text("1")
-    assert not reused()
+    assert reused() == 1
 
 
 def test_under_an_inherited_listener_it_says_that_nothing_is_reused(new_daemon, repo):
     daemon = start_on(hosts.HELD_LISTENER, new_daemon(start=False))
-    project = repo({"a.test.js": PASSING, "package.json": '{"scripts": {"test": "node --test"}}'})
+    project = repo({"a.test.js": PASSING, "package.json": SCRIPT})
     for _ in range(2):
         done = daemon.cli("test", cwd=project)
         assert done.returncode == 0, done.stdout + done.stderr
