@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from cloche_sandbox.guarantee import Enforcement
-from cloche_sandbox.job import Boot, Job, Outcome
+from cloche_sandbox.job import Admit, Boot, Job, Outcome
 from cloche_sandbox.profile import Profile
 
 
@@ -16,7 +16,7 @@ class Sandbox(Protocol):
     def alive(self) -> bool:
         """Whether it still waits for a job."""
 
-    async def run(self, job: Job) -> Outcome:
+    async def run(self, job: Job, admit: Admit | None = None) -> Outcome:
         """Raises SandboxError when the sandbox failed. Cancelling the task kills the tree."""
 
     def discard(self) -> None:

@@ -1,5 +1,6 @@
 """What goes into a sandbox, and what comes out. The same on every backend."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import IntFlag, StrEnum
 from typing import Literal
@@ -16,6 +17,9 @@ MESSAGE_FD = 4
 # In a tracked job, a look at this path and a name is a `Mark`. The second one ends the job.
 MARK = "/cloche-mark/"
 STOP_MARK = "stop"
+
+# This is given the size of a large outcome, and returns once the caller has memory for it.
+Admit = Callable[[int], Awaitable[None]]
 
 
 class SandboxError(Exception):

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-REPORT_BYTES = 256 << 20
+REPORT_BYTES = 32 << 20
+# A larger outcome stays out of the caller's memory until the caller admits it.
+SMALL_OUTCOME_BYTES = 256 << 10
 OPEN_FILES = 65_536
 # A profile, a config.toml or a cloche.toml may be this large.
 SETTINGS_FILE_BYTES = 1 << 20

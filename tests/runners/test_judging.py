@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from cloche.core.limits import Limits
 from cloche.runners import report
-from cloche.runners.launching import batches, judge
+from cloche.runners.judging import judge
+from cloche.runners.launching import batches
 from cloche.runners.outputs import Outputs
 from cloche.store.cache import Cache
 from cloche.store.nodes import EMPTY
@@ -96,7 +97,7 @@ def test_a_flood_of_events_is_cut_and_never_passes(judged, monkeypatch, flood):
     monkeypatch.setattr(report, "LIMITS", limits)
     (run,) = judged([PASS, END, *flood])
     assert (run.summary.verdict, run.summary.limit) == (pb.VERDICT_RESOURCE_EXHAUSTED, "report")
-    assert len(run.tests) + len(run.failures) < 200
+    assert len(run.tests) + len(run.failures) < 300
 
 
 def test_files_that_share_a_process_keep_their_frozen_order():

@@ -68,11 +68,15 @@ class Limits(NamedTuple):
     listed_steps: int = 100
     step_output_bytes: int = 16 * KIB
 
-    # What one sandbox reports. Each event counts with its size and its overheads.
-    report_memory_bytes: int = 256 * MIB
-    report_event_bytes: int = 8 * MIB
-    report_event_overhead_bytes: int = 256
+    # What one sandbox reports. Each event that is kept counts with its size and overheads.
+    report_memory_bytes: int = 64 * MIB
+    report_event_bytes: int = 3 * MIB
+    # A result is copied on its way into the archive.
+    report_copies: int = 3
+    report_event_overhead_bytes: int = 128
     report_failure_overhead_bytes: int = 512
+    # Large outcomes are judged side by side up to this size in all. A larger one is judged alone.
+    outcomes_bytes: int = 4 * MIB
 
     # Results
     result_bytes: int = 64 * KIB

@@ -13,6 +13,7 @@ from cloche.execution.executor import Progress, Work
 from cloche.execution.hints import hint
 from cloche.execution.order import Order
 from cloche.execution.pool import WarmPool
+from cloche.execution.room import Room, Share
 from cloche.execution.root_reads import verify_root
 from cloche.execution.slots import Slots
 from cloche.execution.trace import Trace, trace
@@ -63,6 +64,7 @@ class LocalExecutor:
         self._images = images
         self._pool = pool
         self._slots = slots
+        self._room = Room()
 
     async def execute(self, work: Work, progress: Progress) -> None:
         lanes = min(work.jobs or self._slots.count, self._slots.count)
@@ -88,29 +90,42 @@ class LocalExecutor:
         """Runs one batch after another, and reports each while the next is running."""
         reporting = tasks.create_task(asyncio.sleep(0))
         while run.order:
-            with run.order.take() as (group, files):
-                boot, job = run.job(group, files)
-                if not (outcome := run.ran.get(name_of(files[0]))):
-                    async with self._slots.hold(run.dispatch.caller):
-                        sandbox = await self._pool.take(run.image, boot)
-                        if run.order or self._slots.contended:
-                            self._pool.refill(run.image, boot)
-                        # A lane never shows two batches as running.
-                        announce = functools.partial(_announce, run.progress, files)
-                        reporting.add_done_callback(announce)
-                        outcome = await sandbox.run(job)
-            await reporting
-            reporting = tasks.create_task(self._report(run, boot, group, files, outcome))
+            share = Share(self._room)
+            try:
+                reporting = await self._next_batch(run, tasks, reporting, share)
+            except BaseException:
+                share.release()
+                raise
+            reporting.add_done_callback(share.release)
+
+    async def _next_batch(
+        self, run: _Run, tasks: asyncio.TaskGroup, reporting: asyncio.Task[None], share: Share
+    ) -> asyncio.Task[None]:
+        """Returns the task that reports it, which alone holds its outcome."""
+        with run.order.take() as (group, files):
+            boot, job = run.job(group, files)
+            if not (outcome := run.ran.get(name_of(files[0]))):
+                async with self._slots.hold(run.dispatch.caller):
+                    sandbox = await self._pool.take(run.image, boot)
+                    if run.order or self._slots.contended:
+                        self._pool.refill(run.image, boot)
+                    # A lane never shows two batches as running.
+                    reporting.add_done_callback(functools.partial(_announce, run.progress, files))
+                    outcome = await sandbox.run(job, share.admit)
+        await reporting
+        return tasks.create_task(self._report(run, boot, group, files, outcome))
 
     async def _report(
         self, run: _Run, boot: Boot, group: Group, files: Sequence[TestFile], outcome: Outcome
     ) -> None:
-        judged, traced = await asyncio.to_thread(self._judge, run, group, files, outcome)
+        loop, thread = asyncio.get_running_loop(), self._room.thread_for(outcome)
+        judged, traced = await loop.run_in_executor(thread, self._judge, run, group, files, outcome)
+        # It can be large, and reporting takes memory too.
+        del outcome
         async for each in in_turns(judged):
             if each.failures and traced:
                 each.failures[0].hint = hint(each, traced, run.dispatch, run.image)
             run.progress.finished(each, traced)
-        loop = asyncio.get_running_loop()
         loop.call_later(LIMITS.warm_refill_delay_s, self._pool.refill, run.image, boot)
 
     def _judge(

@@ -18,11 +18,6 @@ from cloche.v1 import dispatch_pb2
 from cloche.v1 import result_pb2 as pb
 from cloche_sandbox.job import Limit, Outcome
 
-__all__ = ["BATCHED", "TOGETHER", "judge", "output_tail"]
-
-TOGETHER = tuple(kind for kind, each in RUNNERS.items() if each.sharing is Sharing.REALM)
-BATCHED = tuple(kind for kind, each in RUNNERS.items() if each.sharing is not Sharing.NOTHING)
-
 
 def _failures(runner: Runner, seen: Evidence) -> list[pb.Failure]:
     """Why the file did not pass. Having no reason is the proof that it did."""

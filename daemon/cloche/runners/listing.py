@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cloche.runners.judging import output_tail
+from cloche.runners.causes import output_tail
 from cloche.runners.report import read_report
 from cloche_sandbox.job import Outcome
 

@@ -15,7 +15,8 @@ from cloche.v1 import result_pb2 as pb
 NAME_CHARACTERS = 1_000
 TEXT_CHARACTERS = 8_192
 _UINT32 = 2**32 - 1
-_EVENT = re.compile(rb'^\[".*', re.MULTILINE)
+# The group matches the events of which nothing is kept for long.
+_EVENT = re.compile(rb'^\["(leave",\d+\]$|enter",\d\d?,")?.*', re.MULTILINE)
 
 _STATUSES = {
     "passed": pb.TEST_STATUS_PASSED,
@@ -100,7 +101,10 @@ class _Reader:
     def read(self, data: bytes) -> Report:
         for found in _EVENT.finditer(data):
             size_bytes = found.end() - found.start()
-            self._room_bytes -= size_bytes + LIMITS.report_event_overhead_bytes
+            if not found[1]:
+                self._room_bytes -= (
+                    size_bytes * LIMITS.report_copies + LIMITS.report_event_overhead_bytes
+                )
             if self._room_bytes < 0 or size_bytes > LIMITS.report_event_bytes:
                 self.report.too_large = True
                 break

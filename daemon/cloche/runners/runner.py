@@ -27,7 +27,7 @@ class Call:
     # Node's own options. Under `node --test` they are among `arguments`.
     node_arguments: tuple[str, ...]
     arguments: tuple[str, ...]
-    # Relative to the world's root.
+    # This is relative to the world's root.
     directory: str
     variables: Mapping[str, str]
     # The source, as the script's steps had left it.
@@ -66,7 +66,6 @@ class Runner:
     # What a test file loads in order to declare tests, where `node FILE` is enough to run them.
     library: str = ""
     sharing: Sharing = Sharing.NOTHING
-    # It runs any file that it is given. The others find their own files and configuration.
+    # It runs any file that it is given, and a call with no arguments stands for the usual names.
+    # The others find their own files and configuration.
     is_direct: bool = False
-    # These follow the program's name in the call that runs its usual files.
-    usual_arguments: tuple[str, ...] = ()

@@ -7,20 +7,22 @@ import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from dataclasses import dataclass, replace
 
 from cloche_sandbox.contract import Sandbox, Setup
 from cloche_sandbox.copied.supervisor import Streams, Supervisor, Tree
 from cloche_sandbox.copied.written import FinishedWorld
 from cloche_sandbox.guarantee import GUARANTEES, Enforcement
-from cloche_sandbox.job import Boot, Job, Listing, Outcome, SandboxError, Tracking
+from cloche_sandbox.job import Admit, Boot, Job, Listing, Outcome, SandboxError, Tracking
 from cloche_sandbox.profile import Profile
 from cloche_sandbox.world import copy_world
 
 # These are names in a sandbox's private directory.
 PLACES = ("world", "home", "tmp")
 MESSAGE = "message"
+
+_STOP_POLL_S = 0.05
 
 
 @dataclass(frozen=True)
@@ -66,13 +68,27 @@ class CopyingBackend(ABC):
     async def start(self, profile: Profile, boot: Boot) -> Sandbox:
         return _Waiting(self, profile, boot)
 
-    async def run(self, profile: Profile, boot: Boot, job: Job) -> Outcome:
+    async def run(self, profile: Profile, boot: Boot, job: Job, admit: Admit | None) -> Outcome:
         if self._closed:
             raise SandboxError("The host is closed.")
         stop = threading.Event()
+        loop = asyncio.get_running_loop()
+
+        async def admitted(size_bytes: int) -> None:
+            if admit:
+                await admit(size_bytes)
+
+        def wait_for_room(size_bytes: int) -> None:
+            waiting = asyncio.run_coroutine_threadsafe(admitted(size_bytes), loop)
+            while not futures.wait([waiting], _STOP_POLL_S).done:
+                if stop.is_set() and waiting.cancel():
+                    raise SandboxError("The sandbox was stopped.")
+
         # The loop's own threads are few, and a run would hold one for minutes.
-        thread = ThreadPoolExecutor(1)
-        running = asyncio.wrap_future(thread.submit(self._run, profile, boot, job, stop))
+        thread = futures.ThreadPoolExecutor(1)
+        running = asyncio.wrap_future(
+            thread.submit(self._run, profile, boot, job, stop, wait_for_room)
+        )
         thread.shutdown(wait=False)
         self._running[running] = stop
         running.add_done_callback(self._running.pop)
@@ -90,7 +106,14 @@ class CopyingBackend(ABC):
         await asyncio.gather(*self._running, return_exceptions=True)
         await asyncio.to_thread(self._shared.close)
 
-    def _run(self, profile: Profile, boot: Boot, job: Job, stop: threading.Event) -> Outcome:
+    def _run(
+        self,
+        profile: Profile,
+        boot: Boot,
+        job: Job,
+        stop: threading.Event,
+        wait_for_room: Callable[[int], None],
+    ) -> Outcome:
         try:
             with contextlib.ExitStack() as cleanup:
                 cell = self._cell(profile, boot, cleanup)
@@ -98,7 +121,9 @@ class CopyingBackend(ABC):
                 written = job.tracking and _written_files(job, job.tracking, world, profile)
                 with open(os.path.join(cell.private, MESSAGE), "wb") as message:
                     message.write(job.message)
-                supervisor = Supervisor(profile.limits, (cell.private, *cell.also_writable), stop)
+                writable = (cell.private, *cell.also_writable)
+                supervisor = Supervisor(profile.limits, writable, stop, wait_for_room)
+                cleanup.callback(supervisor.close)
                 outcome = supervisor.run(cell.spawn, message.name, job.timeout_s)
                 if written and not outcome.limit:
                     return replace(outcome, written=written())
@@ -129,9 +154,9 @@ class _Waiting:
     boot: Boot
     alive: bool = True
 
-    async def run(self, job: Job) -> Outcome:
+    async def run(self, job: Job, admit: Admit | None = None) -> Outcome:
         self.alive = False
-        return await self.backend.run(self.profile, self.boot, job)
+        return await self.backend.run(self.profile, self.boot, job, admit)
 
     def discard(self) -> None:
         self.alive = False

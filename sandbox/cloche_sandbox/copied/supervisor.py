@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +11,7 @@ from typing import NamedTuple, Protocol
 import psutil
 
 from cloche_sandbox.job import Limit, Outcome, SandboxError
-from cloche_sandbox.limits import REPORT_BYTES, Limits
+from cloche_sandbox.limits import REPORT_BYTES, SMALL_OUTCOME_BYTES, Limits
 from cloche_sandbox.output import HeadAndTail
 from cloche_sandbox.watchdog import Watchdog, disk_usage_bytes
 
@@ -52,13 +53,22 @@ class Tree(Protocol):
 class Supervisor:
     """Gathers what one tree says, and holds it to its limits."""
 
-    def __init__(self, limits: Limits, writable: Sequence[str], stop: threading.Event) -> None:
+    def __init__(
+        self,
+        limits: Limits,
+        writable: Sequence[str],
+        stop: threading.Event,
+        wait_for_room: Callable[[int], None],
+    ) -> None:
         self._limits = limits
         self._writable = writable
         self._stop = stop
         self._watchdog = Watchdog(limits)
-        self._output = HeadAndTail(limits.output_bytes)
-        self._report = bytearray()
+        self._wait_for_room = wait_for_room
+        # This runs in the caller's process, so what is large waits on disk.
+        self._spool = tempfile.SpooledTemporaryFile(SMALL_OUTCOME_BYTES)  # noqa: SIM115
+        self._report = tempfile.SpooledTemporaryFile(SMALL_OUTCOME_BYTES)  # noqa: SIM115
+        self._output = HeadAndTail(limits.output_bytes, self._spool)
         self._limit: Limit | None = None
         self._readers: list[threading.Thread] = []
         # The world was there before the program, and does not count.
@@ -82,7 +92,10 @@ class Supervisor:
         for reader in self._readers:
             reader.join(_DRAIN_S)
         limit = limit or self._limit or self._disk_limit()
-        said = bytes(self._report)
+        if (size_bytes := self._report.tell() + self._output.kept_bytes) > SMALL_OUTCOME_BYTES:
+            self._wait_for_room(size_bytes)
+        self._report.seek(0)
+        said = self._report.read()
         if not limit and not said.startswith(tree.greeting):
             reason = said[-1000:].decode(errors="replace").strip()
             raise SandboxError(reason or "The sandbox did not start its program.")
@@ -97,6 +110,10 @@ class Supervisor:
             max(peak_bytes, self._watchdog.peak_memory_bytes),
             observations=None,
         )
+
+    def close(self) -> None:
+        self._spool.close()
+        self._report.close()
 
     def _watch(self, tree: Tree, deadline: float) -> Limit | None:
         next_disk_look = 0.0
@@ -120,8 +137,8 @@ class Supervisor:
         return Limit.DISK if written_bytes > self._limits.disk_bytes else None
 
     def _add_report(self, data: bytes) -> None:
-        room = REPORT_BYTES - len(self._report)
-        self._report += data[:room]
+        room = REPORT_BYTES - self._report.tell()
+        self._report.write(data[:room])
         if len(data) > room:
             self._limit = Limit.REPORT
 
@@ -132,8 +149,12 @@ class Supervisor:
 
         def drain() -> None:
             with open(reading, "rb", buffering=0) as pipe:
-                while data := pipe.read(_READ_BYTES):
-                    sink(data)
+                try:
+                    while data := pipe.read(_READ_BYTES):
+                        sink(data)
+                # The host's disk is full, or a process that escaped writes after the outcome.
+                except (OSError, ValueError):
+                    self._limit = Limit.REPORT
 
         self._readers.append(threading.Thread(target=drain, daemon=True))
         self._readers[-1].start()

@@ -10,10 +10,12 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import psutil
 
-from cloche_sandbox.job import Job, Outcome, SandboxError
+from cloche_sandbox.job import Admit, Job, Outcome, SandboxError
+from cloche_sandbox.limits import SMALL_OUTCOME_BYTES
 from cloche_sandbox.linux.wire import HEADER, STOP, Settings, Start, encode
 
 MAX_LAUNCHERS = 1024
@@ -34,6 +36,10 @@ class Launcher(asyncio.Protocol):
         self._pool = pool
         self._process = process
         self._received = bytearray()
+        self._received_bytes = 0
+        # While this is pending, a large reply gives it its size, and then waits in the launcher.
+        self.announcement: asyncio.Future[int] | None = None
+        self._is_wanted = True
         self._reply: asyncio.Future[Reply] | None = None
         self.gone = asyncio.get_running_loop().create_future()
         self.retirement: asyncio.TimerHandle | None = None
@@ -59,19 +65,36 @@ class Launcher(asyncio.Protocol):
 
     def begin(self, start: Start) -> "asyncio.Future[Reply]":
         self._reply = asyncio.get_running_loop().create_future()
+        self.announcement, self._is_wanted = None, True
         self.send(start)
         return self._reply
+
+    def abandon(self) -> None:
+        """Stops the job. If its reply is large, that is read and dropped."""
+        self.announcement, self._is_wanted = None, False
+        self.transport.resume_reading()
+        self.send(STOP)
 
     def data_received(self, data: bytes) -> None:
         received = self._received
         received += data
-        body_bytes = len(received) - HEADER.size
-        if body_bytes > 0 and (body_bytes,) == HEADER.unpack_from(received):
-            self._received = bytearray()
-            reply = pickle.loads(memoryview(received)[HEADER.size :])
+        self._received_bytes += len(data)
+        if len(received) < HEADER.size:
+            return
+        (body_bytes,) = HEADER.unpack_from(received)
+        is_large = body_bytes > SMALL_OUTCOME_BYTES
+        if is_large and not self._is_wanted:
+            del received[HEADER.size :]
+        if self._received_bytes == HEADER.size + body_bytes:
+            self._received, self._received_bytes = bytearray(), 0
+            body = memoryview(received)[HEADER.size :]
+            reply = pickle.loads(body) if body else SandboxError("The sandbox was stopped.")
             self._pool.has_worked |= isinstance(reply, Outcome)
             self._settle(reply)
             self._pool.take_back(self)
+        elif is_large and self.announcement and not self.announcement.done():
+            self.transport.pause_reading()
+            self.announcement.set_result(body_bytes)
 
     def _settle(self, reply: Reply) -> None:
         if self._reply:
@@ -210,16 +233,17 @@ class LaunchedSandbox:
         if not self._reply.done():
             self._launcher.send(message)
 
-    async def run(self, job: Job) -> Outcome:
+    async def run(self, job: Job, admit: Admit | None = None) -> Outcome:
         if self._used:
             raise SandboxError("A sandbox runs only one job.")
         self._used = True
         self._send(job)
         try:
             # A job may start once more, on a copy of its world.
-            await self._await_reply(2 * job.timeout_s + _GRACE_S)
+            await self._await_reply(2 * job.timeout_s + _GRACE_S, admit)
         except asyncio.CancelledError:
-            self._send(STOP)
+            if not self._reply.done():
+                self._launcher.abandon()
             await self._await_reply(_STOP_S)
             raise
         finally:
@@ -230,11 +254,20 @@ class LaunchedSandbox:
             raise SandboxError(self._explain(str(reply)))
         return reply
 
-    async def _await_reply(self, timeout_s: float) -> None:
+    async def _await_reply(self, timeout_s: float, admit: Admit | None = None) -> None:
+        awaited: list[asyncio.Future[Any]] = [self._reply]
+        size = asyncio.get_running_loop().create_future()
+        if admit and not self._reply.done():
+            self._launcher.announcement = size
+            awaited.append(size)
         for _ in range(math.ceil(timeout_s / _RESUME_INTERVAL_S)):
-            await asyncio.wait([self._reply], timeout=_RESUME_INTERVAL_S)
+            await asyncio.wait(awaited, timeout=_RESUME_INTERVAL_S, return_when="FIRST_COMPLETED")
             if self._reply.done():
                 return
+            if admit and size.done() and size in awaited:
+                awaited.remove(size)
+                await admit(size.result())
+                self._launcher.transport.resume_reading()
             self._launcher.resume()
 
     def discard(self) -> None:
