@@ -273,7 +273,7 @@ TAPE_FILES = {
 
 
 def test_tape_counts_assertions(daemon, project):
-    result = daemon.run(project("tape 'test/*.{js,mjs}' | tap-spec", TAPE_FILES))
+    result = daemon.run(project("tape 'test/*.{js,mjs}'", TAPE_FILES))
     expected = {short(path): FAILED for path in TAPE_FILES} | {"pass": PASSED, "empty": NO_TESTS}
     assert verdicts(result) == expected
     failure = failures(result)["fail"]
@@ -281,6 +281,13 @@ def test_tape_counts_assertions(daemon, project):
     assert (failure.expected, failure.actual) == ("2", "1")
     counts = daemon.run(project("tape test/*.js", TAPE_FILES), files=["test/pass.js"]).counts
     assert (counts.passed, counts.skipped) == (2, 1)
+
+
+def test_tape_is_counted_and_proven_where_it_runs_whole(daemon, project):
+    files = {name: TAPE_FILES[name] for name in ("test/pass.js", "test/fail.js")}
+    result = daemon.run(project("tape test/*.js | cat", files))
+    assert (result.verdict, result.counts.files, result.counts.passed) == (FAILED, 1, 2)
+    assert [(each.file[-12:], each.line) for each in result.failures] == [("test/fail.js", 3)]
 
 
 def test_a_tape_file_under_node_has_no_tests_but_can_fail(daemon, project):
