@@ -235,8 +235,13 @@ class Blobs:
                 batch = self._index.pending()
             if names := batch.get("blobs"):
                 self._flush(list(names))
-            if batch:
-                self._index.commit(batch)
+            try:
+                if batch:
+                    self._index.commit(batch)
+            except OSError:
+                # These only save time, so a full disk need not refuse a call that stored nothing.
+                if batch.keys() - {"uses", "proofs"}:
+                    raise
 
     def _flush(self, names: list[str]) -> None:
         if sys.platform == "linux" and len(names) > FSYNC_FILES:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import sqlite3
+import sys
 from pathlib import Path
 
 from cloche.core.limits import MIB
@@ -23,7 +24,9 @@ def is_damage(error: sqlite3.Error) -> bool:
 
 
 def disk_bytes(status: os.stat_result) -> int:
-    return status.st_blocks * 512 if hasattr(status, "st_blocks") else status.st_size
+    if sys.platform == "win32":
+        return status.st_size
+    return status.st_blocks * 512
 
 
 def database_bytes(path: Path) -> int:

@@ -32,6 +32,8 @@ _OPEN = 0x20
 _CHANGED = _WRITTEN | 0x4 | 0x3C0 | 0xC00  # ATTRIB, entries made, moved or deleted, and itself
 _OPTIONS = 0x2000000 | 0x20000000  # DONT_FOLLOW, MASK_ADD
 _LOST = 0x2000 | 0x4000  # UNMOUNT, Q_OVERFLOW
+# This is POLLIN, from poll(2).
+_READABLE = 0x1
 
 # The kernel's queue is emptied this often while events come, so that a search cannot overflow it.
 _LISTEN_S = 0.01
@@ -65,6 +67,8 @@ class Watcher(Generic[Target]):
     # Linux alone has these.
     _inotify: Any
     _mounts: Any
+    _news: Any
+    _wake: int
 
     def __init__(self, watches: int | None = None) -> None:
         if watches is None:
@@ -78,7 +82,7 @@ class Watcher(Generic[Target]):
         self._watches: dict[int, tuple[int, list[tuple[Feed[Target], Target]]]] = {}
         self._opened_s = 0.0
         self._closing = contextlib.ExitStack()
-        if watches:
+        if watches and sys.platform == "linux":
             with contextlib.suppress(OSError):  # The user has no inotify instance left.
                 self._start()
                 self._budget = watches
@@ -164,16 +168,17 @@ class Watcher(Generic[Target]):
         return changes
 
     def _start(self) -> None:
-        if sys.platform != "linux":
-            raise OSError("Only Linux has inotify.")
-        self._inotify = self._closing.enter_context(INotify(nonblocking=True))
-        # A mount over a watched directory gives no inotify event.
-        self._mounts = select.poll()
-        mounts = os.open("/proc/self/mountinfo", os.O_RDONLY)
-        self._closing.callback(os.close, mounts)
-        self._mounts.register(mounts, select.POLLPRI)
+        if sys.platform == "linux":
+            self._inotify = self._closing.enter_context(INotify(nonblocking=True))
+            # A mount over a watched directory gives no inotify event.
+            self._mounts, self._news = select.poll(), select.poll()
+            mounts = os.open("/proc/self/mountinfo", os.O_RDONLY)
+            self._closing.callback(os.close, mounts)
+            self._mounts.register(mounts, select.POLLPRI)
         woken, self._wake = os.pipe()
         self._closing.callback(os.close, woken)
+        for descriptor in (woken, self._inotify.fileno()):
+            self._news.register(descriptor, _READABLE)
         listener = threading.Thread(target=self._listen, args=(woken,), daemon=True)
         listener.start()
         self._closing.callback(listener.join)
@@ -181,13 +186,9 @@ class Watcher(Generic[Target]):
 
     def _listen(self, woken: int) -> None:
         """Does between the accepts what would otherwise delay the next. Ends with its pipe."""
-        assert sys.platform == "linux"
-        news = select.poll()
-        for descriptor in (woken, self._inotify.fileno()):
-            news.register(descriptor, select.POLLIN)
         due: Feed[Target] | None = None
         while True:
-            if woken in dict(news.poll(0 if due else None)) and not os.read(woken, 4096):
+            if woken in dict(self._news.poll(0 if due else None)) and not os.read(woken, 4096):
                 return
             if due and time.monotonic() - self._opened_s > _QUIET_S:
                 due.clearings_left -= _SUSPECTS_AT_ONCE

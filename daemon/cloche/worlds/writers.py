@@ -49,14 +49,15 @@ class Writers(Enum):
 
 def ask_kernel(descriptor: int) -> Writers:
     """A read lease is granted only while nothing has the file open, or mapped, for writing."""
-    if sys.platform != "linux":
-        return Writers.UNKNOWN
-    # A writer that comes meanwhile would raise SIGIO, which kills. SIGURG is ignored.
-    _fcntl(descriptor, fcntl.F_SETSIG, int(signal.SIGURG))
-    if _fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK):
-        return Writers.SOME if ctypes.get_errno() == errno.EAGAIN else Writers.UNKNOWN
-    _fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-    return Writers.NONE
+    if sys.platform == "linux":
+        # A writer that comes meanwhile would raise SIGIO, which kills. SIGURG is ignored.
+        _fcntl(descriptor, fcntl.F_SETSIG, int(signal.SIGURG))
+        if not _fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK):
+            _fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+            return Writers.NONE
+        if ctypes.get_errno() == errno.EAGAIN:
+            return Writers.SOME
+    return Writers.UNKNOWN
 
 
 def is_told_of(path: str) -> bool:
