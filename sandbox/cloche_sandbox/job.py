@@ -103,6 +103,8 @@ class Access(IntFlag):
     REMOVED = 32
     # A symbolic link was created here.
     LINKED = 64
+    # It was opened to replace its content.
+    REPLACED = 128
 
 
 @dataclass(frozen=True)

@@ -103,13 +103,13 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 
 
 def planning_profile(profile: Profile) -> Profile:
-    """What a script is planned under: the default's programs, and no effect on the host."""
+    """What a script is planned under: the default's programs too, and no effect on the host."""
     backend = BACKENDS[profile.backend]
     was_open = profile.network == "host"
     required = {*profile.require, *(["network"] if was_open else [])}
     return replace(
         profile,
-        programs=backend.programs,
+        programs=tuple(sorted({*backend.programs, *profile.programs})),
         usual_programs=True,
         network=backend.networks[0] if was_open else profile.network,
         world=backend.worlds[0] if profile.world == "read-only" else profile.world,

@@ -35,6 +35,8 @@ class Project:
         self.scripts = {"": {}}
         self.members = []
         self.script("", "test", 3)
+        if self.random.random() < 0.15:
+            self.files["cloche.toml"] = 'exclude = ["fixtures"]'
         for directory, scripts in self.scripts.items():
             manifest = {"name": directory.replace("/", "-") or "root", "scripts": scripts}
             if not directory and self.members:
@@ -174,11 +176,11 @@ def compare(daemon, directory, seed):
     root = make_repo(directory / str(seed), project.files, commit=False)
     result = daemon.run(root)
     again = daemon.run(root)
-    env = {"PATH": f"{Path(NODES[24]).parent}:/usr/bin:/bin", "HOME": str(directory)}
+    env = {"PATH": f"{Path(NODES[24]).parent}:/usr/bin:/bin", "HOME": str(directory), "CI": "1"}
     own = subprocess.run(
         ["npm", "test", "--no-update-notifier"], cwd=root, env=env, capture_output=True, text=True
     )
-    said = f"Seed {seed}: {project.scripts}\n{own.stdout[-1000:]}{own.stderr[-1000:]}\n{result}"
+    said = f"{own.stdout[-1000:]}{own.stderr[-1000:]}\n{result}\nSeed {seed}: {project.scripts}"
     assert again.verdict == result.verdict, said
     assert result.verdict in (pb.VERDICT_PASSED, pb.VERDICT_FAILED, pb.VERDICT_NO_TESTS), said
     if own.returncode:
@@ -190,13 +192,22 @@ def compare(daemon, directory, seed):
     return "the script hides a failure, and Cloche does not"
 
 
+def judged(daemon, directory, seed):
+    try:
+        return compare(daemon, directory, seed)
+    except AssertionError as error:
+        print(error, flush=True)
+        return "wrong"
+
+
 def main(count, seed=0):
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
         daemon = Daemon(directory / "home").start()
         try:
             seeds = range(seed, seed + count)
-            print(dict(Counter(compare(daemon, directory, each) for each in seeds)))
+            print(dict(kinds := Counter(judged(daemon, directory, each) for each in seeds)))
+            sys.exit(bool(kinds["wrong"]))
         finally:
             daemon.stop()
 

@@ -40,6 +40,10 @@ def planned(daemon, result):
         ("sleep 20 & node --test", "`sleep 20` is still running"),
         ("node --test && node wrap.js true", "`node wrap.js true` follows the tests"),
         ("node --test && [ ! -e leak ]", "looks at what they may leave"),
+        (": > log && node --test && [ ! -s log ]", "looks at what they may leave"),
+        ("node --test && ! ls | grep leak", "looks at what they may leave"),
+        ("git config --global a.b c && node --test", "leaves .gitconfig outside"),
+        ("A=$HOME/x node --test && sh -c 'echo *.js'", ""),
         ("umask 077 && node --test", "other limits"),
         ("env -u TZ node --test", "fewer variables"),
         (
@@ -326,3 +330,58 @@ def test_a_native_build_tool_does_not_make_every_file_an_input(daemon, admit, re
     assert daemon.run(root).verdict == pb.VERDICT_PASSED
     write(root, {"README.md": "new"})
     assert paths(admit(root)) == ["b.js"]
+
+
+@pytest.mark.parametrize("exclude", ["b.test.js", "nothing"])
+def test_cloche_toml_hides_no_failure_of_the_script(daemon, repo, exclude):
+    files = {"package.json": package("node --test && npm run missing"), "a.test.js": PASSING}
+    files |= {"b.test.js": PASSING, "cloche.toml": f"exclude = ['{exclude}']"}
+    assert daemon.run(repo(files)).verdict == pb.VERDICT_FAILED
+
+
+def test_a_build_that_failed_once_is_not_taken_for_the_scripts_test(daemon, repo):
+    files = {
+        "package.json": package("sh test.sh"),
+        "test.sh": "node build.js && node --test dist/*",
+    }
+    root = repo(BUILT | files | {"build.js": "fail"})
+    assert daemon.run(root).verdict == pb.VERDICT_FAILED
+    write(root, {"build.js": COPY})
+    assert daemon.run(root, files=["dist/a.js"]).verdict == pb.VERDICT_PASSED
+
+
+def test_a_server_of_another_package_stays_up_for_the_tests(daemon, repo):
+    files = {"package.json": package("npm test --prefix a & sleep 1; npm test --prefix b")}
+    files |= {"a/package.json": package("sleep 30"), "b/package.json": package("node --test")}
+    result = daemon.run(repo(files | {"b/test.js": PASSING}))
+    assert planned(daemon, result).groups[0].command == ["npm", "test"]
+
+
+def test_a_script_has_its_profiles_programs(new_daemon, repo, tmp_path):
+    daemon, program = new_daemon(), shutil.copy(shutil.which("false"), tmp_path / "judge")
+    write(daemon.home.profiles, {"more.toml": f"programs = [{json.dumps(str(program))}]"})
+    script = "if command -v judge; then judge; fi && node --test"
+    root = repo({"package.json": package(script), "test.js": PASSING})
+    assert daemon.run(root).verdict == pb.VERDICT_PASSED
+    assert daemon.run(root, profile="more").verdict == pb.VERDICT_FAILED
+
+
+def test_an_unknown_runner_that_writes_a_snapshot_fails(daemon, repo):
+    runner = """const fs = require('node:fs'), file = 'test/__snapshots__/a.snap';
+        fs.mkdirSync('test/__snapshots__', { recursive: true });
+        if (!fs.existsSync(file)) fs.writeFileSync(file, '1');"""
+    root = repo({"package.json": package("node test/all.js"), "test/all.js": runner})
+    assert [failure.file for failure in daemon.run(root).failures] == ["test/__snapshots__/a.snap"]
+    write(root, {"test/__snapshots__/a.snap": "1"})
+    assert daemon.run(root).verdict == pb.VERDICT_PASSED
+
+
+def test_a_check_is_known_by_its_name_whatever_it_is_written_in(daemon, repo):
+    files = {"package.json": package("eslint . && node --test"), "test.js": PASSING}
+    root = repo(
+        files | {"node_modules/.bin/eslint": "#!/bin/sh\necho untidy; exit 1"}, commit=False
+    )
+    (root / "node_modules/.bin/eslint").chmod(0o755)
+    result = daemon.run(root)
+    assert (result.verdict, result.not_run) == (pb.VERDICT_PASSED, ["eslint ."])
+    assert "untidy" in daemon.run(root, options={"checks": True}).failures[0].output

@@ -120,7 +120,8 @@ def test_planning_has_the_defaults_programs_and_nothing_of_the_host(tmp_path):
     opened = 'extends = "strict"\nnetwork = "host"\nread_only = ["/srv"]\nprograms = ["/bin/ls"]'
     (tmp_path / "opened.toml").write_text(opened)
     planning = planning_profile(load_profile("opened", tmp_path))
-    assert planning == replace(BUILT_IN["default"], name="opened")
+    assert planning == replace(BUILT_IN["default"], name="opened", programs=planning.programs)
+    assert {*planning.programs} == {"/bin/ls", *BUILT_IN["default"].programs}
 
 
 def test_a_profile_that_was_frozen_without_them_stays_without():

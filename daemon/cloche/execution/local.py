@@ -16,6 +16,7 @@ from cloche.execution.pool import WarmPool
 from cloche.execution.room import Room, Share
 from cloche.execution.root_reads import verify_root
 from cloche.execution.slots import Slots
+from cloche.execution.snapshots import check_snapshots
 from cloche.execution.trace import Trace, trace
 from cloche.execution.views import view_of
 from cloche.runners.commands import command_text, launch_command, take_script_events
@@ -140,6 +141,7 @@ class LocalExecutor:
             return judge(group, files, outcome, view.tree), traced
         outcome, events = take_script_events(outcome)
         (whole,) = judge(group, files, outcome, view.tree)
+        check_snapshots(whole, outcome.observations, view.tree)
         checks = (command_text(each.get("text")) for each in events if each.get("role") == "check")
         whole.not_run.extend(dict.fromkeys(checks))
         return [whole], traced

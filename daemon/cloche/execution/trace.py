@@ -13,11 +13,9 @@ from array import array
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-
 from cloche.core.limits import LIMITS
 from cloche.store.trees import Entry, Mode, Tree
+from cloche.toolchains.libraries.elf_headers import parse_elf
 from cloche_sandbox.job import Access, Observations
 
 _EXAMINED, _READ, _LISTED = (int(kind) for kind in (Access.EXAMINED, Access.READ, Access.LISTED))
@@ -210,10 +208,6 @@ class _Walk:
 
 
 def _has_system_interpreter(program: bytes) -> bool:
-    if not program.startswith(b"\x7fELF"):
-        return bool(re.match(rb"#![ \t]*(/usr)?/bin/[\w-]+\s", program))
-    try:
-        loaders = ELFFile(io.BytesIO(program)).iter_segments("PT_INTERP")
-        return all(re.fullmatch(rb"/lib\w*/[\w.-]+\0", each.data()) for each in loaders)
-    except (ELFError, ValueError, OverflowError):
-        return False
+    if elf := parse_elf(io.BytesIO(program)):
+        return bool(re.fullmatch(r"(/lib\w*/[\w.-]+)?", elf.interpreter))
+    return bool(re.match(rb"#![ \t]*(/usr)?/bin/[\w-]+\s", program))

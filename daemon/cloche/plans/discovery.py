@@ -14,7 +14,7 @@ from cloche.plans.sandboxes import Sandboxes
 from cloche.plans.scripts import ScriptPlan, Scripts, check_has_children
 from cloche.plans.settings import invalid
 from cloche.plans.ways import Way, Ways, followed
-from cloche.runners.known import DEFAULT, RUNNERS
+from cloche.runners.known import BY_EXIT_CODE, DEFAULT, RUNNERS
 from cloche.runners.runner import Reading, Runner
 from cloche.store.trees import Mode, join
 from cloche.worlds import globs
@@ -66,7 +66,7 @@ class Discovery:
 
         if not self.runs_script(project):
             return await self._without_script(project, directory, is_wanted)
-        if is_all and not self._must_split(project):
+        if is_all and not await self._must_split(project):
             return await self._in_full(project, await self._scripts.in_full(project), is_wanted)
         plan = await self._scripts.until(project, _never)
         if is_all and not plan.calls and not plan.failed:
@@ -128,6 +128,9 @@ class Discovery:
         async def of_call(call: RecordedCall) -> Draft:
             draft, start = Draft(), call.start
             way, reading = await self._ways.of_call(call)
+            if not self._ways.is_started_by(way, start.package):
+                why = f"its runner comes from the package {start.package}"
+                way, reading = way.by(BY_EXIT_CODE), Reading(files=(), whole=why)
             files, whole, problem = await self._ways.files(way, reading)
             if reading.files is None and not files:
                 # The runner knows whether that fails, and has the words for it.
@@ -243,18 +246,20 @@ class Discovery:
             RUNNERS.get(project.settings.runner) if project.settings else None
         )
 
-    def _must_split(self, project: Project) -> bool:
+    async def _must_split(self, project: Project) -> bool:
         """Whether only a split run can honour cloche.toml, or the profile on this host."""
-        sandboxes = self._sandboxes
+        sandboxes, chain = self._sandboxes, self._projects.settings_for(project.directory)
         if sandboxes.dispatch.unobserved and not sandboxes.image.profile.child_processes:
             return True
-        return any(
-            each.exclude
-            or each.node_arguments
-            or each.runner_arguments
-            or "NODE_OPTIONS" in dict(each.env)
-            for each in self._projects.settings_for(project.directory)
-        )
+        for each in chain:
+            if each.node_arguments or each.runner_arguments or "NODE_OPTIONS" in dict(each.env):
+                return True
+        if any(each.exclude for each in chain):
+            for call in (await self._scripts.until(project, _never)).calls:
+                listing = await self._ways.files(*await self._ways.of_call(call))
+                if any(map(self._projects.is_excluded, listing.files)):
+                    return True
+        return False
 
     def _in_place(self, project: Project, way: Way) -> Way:
         """With no script, files run in the caller's directory unless something ties them."""

@@ -27,7 +27,6 @@ class Start(BaseModel):
     event: _Word
     # It is a check that runs, and so reads no file that a test leaves.
     inert: bool
-    within_step: bool
     # The script was ended here.
     stopped: bool = False
 

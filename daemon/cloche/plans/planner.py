@@ -9,6 +9,7 @@ from cloche.core.errors import Fault, Reason, Refusal
 from cloche.core.groups import world_trees
 from cloche.core.identities import Identities
 from cloche.execution.slots import Slots
+from cloche.execution.trace import saw_any
 from cloche.plans.draft import Planned
 from cloche.plans.sandboxes import Sandboxes, Stepping
 from cloche.plans.selection import select
@@ -87,4 +88,8 @@ class Planner:
             return found
 
         services = self.store, kept, self.cache, self.records, self.host, self.slots
-        return await select(Sandboxes(*services, dispatch, image, probe_image, stepping), snapshot)
+        sandboxes = Sandboxes(*services, dispatch, image, probe_image, stepping)
+        planned = await select(sandboxes, snapshot)
+        empty = tuple(dispatch.world.empty_directories)
+        planned.plan.saw_empty_directory = any(saw_any(each, empty) for each in sandboxes.inputs)
+        return planned

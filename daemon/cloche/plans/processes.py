@@ -8,8 +8,9 @@ from enum import Enum, auto
 
 from cloche.plans.events import Start
 from cloche.runners.commands import TAG, command_text
+from cloche.store.trees import Mode
 from cloche.worlds.globs import is_below
-from cloche_sandbox.job import History, Mark, Process
+from cloche_sandbox.job import Access, History, Mark, Process
 
 _SHELLS = frozenset({"sh", "dash", "bash"})
 # These pass a command on as a shell does.
@@ -38,6 +39,9 @@ FILE_TOOLS = frozenset({"rm", "mkdir", "cp", "mv", "ln", "touch", "chmod"})
 _COMPILERS = frozenset({"tsc", "vue-tsc", "rimraf", "del", "mkdirp"})
 # What a test has left behind makes no difference to these.
 _INERT = _COMPILERS | {"tsd", "tstyche", "attw", "publint", "rm", "mkdir", "sleep"}
+# These order the scripts of many packages, and wait for each to end.
+_TASK_RUNNERS = frozenset({"turbo", "nx", "lerna", "pnpm", "yarn", "wireit"})
+_Modes = Callable[[str], Mode | None]
 _PRIVATE = re.compile(r"/(tmp|home)/(?!\.cloche/|yarn--|xfs-)")
 
 
@@ -158,10 +162,10 @@ class ProcessTree:
         above = self._nodes[mark.process].upwards()
         return next((node.text for node in above if node.role is _Role.STEP), "")
 
-    def why_whole(self, number: int, mark: Mark, exists: Callable[[str], bool]) -> str:
+    def why_whole(self, number: int, mark: Mark, mode: _Modes) -> str:
         """Why the script must see this call's real run. Empty when it need not.
 
-        `number` is the mark's place in the history, and `exists` asks the world at that mark.
+        `number` is the mark's place in the history, and `mode` asks the world at that mark.
         """
         call = self._nodes[mark.process]
         chain = list(call.upwards())
@@ -173,31 +177,43 @@ class ProcessTree:
             return f"the output of `{call.text}` is redirected"
         alive = {self._nodes[each] for each in mark.alive}
         for node in self._nodes:
-            if node.role is _Role.STEP and not _are_apart(node, call):
+            is_apart = _are_apart(node, call)
+            if node.role is _Role.STEP:
                 family = list(node.downwards())
-                if not alive.isdisjoint(family):
+                if not alive.isdisjoint(family) and not (is_apart and _are_tasks(node, call)):
                     return f"`{node.text}` is still running beside the tests"
                 follows = any(max(each.process.paths, default=0) > number for each in family)
-                if follows and node.name not in _INERT and not (node.start and node.start.inert):
+                is_inert = is_apart or node.name in _INERT or (node.start and node.start.inert)
+                if follows and not is_inert:
                     return f"`{node.text}` follows the tests, and may read what they leave"
-            elif self._looks_for_traces(node, number, exists) and not _are_apart(node, call):
+            elif not is_apart and self._looks_for_traces(node, number, mode):
                 return f"`{node.text}` follows the tests, and looks at what they may leave"
         return ""
 
-    def _looks_for_traces(self, node: _Node, number: int, exists: Callable[[str], bool]) -> bool:
+    def _looks_for_traces(self, node: _Node, number: int, mode: _Modes) -> bool:
         # A task runner's own helpers, such as turbo's Git, judge no test.
         is_helper = node.role is _Role.HELPER and node.parent and node.parent.role is _Role.SHELL
         if not is_helper and node.role is not _Role.SHELL:
             return False
-        later = (paths for marks, paths in node.process.paths.items() if marks > number)
-        for path in (posixpath.normpath(path) for paths in later for path in paths):
+        looks: dict[str, int] = {}
+        for paths in (paths for marks, paths in node.process.paths.items() if marks > number):
+            for path, access in paths.items():
+                plain = posixpath.normpath(path)
+                looks[plain] = looks.get(plain, 0) | access
+        for path, access in looks.items():
+            only_examined = access == Access.EXAMINED
             if (inside := self._inside(path)) is None:
-                if is_helper and _PRIVATE.search(path):
-                    return True
-            elif "node_modules" in inside or is_below(node.process.directory, path):
-                continue
-            # A shell reads its scripts and expands globs. What it misses, a test might make.
-            elif is_helper or not exists(inside):
+                is_trace = bool(is_helper and _PRIVATE.search(path))
+            elif "node_modules" in inside:
+                is_trace = False
+            elif is_helper:
+                is_trace = not (only_examined and is_below(node.process.directory, path))
+            else:
+                # A shell reads its scripts and expands globs. What else it asks is a condition.
+                is_trace = mode(inside) is None or (
+                    only_examined and mode(inside) != Mode.DIRECTORY
+                )
+            if is_trace:
                 return True
         return False
 
@@ -236,10 +252,26 @@ def _are_apart(one: _Node, other: _Node) -> bool:
     return not is_below(first, second) and not is_below(second, first)
 
 
+def _are_tasks(one: _Node, other: _Node) -> bool:
+    """Whether one task runner started both. A shell's `&` starts a server, and not a build."""
+    above = set(other.upwards())
+    common = next((node for node in one.upwards() if node in above), None)
+    return bool(common and common.role is _Role.PARENT and common.name in _TASK_RUNNERS)
+
+
 def _is_last(step: _Node) -> bool:
     """This decides only whether its failure counts as a test's, and never the verdict."""
     for node in step.upwards():
         if node.start and node.start.event.startswith("pre"):
+            return False
+        # Such a parent has its own list of what comes next.
+        if node.role is _Role.PARENT and node.name not in (
+            "npm",
+            "npx",
+            "pnpm",
+            "yarn",
+            "cross-env",
+        ):
             return False
         shell = node.parent.process.argv if node.parent else ()
         if shell[1:2] == ("-c",):

@@ -17,6 +17,8 @@ from cloche.plans.sandboxes import NeedsSteps, Sandboxes
 from cloche.reuse.keys import dispatch_key
 from cloche.runners.commands import launch_command, take_script_events
 from cloche.store.store import Damaged, Missing, Store
+from cloche.store.trees import Mode
+from cloche.worlds.globs import is_below
 from cloche_sandbox.job import Limit, Outcome, Tracking
 
 UNOBSERVED = "this host cannot observe what a script does"
@@ -124,6 +126,7 @@ def _recall(sandboxes: Sandboxes, key: str, trees: Trees) -> Recording | None:
             return None
         recording: Recording = pickle.loads(found.value)
         made_on = found.trees
+        sandboxes.inputs.append(found.inputs)
 
         @functools.cache
         def move(layer: Trees) -> Trees:
@@ -173,10 +176,16 @@ async def _run(
         else:
             ran = await sandboxes.step(script.name, script.trees, launch, tracking)
         recording = await asyncio.to_thread(_read, sandboxes, script, ran[0])
-    if reach is Reach.FIRST_STEP and ran[0].limit is Limit.TIME:
-        # A shell can take its time with no step. After T1 it has the run's own limits.
+    if reach is Reach.FIRST_STEP and _falls_short(sandboxes, ran[0]):
         return Recording(script.trees, stopped_at=script.name)
     return replace(recording, trace=ran[1])
+
+
+def _falls_short(sandboxes: Sandboxes, probe: Outcome) -> bool:
+    """A shell can take its time with no step, or look at a host path that a probe lacks."""
+    paths = probe.observations.paths if probe.observations else ()
+    host_paths = sandboxes.image.profile.read_only
+    return probe.limit is Limit.TIME or any(is_below(p, h) for h in host_paths for p in paths)
 
 
 def _read(sandboxes: Sandboxes, script: Script, whole_outcome: Outcome) -> Recording:
@@ -221,18 +230,19 @@ def _read(sandboxes: Sandboxes, script: Script, whole_outcome: Outcome) -> Recor
     for number, (mark, trees) in enumerate(zip(history.marks, marked, strict=True)):
         if start := by_name.pop(mark.name, None):
             calls.append(RecordedCall(start, trees, tree.wrapper(mark)))
-            reasons.append(tree.why_whole(number, mark, functools.partial(_exists, store, trees)))
+            reasons.append(tree.why_whole(number, mark, functools.partial(_mode, store, trees)))
             if start.altered:
                 reasons.append(f"`{start.text}` has other limits, or fewer variables, than a file")
-            if not _exists(store, trees, start.directory):
+            if _mode(store, trees, start.directory) is None:
                 reasons.append(f"`{start.text}` runs outside the source")
-            if start.left_outside and any(step.calls_before <= number for step in recording.steps):
-                reasons.append(f"a step leaves {start.left_outside[0]} outside the checkout")
+            if start.left_outside:
+                reasons.append(f"it leaves {start.left_outside[0]} outside the checkout")
     if by_name and not recording.stopped_at:
         reasons.append("a runner was still starting when the script ended")
     return replace(recording, calls=tuple(calls), whole=next(filter(None, reasons), ""))
 
 
-def _exists(store: Store, trees: Trees, path: str) -> bool:
+def _mode(store: Store, trees: Trees, path: str) -> Mode | None:
     tree = store.tree(trees[0])
-    return (real := tree.resolve(path)) is not None and tree.entry(real) is not None
+    entry = None if (real := tree.resolve(path)) is None else tree.entry(real)
+    return entry.mode if entry else None

@@ -5,12 +5,12 @@ import functools
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractContextManager, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cloche.core.groups import Trees
 from cloche.execution.root_reads import verify_root
 from cloche.execution.slots import Slots
-from cloche.execution.trace import Trace, trace
+from cloche.execution.trace import WHOLE_WORLD, Trace, trace
 from cloche.execution.views import view_of
 from cloche.reuse.records import Records
 from cloche.store.cache import Cache
@@ -47,6 +47,8 @@ class Sandboxes:
     probe_image: Callable[[], Awaitable[Image]]
     # None before T1.
     stepping: Stepping | None
+    # What each script and listing of this plan observed, now or when it was recorded.
+    inputs: list[bytes] = field(default_factory=list)
 
     @functools.cached_property
     def _probe_turns(self) -> asyncio.Semaphore:
@@ -97,6 +99,7 @@ class Sandboxes:
             # A plan stands only if the bytes that it was made from were the frozen ones.
             self.store.verify(view, found.read if found else ())
             verify_root(self.store, image, view.tree, outcome.observations, found)
+            self.inputs.append(found.inputs if found else WHOLE_WORLD)
             return found
 
         return outcome, await asyncio.to_thread(traced)

@@ -81,8 +81,11 @@ class Scripts:
         ran, why = None, recording.whole
         if not why and _is_own_test(recording):
             ran, why = recording.outcome, NO_RUNNER
+        # A script that failed with no runner may not have got as far as its own.
+        known = "" if why == NO_RUNNER and recording.failed else why
+        if known or self._sandboxes.dispatch.fresh:
+            self._sandboxes.cache.put("whole", {self._key(project, script): known.encode()})
         if why:
-            self._sandboxes.cache.put("whole", {self._key(project, script): why.encode()})
             return replace(self._whole(script, why), ran=ran)
         if recording.failed and recording.calls:
             return self._whole(script, "it fails after a runner, perhaps for want of its real run")
@@ -109,10 +112,8 @@ class Scripts:
             ):
                 return self._split(script, recording, len(recording.calls))
             is_lacking = recording.wanting and not recording.stopped_at
-            # A probe cannot see the programs on a profile's host paths.
-            is_blind = reaches[0] is Reach.FIRST_STEP and is_lacking and profile.read_only
-            if (recording.stopped_at or is_blind) and reaches[1:]:
-                reaches, before = reaches[1:], recording.stopped_at or recording.wanting
+            if recording.stopped_at and reaches[1:]:
+                reaches, before = reaches[1:], recording.stopped_at
             elif (
                 is_lacking and recording.wanting not in skip and len(skip) < LIMITS.skipped_programs
             ):
@@ -142,8 +143,9 @@ class Scripts:
         steps = steps_of(recording, calls)
         if recording.failed and calls is None:
             steps.append(failed_step(self._sandboxes, script, recording))
+        rest = f"the rest of `{script.name}`" if recording.failed and calls is not None else ""
         wrappers = (call.wrapper for call in recording.calls)
-        skipped = tuple(filter(None, (*recording.skipped, *wrappers, recording.stopped_at)))
+        skipped = tuple(filter(None, (*recording.skipped, *wrappers, recording.stopped_at, rest)))
         return ScriptPlan(
             script, recording.calls, steps, recording.checks, skipped, could_differ=recording.whole
         )
@@ -270,9 +272,10 @@ def check_has_children(sandboxes: Sandboxes, need: str) -> None:
 
 
 def _failed_in_no_build(recording: Recording) -> bool:
-    """Whether what failed is the shell, or a wrapper that missed its runner's real run."""
-    wrappers = {call.wrapper for call in recording.calls}
-    return recording.failed and (not recording.steps or recording.steps[-1].text in wrappers)
+    """Whether it is a bare `exit 1`, or a wrapper failed for want of its runner's real run."""
+    if not recording.failed or not recording.steps:
+        return recording.failed and not recording.calls
+    return recording.steps[-1].text in {call.wrapper for call in recording.calls}
 
 
 def _is_own_test(recording: Recording) -> bool:

@@ -23,9 +23,11 @@ async def select(sandboxes: Sandboxes, snapshot: Snapshot) -> Planned:
     """The plan for `dispatch.unplanned`. Before T1, it may raise NeedsSteps."""
     projects = Projects(snapshot.source, sandboxes.dispatch.options.script)
     scripts = Scripts(sandboxes, projects)
+    ways = Ways(sandboxes, projects)
     try:
-        return await _Selector(sandboxes, snapshot, projects, scripts).plan()
+        return await _Selector(sandboxes, snapshot, projects, scripts, ways).plan()
     finally:
+        ways.close()
         await scripts.close()
 
 
@@ -35,13 +37,18 @@ class _StepFailed(Exception):
 
 class _Selector:
     def __init__(
-        self, sandboxes: Sandboxes, snapshot: Snapshot, projects: Projects, scripts: Scripts
+        self,
+        sandboxes: Sandboxes,
+        snapshot: Snapshot,
+        projects: Projects,
+        scripts: Scripts,
+        ways: Ways,
     ) -> None:
         self._asked = sandboxes.dispatch.unplanned
         self._snapshot = snapshot
         self._projects = projects
         self._scripts = scripts
-        self._ways = Ways(sandboxes, projects)
+        self._ways = ways
         self._discovery = Discovery(sandboxes, snapshot, projects, scripts, self._ways)
         self._draft = Draft()
         self._named: dict[str, None] = {}

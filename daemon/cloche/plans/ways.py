@@ -68,6 +68,10 @@ class Ways:
         major, minor = re.findall(r"\d+", sandboxes.dispatch.node_version)[:2]
         self.node_version = int(major), int(minor)
 
+    def close(self) -> None:
+        for listing in self._listings.values():
+            listing.cancel()
+
     async def of_call(self, call: RecordedCall) -> tuple[Way, Reading]:
         start = call.start
         if start.runner not in _BY_NAME or self.source(call.trees).resolve(start.directory) is None:
@@ -108,6 +112,11 @@ class Ways:
         trees = [self._store.tree(each) for each in way.trees]
         places = (each.directory for each in self._projects.around(way.directory))
         return not way.runner.package or any(t.entry(join(p, name)) for p in places for t in trees)
+
+    def is_started_by(self, way: Way, package: str) -> bool:
+        """Whether a call's own package is the copy of its runner that a split run would load."""
+        own = way.runner.package
+        return not (own and package) or (package in (own, f"{own}-cli") and self.is_installed(way))
 
     def group(self, way: Way) -> pb.Group:
         """A group without files. Refused when its runner is not installed."""
@@ -193,6 +202,7 @@ class Ways:
         if not sandboxes.dispatch.fresh:
             found = await asyncio.to_thread(sandboxes.records.find, key, way.trees)
             if found and found.value:
+                sandboxes.inputs.append(found.inputs)
                 files, whole = json.loads(found.value)
                 return Listing(tuple(files), whole)
         start = functools.partial(launch, group=group, files=[])

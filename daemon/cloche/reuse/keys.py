@@ -11,7 +11,7 @@ from cloche.v1 import dispatch_pb2 as pb
 # These say where a run happened and what else ran, and cannot reach a file's sandbox.
 _NOT_INPUTS = (
     *("workspace", "epoch", "world", "world_digest", "dependencies", "fresh", "left_out"),
-    *("groups", "whole_suite", "steps", "not_run", "unplanned", "options"),
+    *("groups", "whole_suite", "steps", "not_run", "unplanned", "options", "saw_empty_directory"),
 )
 
 

@@ -64,7 +64,7 @@ class Operation:
         self._unfinished = {name_of(file) for group in planned.groups for file in group.files}
         self._not_run = dict.fromkeys(planned.not_run)
         # What a step observed is not in the plan.
-        self._saw_empty_directory = bool(planned.steps and planned.world.empty_directories)
+        self._saw_empty_directory = planned.saw_empty_directory
         self.builder.counts.files = len(self._unfinished)
         for run in failed_runs(planned):
             self._unfinished.add(run.summary.path)

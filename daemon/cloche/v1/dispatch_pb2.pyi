@@ -177,16 +177,18 @@ class Step(_message.Message):
     def __init__(self, directory: _Optional[str] = ..., command: _Optional[str] = ..., exit_code: _Optional[int] = ..., limit: _Optional[str] = ..., output: _Optional[str] = ..., reused: _Optional[bool] = ..., hint: _Optional[str] = ...) -> None: ...
 
 class Plan(_message.Message):
-    __slots__ = ("groups", "whole_suite", "steps", "not_run")
+    __slots__ = ("groups", "whole_suite", "steps", "not_run", "saw_empty_directory")
     GROUPS_FIELD_NUMBER: _ClassVar[int]
     WHOLE_SUITE_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     NOT_RUN_FIELD_NUMBER: _ClassVar[int]
+    SAW_EMPTY_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     groups: _containers.RepeatedCompositeFieldContainer[Group]
     whole_suite: bool
     steps: _containers.RepeatedCompositeFieldContainer[Step]
     not_run: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., not_run: _Optional[_Iterable[str]] = ...) -> None: ...
+    saw_empty_directory: bool
+    def __init__(self, groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., not_run: _Optional[_Iterable[str]] = ..., saw_empty_directory: _Optional[bool] = ...) -> None: ...
 
 class RunOptions(_message.Message):
     __slots__ = ("script", "checks")
@@ -219,7 +221,7 @@ class Capabilities(_message.Message):
     def __init__(self, archive: _Optional[bool] = ...) -> None: ...
 
 class FrozenDispatch(_message.Message):
-    __slots__ = ("version", "caller", "workspace", "epoch", "world", "world_digest", "dependencies", "toolchain_digest", "node_version", "platform", "profile_name", "profile_digest", "backend", "guarantees", "file_timeout_ms", "deadline_ms", "effect_class", "capabilities", "groups", "whole_suite", "fresh", "fleet", "left_out", "options", "steps", "not_run", "unplanned", "host_limits", "unobserved")
+    __slots__ = ("version", "caller", "workspace", "epoch", "world", "world_digest", "dependencies", "toolchain_digest", "node_version", "platform", "profile_name", "profile_digest", "backend", "guarantees", "file_timeout_ms", "deadline_ms", "effect_class", "capabilities", "groups", "whole_suite", "fresh", "fleet", "left_out", "options", "steps", "not_run", "unplanned", "saw_empty_directory", "host_limits", "unobserved")
     class HostLimitsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -254,6 +256,7 @@ class FrozenDispatch(_message.Message):
     STEPS_FIELD_NUMBER: _ClassVar[int]
     NOT_RUN_FIELD_NUMBER: _ClassVar[int]
     UNPLANNED_FIELD_NUMBER: _ClassVar[int]
+    SAW_EMPTY_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     HOST_LIMITS_FIELD_NUMBER: _ClassVar[int]
     UNOBSERVED_FIELD_NUMBER: _ClassVar[int]
     version: int
@@ -283,6 +286,7 @@ class FrozenDispatch(_message.Message):
     steps: _containers.RepeatedCompositeFieldContainer[Step]
     not_run: _containers.RepeatedScalarFieldContainer[str]
     unplanned: Selection
+    saw_empty_directory: bool
     host_limits: _containers.ScalarMap[str, str]
     unobserved: bool
-    def __init__(self, version: _Optional[int] = ..., caller: _Optional[str] = ..., workspace: _Optional[str] = ..., epoch: _Optional[int] = ..., world: _Optional[_Union[World, _Mapping]] = ..., world_digest: _Optional[str] = ..., dependencies: _Optional[_Union[Dependencies, _Mapping]] = ..., toolchain_digest: _Optional[str] = ..., node_version: _Optional[str] = ..., platform: _Optional[str] = ..., profile_name: _Optional[str] = ..., profile_digest: _Optional[str] = ..., backend: _Optional[str] = ..., guarantees: _Optional[_Iterable[_Union[Guarantee, _Mapping]]] = ..., file_timeout_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., effect_class: _Optional[_Union[EffectClass, str]] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., fresh: _Optional[bool] = ..., fleet: _Optional[bool] = ..., left_out: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[RunOptions, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., not_run: _Optional[_Iterable[str]] = ..., unplanned: _Optional[_Union[Selection, _Mapping]] = ..., host_limits: _Optional[_Mapping[str, str]] = ..., unobserved: _Optional[bool] = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., caller: _Optional[str] = ..., workspace: _Optional[str] = ..., epoch: _Optional[int] = ..., world: _Optional[_Union[World, _Mapping]] = ..., world_digest: _Optional[str] = ..., dependencies: _Optional[_Union[Dependencies, _Mapping]] = ..., toolchain_digest: _Optional[str] = ..., node_version: _Optional[str] = ..., platform: _Optional[str] = ..., profile_name: _Optional[str] = ..., profile_digest: _Optional[str] = ..., backend: _Optional[str] = ..., guarantees: _Optional[_Iterable[_Union[Guarantee, _Mapping]]] = ..., file_timeout_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., effect_class: _Optional[_Union[EffectClass, str]] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., fresh: _Optional[bool] = ..., fleet: _Optional[bool] = ..., left_out: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[RunOptions, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., not_run: _Optional[_Iterable[str]] = ..., unplanned: _Optional[_Union[Selection, _Mapping]] = ..., saw_empty_directory: _Optional[bool] = ..., host_limits: _Optional[_Mapping[str, str]] = ..., unobserved: _Optional[bool] = ...) -> None: ...

@@ -35,6 +35,7 @@ _RESPONSE = struct.Struct("QqiI")
 _ARGUMENTS = 6
 _AF_UNIX, _AF_INET, _AF_INET6 = 1, 2, 10
 _DNS_PORT = 53
+_REPLACED = int(Access.REPLACED)
 _MARK = MARK.encode()
 _IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
 
@@ -129,17 +130,18 @@ class Observer:
         if self._on_exec and name == "execve" and (own := self._on_exec(thread)):
             self._on_exec, self._own = None, own
         if not self._on_exec and thread not in self._own:
+            replaces = _REPLACED if flags_at and call[_ARGUMENTS + flags_at] & os.O_TRUNC else 0
             try:
                 if self._recording:
                     if self._tracker:
                         self._paths = self._tracker.paths_of(thread, name)
                     for directory_at, path_at, access in operands:
-                        self._operand(call, directory_at, path_at, access)
+                        self._operand(call, directory_at, path_at, access | replaces)
                     if special and name in ADDRESS_CALLS:
                         self._address(call, name)
             except OSError:
                 self._lose_sight(call[0])
-            if name in FREEING_CALLS or (flags_at and call[_ARGUMENTS + flags_at] & os.O_TRUNC):
+            if name in FREEING_CALLS or replaces:
                 self._before_freeing()
             if special and name in self._emulators:
                 result = self._emulate(name, call)

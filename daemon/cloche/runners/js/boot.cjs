@@ -33,6 +33,10 @@ function enter(job) {
   job.given = { ...process.env };
   const { placed } = placesOf(job.world, process.env.HOME);
   job.arguments = job.arguments.map(placed);
+  // The daemon has placed the rest, but only the sandbox knows its home directory.
+  for (const [name, value] of Object.entries(process.env)) {
+    if (value.includes('$CLOCHE_HOME')) process.env[name] = placed(value);
+  }
   for (const name in job.variables) process.env[name] = placed(job.variables[name]);
   if (job.variables?.PATH) return;
   // As under `npm test`, a package's programs come first, then those of its workspace.

@@ -13,7 +13,7 @@ const { spawn } = require('node:child_process');
 const fs = require('node:fs');
 const os = require('node:os');
 const path = require('node:path');
-const { attributes } = require('./roles.cjs');
+const { attributes, identify } = require('./roles.cjs');
 const report = require('./report.cjs');
 
 const POLL_MS = 250;
@@ -32,17 +32,32 @@ function isOnPath(name) {
   return process.env.PATH.split(path.delimiter).some((each) => fs.existsSync(path.join(each, name)));
 }
 
+// Whether a package has installed this command as something other than a Node program of its own.
+function isForeign(name) {
+  const bins = process.env.PATH.split(path.delimiter).filter((each) => each.endsWith('.bin'));
+  const file = bins.map((each) => path.join(each, name)).find((each) => fs.existsSync(each));
+  if (!file || identify(file).program) return false;
+  // pnpm's wrappers pass the command on to the package's own file.
+  const head = Buffer.alloc(256);
+  report.attempt(() => fs.readSync(fs.openSync(file, 'r'), head));
+  return !head.includes('basedir=');
+}
+
 // `node --test` loads no preload, and a script may replace NODE_OPTIONS, so `node` is wrapped too.
 function writeWrappers(own, { runners, checks, skip = [] }, world) {
   const node = quoted(process.execPath);
   const preload = quoted(own.option);
-  const write = (name, body) => {
+  const write = (name, body, directory = own.bin) => {
     const ensure = `case $NODE_OPTIONS in ${preload}*) ;; *) export NODE_OPTIONS=${preload}" $NODE_OPTIONS";; esac`;
-    fs.writeFileSync(path.join(own.bin, name), `#!/bin/sh\n${ensure}\n${body}\n`, { mode: 0o755 });
+    fs.writeFileSync(path.join(directory, name), `#!/bin/sh\n${ensure}\n${body}\n`, { mode: 0o755 });
   };
   const standIn = (name) => `CLOCHE_PROGRAM=${quoted(name)} exec ${node} ${quoted(own.preload)} "$@"`;
   const names = [...runners.flatMap(({ programs }) => Object.keys(programs)), ...Object.keys(checks)];
   for (const name of names) if (!isOnPath(name)) write(name, standIn(name));
+  // The packages' programs come first on PATH, and the preload knows only those that are Node's.
+  const foreign = Object.keys(checks).filter(isForeign);
+  for (const name of foreign) write(name, standIn(name), own.first);
+  if (foreign.length) write('sh', `PATH=${quoted(own.first)}:$PATH exec /bin/sh "$@"`);
   for (const name of skip) if (!/[ /]/.test(name)) write(name, standIn(name));
   // The planner adds this variable for a package of a workspace.
   const workspace = JSON.parse(process.env.CLOCHE_WORKSPACE ?? '{"root":"","members":[]}');
@@ -57,7 +72,7 @@ function writeWrappers(own, { runners, checks, skip = [] }, world) {
 function prepare(job) {
   const directory = path.join(os.tmpdir(), '.cloche');
   const own = { directory };
-  for (const name of ['bin', 'logs']) fs.mkdirSync((own[name] = path.join(directory, name)), { recursive: true });
+  for (const name of ['bin', 'first', 'logs']) fs.mkdirSync((own[name] = path.join(directory, name)), { recursive: true });
   own.preload = path.join(directory, 'preload.cjs');
   own.option = `--require=${JSON.stringify(own.preload)}`;
   const settings = { ...job.settings, own, world: job.world, given: job.given, attributes: attributes() };

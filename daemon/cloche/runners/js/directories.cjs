@@ -5,7 +5,7 @@ const path = require('node:path');
 
 function placesOf(world, home) {
   const root = path.dirname(path.dirname(__dirname));
-  const all = { $CLOCHE_WORLD: world, $CLOCHE_HOME: home, $CLOCHE_ROOT: root === '/' ? '' : root };
+  const all = { $CLOCHE_WORLD: world, $CLOCHE_HOME: root === '/' ? '' : home, $CLOCHE_ROOT: root === '/' ? '' : root };
   const pairs = Object.entries(all);
   const escaped = (text) => text.replace(/[^\w/]/g, '\\$&');
   // Only a path's start is a place: "hello/world" holds none.

@@ -15,7 +15,7 @@ const { reallyExit } = process;
 // These differ from run to run, belong to a shell, or serve a wrapper that is left out.
 const VOLATILE = /^(_|PWD|OLDPWD|SHLVL|CLOCHE_.*|(TURBO|NX_TASK)_HASH|NX_TERMINAL_OUTPUT_PATH|NODE_V8_COVERAGE|NYC_.*|NODE_PRELOAD.*)$/;
 // What tools leave in the temporary and home directories for their own use.
-const CACHES = /^(\.cloche|\.npmrc|\.(npm|cache|config|local|yarn.*|pnpm.*|nx|turbo)|(node|v8)-compile-cache.*|(yarn|xfs|tsx|turbo|nx|jest|esbuild)[-_d].*)$/;
+const CACHES = /^(\.cloche|\.npmrc|\.(npm|cache|config|local|yarn.*|pnpm.*|nx|turbo)|pnpm|yarn|turborepo|configstore|(node|v8)-compile-cache.*|(yarn|xfs|tsx|turbo|nx|jest|esbuild)[-_d].*)$/;
 
 const pause = (milliseconds) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, milliseconds);
 const leave = (code) => reallyExit.call(process, code);
@@ -76,7 +76,7 @@ class Interception {
     const { attributes } = require('./roles.cjs');
     // turbo passes on only the variables that it knows, and TMPDIR is not always among them.
     const isUnset = (name) => !(name in process.env) && name !== 'TMPDIR' && !VOLATILE.test(name);
-    const outside = [path.dirname(this.own.directory), given.HOME];
+    const outside = [path.dirname(this.own.directory), given.HOME, path.join(given.HOME, '.config')];
     const left = outside.flatMap((each) => report.attempt(() => fs.readdirSync(each), []));
     const words = start.file ? [path.relative('.', start.file)] : start.words;
     const command = start.named ? [start.named] : ['node', ...process.execArgv, process.argv[1]];
@@ -98,7 +98,7 @@ class Interception {
 
   facts({ role, program, package: name, text, inert = false }) {
     const event = process.env.npm_lifecycle_event ?? '';
-    return { role, program, package: name, text, inert, event, within_step: Boolean(process.env.CLOCHE_STEP) };
+    return { role, program, package: name, text, inert, event };
   }
 
   // Only a parent can know how a process ended, so the runner is started again as a child.
@@ -118,9 +118,16 @@ class Interception {
     return leave(code);
   }
 
-  spawn(words, env) {
-    const { status, signal } = require('node:child_process').spawnSync(process.execPath, words, { env, stdio: 'inherit' });
+  spawn(words, env, program = process.execPath) {
+    const { status, signal } = require('node:child_process').spawnSync(program, words, { env, stdio: 'inherit' });
     return status ?? 128 + (require('node:os').constants.signals[signal] ?? 0);
+  }
+
+  // A wrapper has taken this program's place, and it turns out that it must run.
+  runInstalled({ named, words }) {
+    const { PATH } = this.projectVariables();
+    const file = PATH.split(path.delimiter).map((each) => path.join(each, named)).find(existsSync);
+    return file ? leave(this.spawn(words, process.env, file)) : this.notFound(named);
   }
 
   notFound(name) {
@@ -160,7 +167,7 @@ class Interception {
       this.tell(this.facts(start));
     }
     process.env.CLOCHE_STEP = '1';
-    if (start.named) return this.notFound(start.named);
+    if (start.named) return this.runInstalled(start);
     // `tsc -b` goes by modification times, which are all equal here.
     const [first, ...rest] = start.words;
     if (start.program.endsWith('tsc') && /^(-b|--build)$/.test(first) && !rest.includes('--clean')) {

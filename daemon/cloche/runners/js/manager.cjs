@@ -22,7 +22,7 @@ function refuse() {
 }
 
 function parse(words) {
-  const asked = { filters: [], directory: process.cwd(), verb: '', all: false, bail: true, optional: false };
+  const asked = { filters: [], directory: process.cwd(), verb: '', all: false, each: false, withRoot: false, bail: true, optional: false };
   for (let word; (word = words.shift()) !== undefined; ) {
     const [option, value] = word.split(/=(.*)/s);
     if (HARMLESS.test(word)) continue;
@@ -32,7 +32,9 @@ function parse(words) {
     else if (word === '-w' || word === '--workspace-root') asked.directory = workspace.root;
     else if (/^(-F|--filter|workspace)$/.test(option)) asked.filters.push(value ?? words.shift());
     else if (/^(-C|--dir|--cwd)$/.test(option)) asked.directory = path.resolve(value ?? words.shift());
-    else if (word === 'workspaces' && words[0] === 'run') asked.all = true;
+    else if (word === 'workspaces' && words[0] === 'run') asked.all = asked.each = true;
+    else if (word === 'workspaces' && words[0] === 'foreach') asked.all = asked.withRoot = Boolean(words.shift());
+    else if (asked.withRoot && /^(-[AWptvi]+|--(all|worktree|topological(-dev)?|verbose|interlaced))$/.test(word)) continue;
     else if (!asked.verb && /^(run|run-script|exec)$/.test(word)) asked.verb = word;
     else if (word.startsWith('-')) refuse();
     else return { ...asked, target: word, rest: words };
@@ -54,6 +56,9 @@ function commandsIn({ directory, scripts = {} }, { verb, target, rest }, isAlone
 const asked = parse([...given]);
 const isAlone = !asked.all && !asked.filters.length;
 const packages = isAlone ? [readPackage(packageAround(asked.directory))] : (choose(workspace, asked.filters) ?? refuse());
+// Yarn 2 counts the root among the workspaces, unless that would start this very script again.
+if (asked.withRoot && asked.target !== process.env.npm_lifecycle_event) packages.push(readPackage(workspace.root));
+if (asked.each && !packages.every((each) => commandsIn(each, asked, false).length)) refuse();
 const commands = packages.flatMap((each) => commandsIn(each, asked, isAlone));
 if (!commands.length && !asked.optional) refuse();
 for (const { directory, argv, PATH = process.env.PATH } of commands) {

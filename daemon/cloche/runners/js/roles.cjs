@@ -101,5 +101,5 @@ function attributes() {
   return `${process.umask()} ${require('node:os').getPriority()} ${limits}`;
 }
 
-module.exports = { attributes, roleOf };
+module.exports = { attributes, identify, roleOf };
 //# sourceURL=/opt/cloche/roles.cjs
