@@ -67,6 +67,8 @@ class Limits(NamedTuple):
     # Steps of one script, and commands that were left out, which a plan names.
     listed_steps: int = 100
     step_output_bytes: int = 16 * KIB
+    # A script with no known runner that reports more while it is planned runs again, whole.
+    kept_outcome_bytes: int = MIB
 
     # What one sandbox reports. Each event that is kept counts with its size and overheads.
     report_memory_bytes: int = 64 * MIB

@@ -65,7 +65,7 @@ class LocalExecutor:
         self._images = images
         self._pool = pool
         self._slots = slots
-        self._room = Room()
+        self.room = Room()
 
     async def execute(self, work: Work, progress: Progress) -> None:
         lanes = min(work.jobs or self._slots.count, self._slots.count)
@@ -91,7 +91,7 @@ class LocalExecutor:
         """Runs one batch after another, and reports each while the next is running."""
         reporting = tasks.create_task(asyncio.sleep(0))
         while run.order:
-            share = Share(self._room)
+            share = Share(self.room)
             try:
                 reporting = await self._next_batch(run, tasks, reporting, share)
             except BaseException:
@@ -119,7 +119,7 @@ class LocalExecutor:
     async def _report(
         self, run: _Run, boot: Boot, group: Group, files: Sequence[TestFile], outcome: Outcome
     ) -> None:
-        loop, thread = asyncio.get_running_loop(), self._room.thread_for(outcome)
+        loop, thread = asyncio.get_running_loop(), self.room.thread_for(outcome)
         judged, traced = await loop.run_in_executor(thread, self._judge, run, group, files, outcome)
         # It can be large, and reporting takes memory too.
         del outcome

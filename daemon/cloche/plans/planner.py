@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from cloche.core.errors import Fault, Reason, Refusal
 from cloche.core.groups import world_trees
 from cloche.core.identities import Identities
+from cloche.execution.room import Room
 from cloche.execution.slots import Slots
 from cloche.execution.trace import saw_any
 from cloche.plans.draft import Planned
@@ -37,6 +38,7 @@ class Planner:
     records: Records
     host: Host
     slots: Slots
+    room: Room
     images: Images
     identities: Identities
 
@@ -87,7 +89,7 @@ class Planner:
             await self.images.guarantees(found)
             return found
 
-        services = self.store, kept, self.cache, self.records, self.host, self.slots
+        services = self.store, kept, self.cache, self.records, self.host, self.slots, self.room
         sandboxes = Sandboxes(*services, dispatch, image, probe_image, stepping)
         planned = await select(sandboxes, snapshot)
         empty = tuple(dispatch.world.empty_directories)

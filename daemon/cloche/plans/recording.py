@@ -13,7 +13,7 @@ from cloche.execution.trace import Trace
 from cloche.plans import layers
 from cloche.plans.events import Start, read_starts
 from cloche.plans.processes import FILE_TOOLS, NO_STEPS, ProcessTree, RanStep
-from cloche.plans.sandboxes import NeedsSteps, Sandboxes
+from cloche.plans.sandboxes import NeedsSteps, Sandboxes, Task
 from cloche.reuse.keys import dispatch_key
 from cloche.runners.commands import launch_command, take_script_events
 from cloche.store.store import Damaged, Missing, Store
@@ -39,6 +39,10 @@ class Reach(Enum):
     SURVEY = "survey"
     STEP_AFTER_CALL = "later"
     END = "never"
+
+    @property
+    def is_probe(self) -> bool:
+        return self in (Reach.FIRST_STEP, Reach.SURVEY)
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,8 @@ class Recording:
     # A recording that is reused has no trace, and an outcome only if it failed.
     outcome: Outcome | None = None
     trace: Trace | None = None
+    # All of the outcome, which stands for the run of a script that starts no runner.
+    ran: Outcome | None = None
 
     @property
     def failed(self) -> bool:
@@ -98,7 +104,7 @@ async def record(
 ) -> Recording:
     """Raises NeedsSteps, naming the step that an earlier probe stopped `before`."""
     dispatch = sandboxes.dispatch
-    is_probe = reach in (Reach.FIRST_STEP, Reach.SURVEY)
+    is_probe = reach.is_probe
     way = script.directory, script.command, script.variables, script.run_checks
     key = repr(("script", _FORMAT, dispatch_key(dispatch), way, reach.value, sorted(skip)))
     is_reusable = is_probe or sandboxes.image.profile.replay_safe
@@ -113,8 +119,7 @@ async def record(
     is_lacking = recording.failed and recording.wanting
     if is_reusable and recording.trace and (not recording.failed or is_lacking):
         outcome = recording.outcome if is_lacking else None
-        brief = outcome and replace(outcome, observations=None, written=None, history=None)
-        kept = pickle.dumps(replace(recording, outcome=brief, trace=None))
+        kept = pickle.dumps(replace(recording, outcome=outcome, trace=None, ran=None))
         sandboxes.records.add(key, script.trees, recording.trace.inputs, kept)
     return recording
 
@@ -164,6 +169,19 @@ async def _run(
         survey=reach is Reach.SURVEY,
         skip=sorted(skip),
     )
+
+    def read(outcome: Outcome, traced: Trace | None) -> Recording:
+        if reach is Reach.FIRST_STEP and _falls_short(sandboxes, outcome):
+            return Recording(script.trees, stopped_at=script.name)
+        recording = _read(sandboxes, script, outcome)
+        is_small = len(outcome.report) + len(outcome.output) <= LIMITS.kept_outcome_bytes
+        ran = (
+            replace(outcome, written=None, history=None)
+            if is_small and not recording.calls
+            else None
+        )
+        return replace(recording, outcome=_brief(outcome), trace=traced, ran=ran)
+
     async with sandboxes.scratch() as keep_in:
         tracking = {
             Reach.FIRST_STEP: Tracking(keep_in, NO_STEPS),
@@ -171,14 +189,21 @@ async def _run(
             Reach.STEP_AFTER_CALL: Tracking(keep_in, NO_STEPS, after_marks=1),
             Reach.END: Tracking(keep_in),
         }[reach]
-        if reach in (Reach.FIRST_STEP, Reach.SURVEY):
-            ran = await sandboxes.probe(script.trees, launch, LIMITS.script_probe_s, tracking)
-        else:
-            ran = await sandboxes.step(script.name, script.trees, launch, tracking)
-        recording = await asyncio.to_thread(_read, sandboxes, script, ran[0])
-    if reach is Reach.FIRST_STEP and _falls_short(sandboxes, ran[0]):
-        return Recording(script.trees, stopped_at=script.name)
-    return replace(recording, trace=ran[1])
+        task = Task(script.trees, launch, read, tracking)
+        if reach.is_probe:
+            return await sandboxes.probe(task, LIMITS.script_probe_s)
+        return await sandboxes.step(task, script.name)
+
+
+def _brief(outcome: Outcome) -> Outcome:
+    """How it ended, with the start and the end of its output."""
+    half = LIMITS.step_output_bytes // 2
+    # A compiler's first errors matter most, and its last lines count them.
+    head, tail = outcome.output[:half], outcome.output[half:]
+    output = head + (b"\n[...]\n" if len(tail) > half else b"") + tail[-half:]
+    return replace(
+        outcome, output=output, report=b"", observations=None, written=None, history=None
+    )
 
 
 def _falls_short(sandboxes: Sandboxes, probe: Outcome) -> bool:
@@ -213,7 +238,6 @@ def _read(sandboxes: Sandboxes, script: Script, whole_outcome: Outcome) -> Recor
         stopped_at=next((start.text for start in starts if start.stopped), ""),
         whole=UNOBSERVED,
         wanting=missing[-1].decode() if missing and outcome.exit_code else "",
-        outcome=whole_outcome,
     )
     if not history or not outcome.observations:
         return recording

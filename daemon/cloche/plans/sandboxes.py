@@ -6,8 +6,10 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 from cloche.core.groups import Trees
+from cloche.execution.room import Room, Share
 from cloche.execution.root_reads import verify_root
 from cloche.execution.slots import Slots
 from cloche.execution.trace import WHOLE_WORLD, Trace, trace
@@ -23,7 +25,18 @@ from cloche_sandbox.job import Boot, Job, Outcome, Tracking
 
 # Shows a named script as running.
 Stepping = Callable[[str], AbstractContextManager[None]]
-Launch = Callable[[Image], tuple[Boot, bytes]]
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Task(Generic[_T]):
+    """What one sandbox runs, and how its outcome becomes something small enough to keep."""
+
+    trees: Trees
+    launch: Callable[[Image], tuple[Boot, bytes]]
+    # It is called on a thread.
+    read: Callable[[Outcome, Trace | None], _T]
+    tracking: Tracking | None = None
 
 
 class NeedsSteps(Exception):
@@ -41,6 +54,7 @@ class Sandboxes:
     records: Records
     host: Host
     slots: Slots
+    room: Room
     dispatch: FrozenDispatch
     image: Image
     # With the default profile's programs, no network and no host path.
@@ -55,20 +69,15 @@ class Sandboxes:
         """Each request has its own, so that no probe waits for another caller's."""
         return asyncio.Semaphore(self.slots.count)
 
-    async def probe(
-        self, trees: Trees, launch: Launch, timeout_s: float, tracking: Tracking | None = None
-    ) -> tuple[Outcome, Trace | None]:
+    async def probe(self, task: Task[_T], timeout_s: float) -> _T:
         async with self._probe_turns:
-            return await self._run(await self.probe_image(), trees, launch, timeout_s, tracking)
+            return await self._run(await self.probe_image(), task, timeout_s)
 
-    async def step(
-        self, name: str, trees: Trees, launch: Launch, tracking: Tracking
-    ) -> tuple[Outcome, Trace | None]:
+    async def step(self, task: Task[_T], name: str) -> _T:
         assert self.stepping
         async with self.slots.hold(self.dispatch.caller):
             with self.stepping(name):
-                timeout_s = self.dispatch.file_timeout_ms / 1000
-                return await self._run(self.image, trees, launch, timeout_s, tracking)
+                return await self._run(self.image, task, self.dispatch.file_timeout_ms / 1000)
 
     @asynccontextmanager
     async def scratch(self) -> AsyncIterator[str]:
@@ -81,25 +90,25 @@ class Sandboxes:
         finally:
             await asyncio.shield(asyncio.to_thread(directory.cleanup))
 
-    async def _run(
-        self,
-        image: Image,
-        trees: Trees,
-        launch: Launch,
-        timeout_s: float,
-        tracking: Tracking | None,
-    ) -> tuple[Outcome, Trace | None]:
-        view = await asyncio.to_thread(view_of, self.store, trees)
-        boot, message = launch(image)
-        sandbox = await self.host.start(image.profile, boot)
-        outcome = await sandbox.run(Job(view.layers, view.changes, message, timeout_s, tracking))
+    async def _run(self, image: Image, task: Task[_T], timeout_s: float) -> _T:
+        view = await asyncio.to_thread(view_of, self.store, task.trees)
 
-        def traced() -> Trace | None:
-            found = trace(outcome.observations, view.tree, []) if outcome.observations else None
+        def read(outcome: Outcome) -> _T:
+            traced = trace(outcome.observations, view.tree, []) if outcome.observations else None
             # A plan stands only if the bytes that it was made from were the frozen ones.
-            self.store.verify(view, found.read if found else ())
-            verify_root(self.store, image, view.tree, outcome.observations, found)
-            self.inputs.append(found.inputs if found else WHOLE_WORLD)
-            return found
+            self.store.verify(view, traced.read if traced else ())
+            verify_root(self.store, image, view.tree, outcome.observations, traced)
+            self.inputs.append(traced.inputs if traced else WHOLE_WORLD)
+            return task.read(outcome, traced)
 
-        return outcome, await asyncio.to_thread(traced)
+        boot, message = task.launch(image)
+        job, share = (
+            Job(view.layers, view.changes, message, timeout_s, task.tracking),
+            Share(self.room),
+        )
+        try:
+            outcome = await (await self.host.start(image.profile, boot)).run(job, share.admit)
+            thread = self.room.thread_for(outcome)
+            return await asyncio.get_running_loop().run_in_executor(thread, read, outcome)
+        finally:
+            share.release()

@@ -80,7 +80,7 @@ class Scripts:
                 recording = await self._record(script, Reach.END, before=recording.stopped_at)
         ran, why = None, recording.whole
         if not why and _is_own_test(recording):
-            ran, why = recording.outcome, NO_RUNNER
+            ran, why = recording.ran, NO_RUNNER
         # A script that failed with no runner may not have got as far as its own.
         known = "" if why == NO_RUNNER and recording.failed else why
         if known or self._sandboxes.dispatch.fresh:

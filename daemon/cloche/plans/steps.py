@@ -30,10 +30,6 @@ def steps_of(recording: Recording, calls: int | None = None) -> list[Step]:
 def failed_step(sandboxes: Sandboxes, script: Script, recording: Recording) -> Step:
     outcome = recording.outcome
     assert outcome
-    half = LIMITS.step_output_bytes // 2
-    # A compiler's first errors matter most, and its last lines count them.
-    head, tail = outcome.output[:half], outcome.output[half:]
-    output = head + (b"\n[...]\n" if len(tail) > half else b"") + tail[-half:]
     # Steps may run side by side, and a shell can fail with none.
     last = recording.steps[-1].text if len(recording.steps) == 1 and not recording.wanting else ""
     step = Step(
@@ -41,7 +37,7 @@ def failed_step(sandboxes: Sandboxes, script: Script, recording: Recording) -> S
         command=last or " ".join(script.command),
         exit_code=outcome.exit_code,
         limit=outcome.limit,
-        output=uncoloured(output.decode(errors="replace")),
+        output=uncoloured(outcome.output.decode(errors="replace")),
     )
     if recording.trace:
         run = _run_of(step, step.command)

@@ -1,7 +1,6 @@
 """How files run: what a runner makes of a recorded call, and which files that call has."""
 
 import asyncio
-import functools
 import json
 import re
 import threading
@@ -14,11 +13,11 @@ from cloche.core.errors import Reason, Refusal
 from cloche.core.groups import Trees, world_trees
 from cloche.core.limits import LIMITS
 from cloche.core.records import sha256
-from cloche.execution.trace import WHOLE_WORLD
+from cloche.execution.trace import WHOLE_WORLD, Trace
 from cloche.plans.names import outside, quoted
 from cloche.plans.projects import Project, Projects
 from cloche.plans.recording import RecordedCall
-from cloche.plans.sandboxes import Sandboxes
+from cloche.plans.sandboxes import Sandboxes, Task
 from cloche.reuse.keys import dispatch_key
 from cloche.runners.known import DEFAULT, RUNNERS
 from cloche.runners.launching import launch
@@ -28,6 +27,7 @@ from cloche.store.nodes import EMPTY
 from cloche.store.trees import Mode, Tree, join
 from cloche.v1 import dispatch_pb2 as pb
 from cloche.worlds import globs
+from cloche_sandbox.job import Outcome
 
 _BY_NAME = {runner.name: runner for runner in RUNNERS.values()}
 _readings = cachetools.LRUCache[str, tuple[Tree, Reading]](LIMITS.cached_projects)
@@ -205,13 +205,15 @@ class Ways:
                 sandboxes.inputs.append(found.inputs)
                 files, whole = json.loads(found.value)
                 return Listing(tuple(files), whole)
-        start = functools.partial(launch, group=group, files=[])
-        outcome, traced = await sandboxes.probe(way.trees, lambda i: start(i.root), LIMITS.probe_s)
-        listing = read_listing(outcome)
-        if not listing.problem:
-            inputs = traced.inputs if traced else WHOLE_WORLD
-            sandboxes.records.add(key, way.trees, inputs, json.dumps(listing[:2]).encode())
-        return listing
+
+        def read(outcome: Outcome, traced: Trace | None) -> Listing:
+            if not (listing := read_listing(outcome)).problem:
+                inputs = traced.inputs if traced else WHOLE_WORLD
+                sandboxes.records.add(key, way.trees, inputs, json.dumps(listing[:2]).encode())
+            return listing
+
+        task = Task(way.trees, lambda image: launch(image.root, group, []), read)
+        return await sandboxes.probe(task, LIMITS.probe_s)
 
 
 def followed(tree: Tree, paths: Iterable[str]) -> list[str]:

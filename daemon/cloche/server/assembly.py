@@ -43,7 +43,14 @@ def assemble(
     sources = checkouts, Uploads(store, cache), Includes(home.includes)
     records, identities = Records(store, cache), config.identities
     planner = Planner(
-        store, cache, records, machine.host, machine.slots, machine.images, identities
+        store,
+        cache,
+        records,
+        machine.host,
+        machine.slots,
+        machine.local.room,
+        machine.images,
+        identities,
     )
     admission = Admission(
         home=home,
