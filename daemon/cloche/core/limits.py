@@ -58,6 +58,7 @@ class Limits(NamedTuple):
 
     # Planning
     project_file_bytes: int = MIB
+    files_in_one_turn: int = 100
     cached_projects: int = 1_024
     # A script that takes longer to reach its first step goes on after T1.
     script_probe_s: float = 20

@@ -8,6 +8,7 @@ from dataclasses import replace
 from cloche.core.errors import Reason, Refusal
 from cloche.plans.draft import Draft
 from cloche.plans.names import outside, quoted
+from cloche.plans.pacing import paced
 from cloche.plans.projects import Project, Projects
 from cloche.plans.recording import RecordedCall
 from cloche.plans.sandboxes import Sandboxes
@@ -100,7 +101,7 @@ class Discovery:
             found = await self._replacements(project, draft)
         usable = [each for each in found if self._ways.is_installed(each[0])]
         having = {} if is_last and len(usable) == 1 else await self._having(usable, paths)
-        for path in paths:
+        async for path in paced(paths):
             for way in having.get(path) or (
                 [self._other(project, usable, path)] if is_last else []
             ):
@@ -156,7 +157,7 @@ class Discovery:
         if project.settings and project.settings.files:
             paths = await asyncio.to_thread(self._match, project.directory, project.settings.files)
             by_owner: dict[Project, list[str]] = {}
-            for path in paths:
+            async for path in paced(paths):
                 if globs.is_below(path, directory) and not self._projects.is_excluded(path):
                     by_owner.setdefault(self._projects.owner_of_file(path, directory), []).append(
                         path

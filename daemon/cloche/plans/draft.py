@@ -58,6 +58,10 @@ class Draft:
         failed = any(step.exit_code or step.limit for step in self.steps)
         return bool(self.files or self.commands or failed)
 
+    @property
+    def count(self) -> int:
+        return sum(map(len, self.files.values()))
+
     def add_files(self, way: Way, paths: Iterable[str]) -> None:
         if found := dict.fromkeys(paths):
             self.files.setdefault(way, {}).update(found)
@@ -90,7 +94,7 @@ class Draft:
         self.steps += [step for step in other.steps if step not in self.steps]
         self.not_run |= other.not_run
         self.is_complete &= other.is_complete
-        check_count(sum(map(len, self.files.values())))
+        check_count(self.count)
 
     def finish(self, ways: Ways, *, from_root: bool) -> Planned:
         is_whole = from_root and self.is_complete and not any(way.filtered for way in self.files)

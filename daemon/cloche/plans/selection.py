@@ -9,6 +9,7 @@ from cloche.core.errors import Reason, Refusal
 from cloche.plans import names
 from cloche.plans.discovery import Discovery
 from cloche.plans.draft import Draft, Planned, check_count
+from cloche.plans.pacing import aside, paced
 from cloche.plans.projects import USUAL_SCRIPT, Project, Projects
 from cloche.plans.recording import RecordedCall
 from cloche.plans.sandboxes import NeedsSteps, Sandboxes
@@ -57,9 +58,9 @@ class _Selector:
     async def plan(self) -> Planned:
         asked = self._asked
         try:
-            for name in asked.files:
+            async for name in paced(asked.files):
                 await self._add_file(name)
-            for pattern in dict.fromkeys(asked.patterns):
+            async for pattern in paced(dict.fromkeys(asked.patterns)):
                 await self._add_pattern(pattern)
                 check_count(len(self._named))
             if not asked.files and not asked.patterns:
@@ -67,8 +68,8 @@ class _Selector:
             await self._place_named()
         except _StepFailed:
             pass
-        is_usual = self._projects.script == USUAL_SCRIPT
-        return self._draft.finish(self._ways, from_root=self._from_root and is_usual)
+        draft, from_root = self._draft, self._from_root and self._projects.script == USUAL_SCRIPT
+        return await aside(draft.count, lambda: draft.finish(self._ways, from_root=from_root))
 
     async def _add_file(self, name: str) -> None:
         path = names.resolved(self._snapshot, name)
@@ -102,7 +103,7 @@ class _Selector:
             # The project's own configuration finds nothing there.
             below = await asyncio.to_thread(lambda: list(globs.files_below(tree, path)))
             found = list(filter(globs.has_default_name, below))
-        files = followed(tree, found)
+        files = await aside(len(found), lambda: followed(tree, found))
         if not files:
             raise names.unmatched(snapshot, pattern, path, self._asked.rev)
         self._named |= dict.fromkeys(files)
@@ -162,7 +163,7 @@ class _Selector:
         chosen = {path for paths in self._draft.files.values() for path in paths}
         by_candidates: dict[tuple[Project, ...], list[str]] = {}
         candidates: dict[str, tuple[Project, ...]] = {}
-        for path in sorted(self._named.keys() - chosen):
+        async for path in paced(sorted(self._named.keys() - chosen)):
             if (directory := posixpath.dirname(path)) not in candidates:
                 candidates[directory] = self._candidates(directory)
             by_candidates.setdefault(candidates[directory], []).append(path)

@@ -15,6 +15,7 @@ from cloche.core.limits import LIMITS
 from cloche.core.records import sha256
 from cloche.execution.trace import WHOLE_WORLD, Trace
 from cloche.plans.names import outside, quoted
+from cloche.plans.pacing import aside
 from cloche.plans.projects import Project, Projects
 from cloche.plans.recording import RecordedCall
 from cloche.plans.sandboxes import Sandboxes, Task
@@ -98,14 +99,13 @@ class Ways:
         return way.by(project.installed) if project.installed and way.runner is DEFAULT else way
 
     async def files(self, way: Way, reading: Reading) -> Listing:
-        if reading.files is None and way not in self._listings:
+        if reading.files is not None:
+            return Listing(reading.files, reading.whole)
+        if way not in self._listings:
             self._listings[way] = asyncio.ensure_future(self._ask_runner(way))
-        listing = await self._listings[way] if reading.files is None else Listing(reading.files)
-        tree, whole = self.source(way.trees), reading.whole or listing.whole
-        targets = {path: _file_at(tree, path) for path in listing.files}
-        if lost := next((path for path, target in targets.items() if not target), ""):
-            whole = whole or f"{quoted(lost)} is no file of the source"
-        return Listing(tuple(dict.fromkeys(filter(None, targets.values()))), whole, listing.problem)
+        files, whole, problem = await self._listings[way]
+        files, lost = await aside(len(files), lambda: _in_source(self.source(way.trees), files))
+        return Listing(files, reading.whole or whole or lost, problem)
 
     def is_installed(self, way: Way) -> bool:
         name = f"node_modules/{way.runner.package}"
@@ -159,7 +159,8 @@ class Ways:
 
     def usual_files(self, way: Way) -> Reading:
         """The files with the usual names, for a runner that finds none by itself. Blocks."""
-        return self._read_as_set(replace(way, runner_arguments=()), way.trees[0])
+        reading = self._read_as_set(replace(way, runner_arguments=()), way.trees[0])
+        return replace(reading, files=tuple(followed(self.source(way.trees), reading.files or ())))
 
     def _read_as_set(self, way: Way, manifest: str) -> Reading:
         program = next(iter(way.runner.programs), "")
@@ -187,6 +188,9 @@ class Ways:
         reading = runner.read(
             Call(start.program, *words, start.directory, start.variables, tree, self.node_version)
         )
+        if reading.files:
+            files, lost = _in_source(tree, reading.files)
+            reading = replace(reading, files=files, whole=reading.whole or lost)
         with _readings_lock:
             _readings[self._reading_key(call)] = tree, reading
         return reading
@@ -225,6 +229,14 @@ def followed(tree: Tree, paths: Iterable[str]) -> list[str]:
         elif tree.resolve(path) is None:
             raise outside(path)
     return list(files)
+
+
+def _in_source(tree: Tree, paths: Iterable[str]) -> tuple[tuple[str, ...], str]:
+    """The files that a runner's paths lead to, and why it runs whole if one leads to none."""
+    targets = {path: _file_at(tree, path) for path in paths}
+    lost = next((path for path, target in targets.items() if not target), "")
+    why = lost and f"{quoted(lost)} is no file of the source"
+    return tuple(dict.fromkeys(filter(None, targets.values()))), why
 
 
 def _file_at(tree: Tree, path: str) -> str | None:
