@@ -19,6 +19,7 @@ USUAL = {
     "/bin/echo a | /usr/bin/cat | /bin/grep a": "a",
     "bash -c '[[ a = a ]] && echo $0'": "bash",
     "echo a > f && tar -czf f.tgz f && gunzip -c f.tgz | tar -t": "f",
+    "mkdir d && tar -cf d.tar d && rm -r d && tar -xf d.tar && ls -d d": "d",
     "printf 'a:\\n\\t@echo made' > Makefile && make": "made",
     "basename $(which node)": "node",
     "printf é | wc -m": "1",

@@ -161,7 +161,7 @@ def _package(path: Path, check: _Check) -> str:
 
 
 def _volta_pin(path: Path, package: dict[str, Any]) -> object:
-    volta = package.get("volta", {})
+    volta = package.get("volta") or {}
     if "node" in volta or "extends" not in volta:
         return volta.get("node")
     base = (path.parent / str(volta["extends"])).resolve()

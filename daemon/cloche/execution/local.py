@@ -3,7 +3,7 @@
 import asyncio
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cloche.core.errors import Fault
 from cloche.core.groups import Trees, name_of, trees_of
@@ -29,6 +29,8 @@ from cloche.v1.dispatch_pb2 import FrozenDispatch, Group, TestFile
 from cloche.v1.result_pb2 import FileRun
 from cloche_sandbox.job import Boot, Job, Outcome, SandboxError
 
+_PORT_TAKEN = b"EADDRINUSE"
+
 
 @dataclass(frozen=True)
 class _Run:
@@ -38,6 +40,8 @@ class _Run:
     image: Image
     views: Mapping[Trees, View]
     order: Order
+    # The names of files that found a port taken. None where no other file could have had it.
+    collided: set[str] | None
 
     def view(self, group: Group) -> View:
         return self.views[trees_of(self.dispatch, group)]
@@ -74,6 +78,8 @@ class LocalExecutor:
             async with asyncio.TaskGroup() as tasks:
                 for _ in range(min(lanes, len(run.order))):
                     tasks.create_task(self._lane(run, tasks))
+            if run.collided:
+                await self.execute(replace(work.only(run.collided), jobs=1), progress)
         except* SandboxError as errors:
             raise Fault("SANDBOX_FAILED", f"{errors.exceptions[0]} Run `cloche doctor`.") from None
         except* (Damaged, Missing) as errors:
@@ -85,7 +91,12 @@ class LocalExecutor:
         worlds = {trees_of(dispatch, group) for group, _ in work.groups}
         views = {trees: view_of(self._store, trees) for trees in worlds}
         image = self._images.frozen(dispatch)
-        return _Run(dispatch, work.ran, progress, image, views, Order(work, lanes))
+        # Landlock's sandboxes share the host's ports, where others each have their own.
+        may_collide = dispatch.backend == "landlock" and image.profile.replay_safe and lanes > 1
+        order = Order(work, lanes)
+        return _Run(
+            dispatch, work.ran, progress, image, views, order, set() if may_collide else None
+        )
 
     async def _lane(self, run: _Run, tasks: asyncio.TaskGroup) -> None:
         """Runs one batch after another, and reports each while the next is running."""
@@ -121,9 +132,13 @@ class LocalExecutor:
     ) -> None:
         loop, thread = asyncio.get_running_loop(), self.room.thread_for(outcome)
         judged, traced = await loop.run_in_executor(thread, self._judge, run, group, files, outcome)
+        port_was_taken = run.collided is not None and _PORT_TAKEN in outcome.report + outcome.output
         # It can be large, and reporting takes memory too.
         del outcome
         async for each in in_turns(judged):
+            if each.failures and port_was_taken and run.collided is not None:
+                run.collided.add(each.summary.path)
+                continue
             if each.failures and traced:
                 each.failures[0].hint = hint(each, traced, run.dispatch, run.image)
             run.progress.finished(each, traced)

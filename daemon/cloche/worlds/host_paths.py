@@ -23,7 +23,8 @@ def checkouts_around(directory: str) -> list[str]:
     roots = [place for place in places if os.path.lexists(os.path.join(place, ".git"))]
     # A repository of dotfiles holds the user's own programs, and is not what is being tested.
     personal = set(ancestry(os.path.realpath(os.path.expanduser("~"))))
-    return roots[:1] + [root for root in roots[1:] if root not in personal]
+    named = 0 if directory == os.curdir else 1
+    return roots[:named] + [root for root in roots[named:] if root not in personal]
 
 
 class Untrusted:

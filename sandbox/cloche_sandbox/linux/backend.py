@@ -216,9 +216,11 @@ class Landlock(_Launchers):
         return "echo closed >&3"
 
     async def _prepare(self, profile: Profile, boot: Boot) -> LinuxPlan:
-        if not self._directory:
+        # Whatever cleans the temporary directory may have taken it.
+        if not (self._directory and self._directory.exists()):
+            self._copies.clear()
             self._directory = await self._make_directory()
-        self._renew_pool(self.stamp(), None, str(self._directory))
+        self._renew_pool((self.stamp(), self._directory), None, str(self._directory))
         # The root's path goes into variables such as PATH, where these would mean something else.
         if not self._setup.owner and not set(':"\\') & set(boot.root):
             return landlock_plan(profile, boot, boot.root)

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterator, Sequence
@@ -30,6 +31,8 @@ class OwnFiles:
     ) -> Iterator[str]:
         """Yields a name for the very file that it checked, so that the program cannot swap it."""
         link = descriptor_link(thread, directory)
+        # Here that name would mean the launcher. The C library uses it to change a mode.
+        path = re.sub(rb"^/proc/(thread-)?self/", b"/proc/%d/" % thread, path)
         descriptor = os.open(os.path.join(link, path) if path else link, os.O_PATH | flags)
         try:
             file = f"/proc/self/fd/{descriptor}"
