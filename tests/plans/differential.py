@@ -1,11 +1,12 @@
 """Generates scripts with a failure planted somewhere, and compares Cloche with `npm test`.
 
-`python -m tests.plans.differential COUNT [SEED]` makes a long run.
+`python -m tests.plans.differential COUNT [SEED]` makes a long run, with the `node` on PATH.
 """
 
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 from cloche.v1 import result_pb2 as pb
-from tests.support import FAILING, NODES, PASSING, Daemon, make_repo
+from tests.support import FAILING, PASSING, Daemon, make_repo
 
 WRAPPER = """
 const [program, ...words] = process.argv.slice(2);
@@ -170,13 +171,14 @@ def generate(seed):
     return Project(seed, choices.randint(1, leaves) if choices.random() < 0.8 else None)
 
 
-def compare(daemon, directory, seed):
+def compare(daemon, directory, seed, node):
     """What kind of agreement it was. Raises AssertionError on a wrong verdict."""
     project = generate(seed)
     root = make_repo(directory / str(seed), project.files, commit=False)
-    result = daemon.run(root)
-    again = daemon.run(root)
-    env = {"PATH": f"{Path(NODES[24]).parent}:/usr/bin:/bin", "HOME": str(directory), "CI": "1"}
+    result = daemon.run(root, node=node)
+    # Only a pass can be reused.
+    again = daemon.run(root, node=node) if result.verdict == pb.VERDICT_PASSED else result
+    env = {"PATH": f"{Path(node).parent}:/usr/bin:/bin", "HOME": str(directory), "CI": "1"}
     own = subprocess.run(
         ["npm", "test", "--no-update-notifier"], cwd=root, env=env, capture_output=True, text=True
     )
@@ -194,7 +196,7 @@ def compare(daemon, directory, seed):
 
 def judged(daemon, directory, seed):
     try:
-        return compare(daemon, directory, seed)
+        return compare(daemon, directory, seed, shutil.which("node"))
     except AssertionError as error:
         print(error, flush=True)
         return "wrong"

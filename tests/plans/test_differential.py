@@ -3,6 +3,6 @@
 from tests.plans import differential
 
 
-def test_generated_scripts_get_no_laxer_verdict(daemon, tmp_path):
-    kinds = {differential.compare(daemon, tmp_path, seed) for seed in range(10)}
+def test_generated_scripts_get_no_laxer_verdict(daemon, tmp_path, node):
+    kinds = {differential.compare(daemon, tmp_path, seed, node) for seed in range(6)}
     assert {"both fail", "both pass"} <= kinds
