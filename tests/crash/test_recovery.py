@@ -117,7 +117,8 @@ def in_toolchain(word):
 
 IDENTITIES = {
     "node": in_toolchain("bin/node"),
-    "library": in_toolchain("libm.so"),
+    # The usual programs have no copy of this one, from which the store could restore it.
+    "library": in_toolchain("libuv.so"),
     "entrypoint": in_toolchain("boot.cjs"),
     "toolchain": lambda _, dispatch: dispatch.toolchain_digest,
     "profile": lambda _, dispatch: dispatch.profile_digest,

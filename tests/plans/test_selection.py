@@ -87,7 +87,7 @@ def test_a_glob_is_expanded_as_the_shell_would_only_without_quotes(admit, repo):
 
 
 def test_borp_takes_its_files_from_its_configuration(admit, repo):
-    config = "files:\r\n  - 't/*.js'\r\n  # none\r\n  - \"!t/b.js\"\r\nreporters:\r\n  - spec\r\n"
+    config = "files:\r\n  - 't/*.js'\r\n  # none\r\n  - \"!t/b*.js\"\r\nreporters:\r\n  - spec\r\n"
     files = {"package.json": package("borp"), ".borp.yaml": config}
     assert paths(admit(repo(files | empty("t/a.js", "t/b.js", "u/c.js")))) == ["t/a.js"]
 

@@ -202,7 +202,7 @@ def test_mocha_reads_its_own_configuration_and_restarts_with_node_flags(daemon, 
         "checks/good.js": "test('set up', () => { gc(answer); setTimeout(() => {}, 100_000); });",
         "checks/exit.js": "test('leaves', () => process.exit(0));",
     }
-    result = daemon.run(project("nyc mocha", files))
+    result = daemon.run(project("mocha", files))
     expected = {"_setup": NO_TESTS, "good": PASSED, "exit": FAILED}
     assert verdicts(result) == expected
 
@@ -249,11 +249,13 @@ def test_a_pass_alone_is_not_reused_among_files_that_share_its_process(daemon, p
         assert verdicts(daemon.run(workspace)) == {"a": PASSED, "b": FAILED}
 
 
-def test_a_broken_configuration_is_refused_with_its_error(daemon, project):
+def test_a_broken_configuration_fails_with_its_error(daemon, project):
     workspace = project("jest", {"jest.config.js": "throw new Error('bad configuration');"})
     done = daemon.cli("test", cwd=workspace)
-    assert done.returncode == 2
-    assert "bad configuration" in done.stderr
+    assert done.returncode == 1
+    assert "bad configuration" in done.stdout
+    chosen = daemon.cli("test", "--runner", "jest", cwd=workspace)
+    assert (chosen.returncode, "bad configuration" in chosen.stderr) == (2, True)
 
 
 TAPE = "const test = require('tape');\n"

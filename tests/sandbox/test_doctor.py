@@ -11,7 +11,7 @@ def test_it_prints_a_row_for_each_profile_and_the_fix_for_each_lack(tmp_path, ca
     said = " ".join(capsys.readouterr().out.split())
     assert "default bubblewrap enforced enforced best effort best effort enforced enforced" in said
     assert "typo refused" in said
-    assert "Did you mean 'network'" in said
+    assert "Did you mean `network`" in said
     assert said.count("No cgroup is delegated") == 1
 
 

@@ -5,12 +5,15 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import TYPE_CHECKING
 
-from cloche.plans.events import Start
 from cloche.runners.commands import TAG, command_text
 from cloche.store.trees import Mode
 from cloche.worlds.globs import is_below
 from cloche_sandbox.job import Access, History, Mark, Process
+
+if TYPE_CHECKING:
+    from cloche.plans.events import Start
 
 _SHELLS = frozenset({"sh", "dash", "bash"})
 # These pass a command on as a shell does.
@@ -75,7 +78,7 @@ class RanStep:
 class _Node:
     process: Process
     parent: "_Node | None"
-    start: Start | None
+    start: "Start | None"
     role: _Role = _Role.STEP
     children: list["_Node"] = field(default_factory=list)
 
@@ -111,7 +114,7 @@ class _Node:
 class ProcessTree:
     """The processes of one run of a script, each with its role."""
 
-    def __init__(self, history: History, starts: Sequence[Start], world: str) -> None:
+    def __init__(self, history: History, starts: Sequence["Start"], world: str) -> None:
         self._world = world
         self._nodes: list[_Node] = []
         by_tag = {f"{TAG}{start.id}": start for start in starts if start.role != "tests"}

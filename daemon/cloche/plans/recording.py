@@ -6,12 +6,12 @@ import pickle
 import re
 from dataclasses import dataclass, replace
 from enum import Enum
+from typing import TYPE_CHECKING
 
 from cloche.core.groups import Trees
 from cloche.core.limits import LIMITS
 from cloche.execution.trace import Trace
 from cloche.plans import layers
-from cloche.plans.events import Start, read_starts
 from cloche.plans.processes import FILE_TOOLS, NO_STEPS, ProcessTree, RanStep
 from cloche.plans.sandboxes import NeedsSteps, Sandboxes, Task
 from cloche.reuse.keys import dispatch_key
@@ -20,6 +20,9 @@ from cloche.store.store import Damaged, Missing, Store
 from cloche.store.trees import Mode
 from cloche.worlds.globs import is_below
 from cloche_sandbox.job import Limit, Outcome, Tracking
+
+if TYPE_CHECKING:
+    from cloche.plans.events import Start
 
 UNOBSERVED = "this host cannot observe what a script does"
 
@@ -66,7 +69,7 @@ class Script:
 class RecordedCall:
     """A start of a runner, and the world as it was then."""
 
-    start: Start
+    start: "Start"
     trees: Trees
     # The step that started it, if one did.
     wrapper: str = ""
@@ -214,6 +217,9 @@ def _falls_short(sandboxes: Sandboxes, probe: Outcome) -> bool:
 
 
 def _read(sandboxes: Sandboxes, script: Script, whole_outcome: Outcome) -> Recording:
+    # Its validator takes a tenth of a second to load, which a project with no script is spared.
+    from cloche.plans.events import read_starts
+
     store = sandboxes.store
     try:
         outcome, events = take_script_events(whole_outcome)
