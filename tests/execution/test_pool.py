@@ -1,5 +1,7 @@
 import psutil
 
+from cloche.runners.launching import launch
+from cloche.v1.dispatch_pb2 import RUNNER_NODE, Group
 from tests.support import PASSING, wait_until
 
 LEAVES_TRACES = """
@@ -44,3 +46,13 @@ def test_a_warm_sandbox_that_died_is_passed_over(new_daemon, repo):
     warm.kill()
     wait_until(lambda: not warm.is_running())
     assert daemon.run(project, fresh=True).counts.passed == 1
+
+
+def test_only_options_that_read_the_world_keep_node_from_booting_ahead():
+    def directory(**fields):
+        return launch("/root", Group(runner=RUNNER_NODE, directory="a", **fields), [])[0].directory
+
+    assert directory(node_arguments=["--test-timeout=30000", "--expose-gc"]) is None
+    assert directory(variables={"NODE_OPTIONS": "--no-warnings", "npm_command": "test"}) is None
+    assert directory(node_arguments=["--expose-gc", "--import", "tsx"]) == "a"
+    assert directory(variables={"NODE_OPTIONS": "--env-file=.env"}) == "a"

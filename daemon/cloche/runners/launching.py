@@ -23,6 +23,11 @@ _PATH = f"{ROOT}/opt/node/bin:{ROOT}/usr/bin:{ROOT}/bin"
 _LATE_VARIABLE = re.compile(
     r"(npm|pnpm)_.*|(PNPM|YARN|BERRY|TURBO|NX|WIREIT)_.*|PATH|NODE|INIT_CWD|PROJECT_CWD|COLOR|EDITOR"
 )
+# With only these options Node reads nothing of the world as it starts, and so can start early.
+_READS_NOTHING = re.compile(
+    r"--(test-timeout|max[-_]old[-_]space[-_]size|stack-trace-limit)=\d+|--expose[-_]gc"
+    r"|--(enable-source-maps|no-warnings|no-deprecation|trace-warnings|experimental-vm-modules)"
+)
 
 
 def batches(group: pb.Group, files: Sequence[pb.TestFile], jobs: int) -> list[list[pb.TestFile]]:
@@ -52,7 +57,8 @@ def launch(
     late = {name: v for name, v in group.variables.items() if _LATE_VARIABLE.fullmatch(name)}
     early = {name: value for name, value in sorted(group.variables.items()) if name not in late}
     # Node resolves `--require`, `--env-file` and the like as it starts, so it starts in the world.
-    in_world = bool(group.node_arguments or early.get("NODE_OPTIONS") or "NODE_PATH" in early)
+    options = (*group.node_arguments, *early.get("NODE_OPTIONS", "").split())
+    in_world = "NODE_PATH" in early or not all(map(_READS_NOTHING.fullmatch, options))
     flags = NODE_FLAGS if runner is DEFAULT else ()
     directory = group.directory if in_world else None
     message = {
