@@ -207,6 +207,7 @@ def test_a_file_that_two_calls_have_runs_twice_under_two_names(admit, repo):
     ("script", "not_run", "is_whole"),
     [
         ("eslint . && node --expose-gc --test", ["eslint ."], True),
+        ("mv built there && node --expose-gc --test", ["mv built there"], False),
         (
             "node build.js && node --expose-gc --test && sleep 9",
             ["node build.js", "sleep 9"],

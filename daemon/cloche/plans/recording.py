@@ -12,7 +12,7 @@ from cloche.core.groups import Trees
 from cloche.core.limits import LIMITS
 from cloche.execution.trace import Trace
 from cloche.plans import layers
-from cloche.plans.processes import FILE_TOOLS, NO_STEPS, ProcessTree, RanStep
+from cloche.plans.processes import NO_STEPS, ProcessTree, RanStep
 from cloche.plans.sandboxes import NeedsSteps, Sandboxes, Task
 from cloche.reuse.keys import dispatch_key
 from cloche.runners.commands import launch_command, take_script_events
@@ -112,7 +112,9 @@ async def record(
     key = repr(("script", _FORMAT, dispatch_key(dispatch), way, reach.value, sorted(skip)))
     is_reusable = is_probe or sandboxes.image.profile.replay_safe
     # After T1, a probe is one that this request's admission has just made.
-    may_recall = is_reusable and (not dispatch.fresh or (is_probe and sandboxes.stepping))
+    is_recent = is_probe and sandboxes.stepping
+    # A survey builds nothing, and only tells the arguments of a script that is replaced.
+    may_recall = is_reusable and (not dispatch.fresh or is_recent or reach is Reach.SURVEY)
     if may_recall and (found := await asyncio.to_thread(_recall, sandboxes, key, script.trees)):
         return found
     if not is_probe and not sandboxes.stepping:
@@ -188,7 +190,7 @@ async def _run(
     async with sandboxes.scratch() as keep_in:
         tracking = {
             Reach.FIRST_STEP: Tracking(keep_in, NO_STEPS),
-            Reach.SURVEY: Tracking(keep_in, NO_STEPS | FILE_TOOLS),
+            Reach.SURVEY: Tracking(keep_in, NO_STEPS),
             Reach.STEP_AFTER_CALL: Tracking(keep_in, NO_STEPS, after_marks=1),
             Reach.END: Tracking(keep_in),
         }[reach]

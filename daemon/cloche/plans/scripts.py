@@ -10,6 +10,7 @@ from cloche.core.errors import Reason, Refusal
 from cloche.core.groups import Trees, world_trees
 from cloche.core.limits import LIMITS
 from cloche.plans import layers
+from cloche.plans.processes import FILE_TOOLS
 from cloche.plans.projects import USUAL_SCRIPT, Project, Projects
 from cloche.plans.recording import UNOBSERVED, Reach, RecordedCall, Recording, Script, record
 from cloche.plans.sandboxes import Sandboxes
@@ -126,10 +127,14 @@ class Scripts:
     async def survey(self, project: Project) -> ScriptPlan:
         """The calls of a script that something else replaces. None of its steps counts."""
         script = self._script_on(project, self._world, run_checks=False)
-        skip = _NOTHING
+        # These would fail on the files that a step which was answered has not made.
+        skip = FILE_TOOLS
         while True:
             recording = await self._record(script, Reach.SURVEY, skip)
-            if recording.wanting in {"", *skip} or len(skip) == LIMITS.skipped_programs:
+            if (
+                recording.wanting in {"", *skip}
+                or len(skip - FILE_TOOLS) == LIMITS.skipped_programs
+            ):
                 break
             skip |= {recording.wanting}
         calls = tuple(replace(call, trees=self._world) for call in recording.calls)
