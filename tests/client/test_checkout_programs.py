@@ -36,6 +36,8 @@ def manager(tmp_path, monkeypatch):
     (root / "installs").mkdir()
     for major, node in NODES.items():
         (root / f"installs/{major}").symlink_to(os.path.dirname(os.path.dirname(node)))
+    # Those Nodes lie in Cloche's own checkout, which is not trusted while it is the directory here.
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{root / 'shims'}:{os.environ['PATH']}")
     monkeypatch.setenv("NODE_OPTIONS", "--require ./missing.js")
     return root

@@ -165,10 +165,11 @@ class Project:
 
 
 def generate(seed):
-    """One in five has no failure, so that refusing everything would not pass."""
-    leaves = Project(seed).leaves
-    choices = random.Random(f"planted {seed}")
-    return Project(seed, choices.randint(1, leaves) if choices.random() < 0.8 else None)
+    """Every fifth has no failure, so that failing everything would not pass a few seeds."""
+    clean = Project(seed)
+    if seed % 5 == 4:
+        return clean
+    return Project(seed, random.Random(f"planted {seed}").randint(1, clean.leaves))
 
 
 def compare(daemon, directory, seed, node):
