@@ -1,11 +1,12 @@
 """What each backend must provide: a plan that any OS can print, and a launch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from cloche_sandbox.guarantee import Enforcement
-from cloche_sandbox.job import Admit, Boot, Job, Outcome
+from cloche_sandbox.job import Admit, Boot, Change, Job, Outcome, Parked
 from cloche_sandbox.profile import Profile
 
 
@@ -19,8 +20,19 @@ class Sandbox(Protocol):
     async def run(self, job: Job, admit: Admit | None = None) -> Outcome:
         """Raises SandboxError when the sandbox failed. Cancelling the task kills the tree."""
 
+    async def park(self, job: Job, paths: Sequence[str]) -> Parked:
+        """Runs it up to `PARK_MARK`, or its first use of one of these files of the world.
+
+        Raises SandboxError if it does not get there with every call observed.
+        """
+
+    async def resume(
+        self, job: Job, changes: Sequence[Change], admit: Admit | None = None
+    ) -> Outcome:
+        """Goes on as `job`, whose world is the parked one's with these changes. Raises as `run`."""
+
     def discard(self) -> None:
-        """Ends a sandbox that never got a job."""
+        """Ends a sandbox that never got a job, or that is parked."""
 
 
 class Backend(Protocol):

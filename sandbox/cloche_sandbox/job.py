@@ -17,6 +17,8 @@ MESSAGE_FD = 4
 # In a tracked job, a look at this path and a name is a `Mark`. The second one ends the job.
 MARK = "/cloche-mark/"
 STOP_MARK = "stop"
+# A job that runs ahead parks at a look at the first path. The second says that it cannot go on.
+PARK_MARK, STALE_MARK = "/cloche-park", "/cloche-stale"
 
 # This is given the size of a large outcome, and returns once the caller has memory for it.
 Admit = Callable[[int], Awaitable[None]]
@@ -118,6 +120,14 @@ class Observations:
     paths: dict[str, int]
     # It tried to reach an address that is not loopback.
     wanted_network: bool
+
+
+@dataclass(frozen=True)
+class Parked:
+    """A job that ran ahead and waits."""
+
+    observations: Observations
+    memory_bytes: int
 
 
 @dataclass(frozen=True)

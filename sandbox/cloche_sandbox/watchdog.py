@@ -25,14 +25,18 @@ class Watchdog:
             with contextlib.suppress(psutil.Error), process.oneshot():
                 threads += process.num_threads()
                 cpu_s += sum(process.cpu_times()[:4])
-                memory = process.memory_info()
-                # Each process maps the same program; only its own pages add up.
-                memory_bytes += memory.rss - getattr(memory, "shared", 0)
+                memory_bytes += own_memory_bytes(process)
         self.peak_memory_bytes = max(self.peak_memory_bytes, memory_bytes)
         self.cpu_s = max(self.cpu_s, cpu_s)
         if memory_bytes > self._limits.memory_bytes:
             return Limit.MEMORY
         return Limit.PROCESSES if threads > self._limits.processes else None
+
+
+def own_memory_bytes(process: psutil.Process) -> int:
+    """Each process maps the same program, so only its own pages add up."""
+    memory = process.memory_info()
+    return int(memory.rss - getattr(memory, "shared", 0))
 
 
 def disk_usage_bytes(directory: str) -> int:

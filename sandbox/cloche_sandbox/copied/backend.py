@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent import futures
 from dataclasses import dataclass, replace
 
@@ -14,7 +14,17 @@ from cloche_sandbox.contract import Sandbox, Setup
 from cloche_sandbox.copied.supervisor import Streams, Supervisor, Tree
 from cloche_sandbox.copied.written import FinishedWorld
 from cloche_sandbox.guarantee import GUARANTEES, Enforcement
-from cloche_sandbox.job import Admit, Boot, Job, Listing, Outcome, SandboxError, Tracking
+from cloche_sandbox.job import (
+    Admit,
+    Boot,
+    Change,
+    Job,
+    Listing,
+    Outcome,
+    Parked,
+    SandboxError,
+    Tracking,
+)
 from cloche_sandbox.profile import Profile
 from cloche_sandbox.world import copy_world
 
@@ -157,6 +167,14 @@ class _Waiting:
     async def run(self, job: Job, admit: Admit | None = None) -> Outcome:
         self.alive = False
         return await self.backend.run(self.profile, self.boot, job, admit)
+
+    async def park(self, job: Job, paths: Sequence[str]) -> Parked:
+        raise SandboxError("A job that is not observed cannot park.")
+
+    async def resume(
+        self, job: Job, changes: Sequence[Change], admit: Admit | None = None
+    ) -> Outcome:
+        raise SandboxError("No job is parked.")
 
     def discard(self) -> None:
         self.alive = False

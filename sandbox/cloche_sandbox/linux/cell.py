@@ -1,9 +1,9 @@
 """What a launcher needs of a confinement, whether that is made of namespaces or of Landlock."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NoReturn, Protocol
 
-from cloche_sandbox.job import Job
+from cloche_sandbox.job import Change, Job
 from cloche_sandbox.linux.callers import Emulator
 from cloche_sandbox.written import WrittenFiles
 
@@ -27,6 +27,9 @@ class Cell(Protocol):
         """By the name of the call."""
 
     def open_world(self, job: Job) -> None: ...
+
+    def change_world(self, changes: Iterable[Change]) -> None:
+        """Called while no process can make a call that names a path."""
 
     def written_files(self, keep_in: str) -> WrittenFiles:
         """Called once the world is open, and before the program has it."""

@@ -6,10 +6,10 @@ import resource
 import signal
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NoReturn
 
-from cloche_sandbox.job import MESSAGE_FD, Job, SandboxError
+from cloche_sandbox.job import MESSAGE_FD, Change, Job, SandboxError
 from cloche_sandbox.linux import kernel, observer, rulesets, sockets
 from cloche_sandbox.linux.callers import Call, Emulator
 from cloche_sandbox.linux.calls import OPEN_FLAGS
@@ -17,7 +17,7 @@ from cloche_sandbox.linux.own_files import METADATA_CALLS, OwnFiles
 from cloche_sandbox.linux.plan import PRIVATE, PRIVATE_WORLD
 from cloche_sandbox.linux.wire import Settings, Start
 from cloche_sandbox.watchdog import disk_usage_bytes
-from cloche_sandbox.world import copy_world, remove_tree
+from cloche_sandbox.world import apply_changes, copy_world, remove_tree
 from cloche_sandbox.written import WrittenFiles, in_copy
 
 if sys.platform != "linux":
@@ -91,6 +91,11 @@ class LandlockCell:
         copy_world(job, copy, self._owner)
         os.rename(copy, self.world)
         self._given_bytes = disk_usage_bytes(self._private)
+
+    def change_world(self, changes: Iterable[Change]) -> None:
+        before_bytes = disk_usage_bytes(self._private)
+        apply_changes(changes, self.world, self._owner)
+        self._given_bytes += disk_usage_bytes(self._private) - before_bytes
 
     def written_files(self, keep_in: str) -> WrittenFiles:
         return in_copy(self.world, keep_in, self._plan.limits.disk_bytes)

@@ -20,7 +20,7 @@ from cloche_sandbox.linux import attributes, kernel, namespaces
 from cloche_sandbox.linux.cell import Cell, NeedsCopy
 from cloche_sandbox.linux.entry import enter_namespaces
 from cloche_sandbox.linux.supervisor import Supervisor
-from cloche_sandbox.linux.wire import HEADER, Settings, Start, encode
+from cloche_sandbox.linux.wire import HEADER, Park, Settings, Start, encode
 
 if sys.platform != "linux":
     raise ImportError(f"{__name__} needs Linux")
@@ -30,6 +30,28 @@ _PROGRAM_FDS = 8
 MakeCell = Callable[[Settings, Start, contextlib.ExitStack], Cell]
 
 
+class _Daemon:
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def send(self, message: object) -> None:
+        self._socket.sendall(encode(message))
+
+    def receive(self) -> object:
+        return pickle.loads(self._exactly(*HEADER.unpack(self._exactly(HEADER.size))))
+
+    def _exactly(self, size_bytes: int) -> bytes:
+        data = b""
+        while len(data) < size_bytes:
+            if not (more := self._socket.recv(size_bytes - len(data), socket.MSG_WAITALL)):
+                raise SystemExit
+            data += more
+        return data
+
+
 def main(bubblewrap: str) -> None:
     """`bubblewrap` is the last argument. It is empty where there are no namespaces to enter."""
     # This comes first, since nobody can wait for a child while SIGCHLD is ignored.
@@ -37,27 +59,16 @@ def main(bubblewrap: str) -> None:
     if bubblewrap:
         enter_namespaces(bubblewrap, [*sys.orig_argv[:-1], ""])
     # Nothing of ours may sit where a forked child puts the program's descriptors.
-    daemon = socket.socket(fileno=fcntl.fcntl(0, fcntl.F_DUPFD_CLOEXEC, _PROGRAM_FDS))
+    daemon = _Daemon(fcntl.fcntl(0, fcntl.F_DUPFD_CLOEXEC, _PROGRAM_FDS))
     while os.open(os.devnull, os.O_RDONLY) < _PROGRAM_FDS:
         pass
 
-    def exactly(size_bytes: int) -> bytes:
-        data = daemon.recv(size_bytes, socket.MSG_WAITALL)
-        while len(data) < size_bytes:
-            if not (more := daemon.recv(size_bytes - len(data), socket.MSG_WAITALL)):
-                raise SystemExit
-            data += more
-        return data
-
-    def receive() -> object:
-        return pickle.loads(exactly(*HEADER.unpack(exactly(HEADER.size))))
-
     def serve(
-        start: Start, cleanup: contextlib.ExitStack, job: Job | None = None
+        start: Start, cleanup: contextlib.ExitStack, job: Job | Park | None = None
     ) -> Outcome | SandboxError:
         try:
             supervisor = Supervisor(settings, start, make_cell(settings, start, cleanup), cleanup)
-            return supervisor.run(daemon.fileno(), receive, job)
+            return supervisor.run(daemon, job)
         except (OSError, SandboxError) as error:
             return SandboxError(str(error))
         except NeedsCopy:
@@ -67,14 +78,14 @@ def main(bubblewrap: str) -> None:
         return serve(start, cleanup, supervisor.job)
 
     try:
-        settings = cast(Settings, receive())
+        settings = cast(Settings, daemon.receive())
         make_cell = _prepare(settings)
         gc.freeze()
         while True:
-            if isinstance(start := receive(), Start):
+            if isinstance(start := daemon.receive(), Start):
                 # Taking the sandbox apart comes after the reply.
                 with contextlib.ExitStack() as cleanup:
-                    daemon.sendall(encode(serve(start, cleanup)))
+                    daemon.send(serve(start, cleanup))
                 # An idle launcher holds no output.
                 gc.collect()
     except ConnectionError:

@@ -4,10 +4,10 @@ import contextlib
 import os
 import resource
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NoReturn
 
-from cloche_sandbox.job import Job, SandboxError
+from cloche_sandbox.job import Change, Job, SandboxError
 from cloche_sandbox.limits import DISK_BYTES_PER_FILE
 from cloche_sandbox.linux import diagnosis, kernel, observer
 from cloche_sandbox.linux.callers import Call, Emulator
@@ -15,7 +15,7 @@ from cloche_sandbox.linux.kernel import MS_BIND, MS_NODEV, MS_NOSUID, MS_RDONLY,
 from cloche_sandbox.linux.overlay import Attributes, Overlay, mount_layers
 from cloche_sandbox.linux.plan import HOME, OPTIONS_FD, RUN, STAGE, WORLD_PATH
 from cloche_sandbox.linux.wire import Settings, Start
-from cloche_sandbox.world import copy_world
+from cloche_sandbox.world import apply_changes, copy_world
 from cloche_sandbox.written import WrittenFiles, in_copy
 
 if sys.platform != "linux":
@@ -74,7 +74,7 @@ class NamespaceCell:
         self._settings = settings
         self._plan = plan = start.plan
         self._owner = settings.owner
-        self._given_bytes = 0
+        self._given_bytes = self._given_files = 0
         self._attributes = attributes
         self._overlay: Overlay | None = None
         self._is_copy = plan.world == "copy"
@@ -131,24 +131,36 @@ class NamespaceCell:
             kernel.mount(source, f"{RUN}/host{number}", flags=MS_BIND | MS_REC)
         mount_layers((f"{RUN}/points", root), _ROOT)
 
-    def open_world(self, job: Job) -> None:
-        # What we write here is not the program's doing, so the cap is set again afterwards.
+    @property
+    def _place(self) -> str:
+        return self._overlay.merged if self._overlay else f"{RUN}/upper"
+
+    @contextlib.contextmanager
+    def _giving(self, used_bytes: int = 0, used_files: int = 0) -> Iterator[None]:
+        """What we write is not the program's doing, so the cap is set again afterwards."""
         kernel.mount("", RUN, flags=MS_REMOUNT | _PLAIN, options=self._size(1 << 46, 1 << 30))
-        if self._is_copy:
-            world = f"{RUN}/upper"
-            copy_world(job, world, self._owner)
-        else:
-            self._overlay = Overlay(RUN, job.layers or (f"{RUN}/empty",), self._attributes)
-            self._overlay.mount(job.changes, self._owner)
-            world = self._overlay.merged
-            if self._plan.world == "read-only":
-                kernel.mount("", world, flags=MS_REMOUNT | MS_RDONLY | _PLAIN)
-        disk = os.statvfs(RUN)
-        self._given_bytes = (disk.f_blocks - disk.f_bfree) * disk.f_frsize
-        size = self._size(self._given_bytes, disk.f_files - disk.f_ffree)
+        yield
+        now_bytes, now_files = _disk_use()
+        self._given_bytes += now_bytes - used_bytes
+        self._given_files += now_files - used_files
+        size = self._size(self._given_bytes, self._given_files)
         kernel.mount("", RUN, flags=MS_REMOUNT | _PLAIN, options=size)
+
+    def open_world(self, job: Job) -> None:
+        with self._giving():
+            if self._is_copy:
+                copy_world(job, self._place, self._owner)
+            else:
+                self._overlay = Overlay(RUN, job.layers or (f"{RUN}/empty",), self._attributes)
+                self._overlay.mount(job.changes, self._owner)
+                if self._plan.world == "read-only":
+                    kernel.mount("", self._place, flags=MS_REMOUNT | MS_RDONLY | _PLAIN)
         # Any sooner, a running program could put a link in the way of our writes.
-        kernel.mount(world, _WORLD, flags=MS_BIND)
+        kernel.mount(self._place, _WORLD, flags=MS_BIND)
+
+    def change_world(self, changes: Iterable[Change]) -> None:
+        with self._giving(*_disk_use()):
+            apply_changes(changes, self._place, self._owner)
 
     def _check_overlay(self, call: Call) -> None:
         if self._overlay:
@@ -184,12 +196,17 @@ class NamespaceCell:
         return disk.f_bfree == 0 or disk.f_ffree == 0
 
     def files_in_memory_bytes(self) -> int:
-        disk = os.statvfs(RUN)
-        return max(0, (disk.f_blocks - disk.f_bfree) * disk.f_frsize - self._given_bytes)
+        return max(0, _disk_use()[0] - self._given_bytes)
 
     def ran_program(self, status: bytes) -> bool:
         # Bubblewrap reports an exit code only for a program that it managed to execute.
         return b'"exit-code"' in status
+
+
+def _disk_use() -> tuple[int, int]:
+    """Bytes and files."""
+    disk = os.statvfs(RUN)
+    return (disk.f_blocks - disk.f_bfree) * disk.f_frsize, disk.f_files - disk.f_ffree
 
 
 def _memory_file(content: bytes, cleanup: contextlib.ExitStack) -> int:

@@ -20,6 +20,7 @@ from cloche_sandbox.linux.calls import (
     OPEN_FLAGS,
     PATH_CALLS,
 )
+from cloche_sandbox.linux.parking import Place
 from cloche_sandbox.linux.tracker import Tracker
 
 if sys.platform != "linux":
@@ -95,6 +96,8 @@ class Observer:
         self._recording = False
         self._paths: dict[bytes, int] = {}
         self._tracker: Tracker | None = None
+        # With one, `answer` raises `Reached` when the job gets there.
+        self.place: Place | None = None
         self._room_bytes = OBSERVED_BYTES
         self._complete = False
         self._wanted_network = False
@@ -124,6 +127,9 @@ class Observer:
             call = _NOTIFICATION.unpack(fcntl.ioctl(self._listener, _RECEIVE, _EMPTY_NOTIFICATION))
         except (FileNotFoundError, InterruptedError):
             return  # The caller was interrupted, and its call did not run.
+        self.handle(call)
+
+    def handle(self, call: tuple[int, ...]) -> None:
         name, operands, flags_at, special = self._calls[call[3]]
         thread = call[1]
         result = None
@@ -181,6 +187,8 @@ class Observer:
         if path[:1] != b"/":
             directory = AT_FDCWD if directory_at is None else call[_ARGUMENTS + directory_at]
             path = absolute(call[1], directory & INT, path)
+        if self.place:
+            self.place.check(path, self._calls[call[3]][0], call)
         known = self._paths.get(path)
         if self._tracker and path.startswith(_MARK):
             self._tracker.mark(call[1], os.fsdecode(path.removeprefix(_MARK)))

@@ -9,14 +9,14 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import psutil
 
-from cloche_sandbox.job import Admit, Job, Outcome, SandboxError
+from cloche_sandbox.job import Admit, Change, Job, Outcome, Parked, SandboxError
 from cloche_sandbox.limits import SMALL_OUTCOME_BYTES
-from cloche_sandbox.linux.wire import HEADER, STOP, Settings, Start, encode
+from cloche_sandbox.linux.wire import HEADER, STOP, Park, Resume, Settings, Start, encode
 
 MAX_LAUNCHERS = 1024
 # All but a few idle launchers end after this long.
@@ -40,6 +40,7 @@ class Launcher(asyncio.Protocol):
         # While this is pending, a large reply gives it its size, and then waits in the launcher.
         self.announcement: asyncio.Future[int] | None = None
         self._is_wanted = True
+        self.parked: asyncio.Future[Parked] | None = None
         self._reply: asyncio.Future[Reply] | None = None
         self.gone = asyncio.get_running_loop().create_future()
         self.retirement: asyncio.TimerHandle | None = None
@@ -85,10 +86,15 @@ class Launcher(asyncio.Protocol):
         is_large = body_bytes > SMALL_OUTCOME_BYTES
         if is_large and not self._is_wanted:
             del received[HEADER.size :]
-        if self._received_bytes == HEADER.size + body_bytes:
+        if self._received_bytes >= HEADER.size + body_bytes:
             self._received, self._received_bytes = bytearray(), 0
             body = memoryview(received)[HEADER.size :]
             reply = pickle.loads(body) if body else SandboxError("The sandbox was stopped.")
+            if isinstance(reply, Parked) and self.parked:
+                self.parked.set_result(reply)
+                # If it was stopped meanwhile, its reply follows at once.
+                self.data_received(bytes(body[body_bytes:]))
+                return
             self._pool.has_worked |= isinstance(reply, Outcome)
             self._settle(reply)
             self._pool.take_back(self)
@@ -222,7 +228,7 @@ class LaunchedSandbox:
         self._launcher = launcher
         self._reply = reply
         self._explain = explain
-        self._used = False
+        self._used = self._is_parked = False
 
     @property
     def alive(self) -> bool:
@@ -233,11 +239,39 @@ class LaunchedSandbox:
         if not self._reply.done():
             self._launcher.send(message)
 
-    async def run(self, job: Job, admit: Admit | None = None) -> Outcome:
-        if self._used:
+    def _use(self, message: Job | Park | Resume) -> None:
+        if self._used or self._is_parked != isinstance(message, Resume):
             raise SandboxError("A sandbox runs only one job.")
         self._used = True
-        self._send(job)
+        self._send(message)
+
+    async def run(self, job: Job, admit: Admit | None = None) -> Outcome:
+        self._use(job)
+        return await self._outcome(job, admit)
+
+    async def park(self, job: Job, paths: Sequence[str]) -> Parked:
+        parked: asyncio.Future[Parked] = asyncio.get_running_loop().create_future()
+        if not self._reply.done():
+            self._launcher.parked = parked
+        self._use(Park(job, tuple(paths)))
+        awaited: list[asyncio.Future[Any]] = [parked, self._reply]
+        try:
+            await asyncio.wait(awaited, return_when="FIRST_COMPLETED")
+        except asyncio.CancelledError:
+            self._send(STOP)
+            raise
+        if self._reply.done():
+            raise SandboxError(self._explain(str(self._reply.result())))
+        self._used, self._is_parked = False, True
+        return parked.result()
+
+    async def resume(
+        self, job: Job, changes: Sequence[Change], admit: Admit | None = None
+    ) -> Outcome:
+        self._use(Resume(job, tuple(changes)))
+        return await self._outcome(job, admit)
+
+    async def _outcome(self, job: Job, admit: Admit | None) -> Outcome:
         try:
             # A job may start once more, on a copy of its world.
             await self._await_reply(2 * job.timeout_s + _GRACE_S, admit)

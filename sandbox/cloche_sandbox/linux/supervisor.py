@@ -8,15 +8,17 @@ import select
 import sys
 import time
 from collections.abc import Callable
+from typing import Protocol
 
-from cloche_sandbox.job import Job, Limit, Outcome, SandboxError
+from cloche_sandbox.job import Job, Limit, Outcome, Parked, SandboxError
 from cloche_sandbox.limits import REPORT_BYTES
 from cloche_sandbox.linux import kernel
 from cloche_sandbox.linux.cell import Cell
 from cloche_sandbox.linux.observer import Observer
+from cloche_sandbox.linux.parking import Place, Reached, Stopped
 from cloche_sandbox.linux.tracker import Tracker
 from cloche_sandbox.linux.tree import Tree, children_of
-from cloche_sandbox.linux.wire import Settings, Start
+from cloche_sandbox.linux.wire import Park, Resume, Settings, Start
 from cloche_sandbox.output import HeadAndTail
 from cloche_sandbox.written import WrittenFiles
 
@@ -28,6 +30,16 @@ _PIPE_BYTES = 1 << 18
 _WATCHDOG_INTERVAL_S, _CGROUP_INTERVAL_S = 0.02, 0.1
 # A program that waited for its job, and then makes no call for this long, may have been stopped.
 _SILENCE_S = 0.5
+
+
+class Daemon(Protocol):
+    """The launcher's connection."""
+
+    def fileno(self) -> int: ...
+
+    def receive(self) -> object: ...
+
+    def send(self, message: object) -> None: ...
 
 
 class Supervisor:
@@ -57,15 +69,25 @@ class Supervisor:
         self._deadline = self._next_look = 0.0
         self._ended = False
         self._resume_at = math.inf
-        self.job: Job | None = None
+        self.job: Job | Park | None = None
 
-    def run(self, daemon: int, receive: Callable[[], object], job: Job | None) -> Outcome:
+    def run(self, daemon: Daemon, job: Job | Park | None) -> Outcome:
         """Without a job, it waits for the daemon to send one."""
-        self._watch(daemon, lambda: self._obey(receive()))
+        self._watch(daemon.fileno(), lambda: self._obey(daemon.receive()))
         if self._start.plan.directory is None:
             self._spawn()
         if job:
             self._obey(job)
+        try:
+            self._serve()
+        except Reached as reached:
+            self._park(daemon, reached.call)
+            self._serve()
+        if isinstance(self.job, Park):
+            raise SandboxError("The job ended before it could park.")
+        return self._outcome()
+
+    def _serve(self) -> None:
         poll, handlers, now = self._poll.poll, self._handlers, time.monotonic
         while not (self._ended or self._limit):
             timeout_ms = None
@@ -79,28 +101,54 @@ class Supervisor:
                     self._poll.unregister(descriptor)
                 else:
                     handlers[descriptor]()
-        return self._outcome()
+
+    def _park(self, daemon: Daemon, call: tuple[int, ...]) -> None:
+        """No call is answered meanwhile, so nothing can put a link in the way of the changes."""
+        assert self._observer
+        stopped = Stopped(call[1], self._cleanup)
+        if not (observations := self._observer.observations(self._cell.world)):
+            raise SandboxError("The job was not observed completely.")
+        memory_bytes = stopped.memory_bytes + self._cell.files_in_memory_bytes()
+        daemon.send(Parked(observations, memory_bytes))
+        if not isinstance(message := daemon.receive(), Resume):
+            self._tree.end()
+            raise SandboxError("The sandbox was stopped.")
+        self.job = message.job
+        self._cell.change_world(message.changes)
+        self._begin(message.job)
+        self._observer.handle(call)
+        stopped.resume()
 
     def _watch(self, fd: int, handler: Callable[[], object], events: int = select.POLLIN) -> None:
         self._handlers[fd] = handler
         self._poll.register(fd, events)
 
     def _obey(self, message: object) -> None:
-        if not isinstance(message, Job):
+        if not isinstance(message, Job | Park):
             self._tree.end()
             raise SandboxError("The sandbox was stopped.")
         self.job = message
+        self._open(message if isinstance(message, Job) else message.job)
+        if isinstance(message, Park):
+            if not self._observer:
+                raise SandboxError("A job that is not observed cannot park.")
+            self._observer.place = Place(self._cell.world, message.paths)
+
+    def _begin(self, job: Job) -> None:
+        self._began = time.monotonic()
+        self._deadline = self._began + job.timeout_s
+        self._next_look = min(self._deadline, self._began + _WATCHDOG_INTERVAL_S)
+
+    def _open(self, message: Job) -> None:
         self._cell.open_world(message)
         if message.tracking:
             self._written = self._cell.written_files(message.tracking.keep_in)
             self._tracker = Tracker(message.tracking, self._written.listing, self._exited)
-        self._began = time.monotonic()
-        self._deadline = self._began + message.timeout_s
-        self._next_look = min(self._deadline, self._began + _WATCHDOG_INTERVAL_S)
+        self._begin(message)
         if not self._tree.pid:
             self._spawn()
         else:
-            self._resume_at = self._began + min(_SILENCE_S, message.timeout_s / 2)
+            self._resume_at = time.monotonic() + min(_SILENCE_S, message.timeout_s / 2)
         if self._observer:
             self._observer.begin(self._tracker)
         self._message = memoryview(message.message)

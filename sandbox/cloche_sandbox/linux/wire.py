@@ -2,6 +2,7 @@
 
 The daemon sends `Settings` once. Then each `Start` gets exactly one reply, an `Outcome` or a
 `SandboxError`. A `Job` or a `STOP` may come in between, and is ignored if it comes too late.
+After a `Park` it may send `Parked` first, and then waits for a `Resume` or a `STOP`.
 Both ends are trusted, and no sandbox holds the socket.
 """
 
@@ -9,6 +10,7 @@ import pickle
 import struct
 from dataclasses import dataclass
 
+from cloche_sandbox.job import Change, Job
 from cloche_sandbox.linux.calls import Filters
 from cloche_sandbox.linux.cgroups import Delegation
 from cloche_sandbox.linux.plan import LinuxPlan
@@ -43,6 +45,22 @@ class Start:
     replay_safe: bool
     # This is `Boot.canary_port`.
     canary_port: int
+
+
+@dataclass(frozen=True)
+class Park:
+    """A job that runs only up to its first use of one of these files."""
+
+    job: Job
+    paths: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Resume:
+    """Lets a parked job go on as this one, once its world has these changes."""
+
+    job: Job
+    changes: tuple[Change, ...]
 
 
 def encode(message: object) -> bytes:
