@@ -2,9 +2,9 @@
 
 import os
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing
-from typing import TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from cloche.client.ignore import global_ignore
 from cloche.client.node import find_node
@@ -45,6 +45,19 @@ class Options(TypedDict, total=False):
     fleet: bool
     script: str | None
     checks: bool
+    name: str | None
+    failed: bool
+    bail: bool
+    # This is (K, N), for the Kth of N shards.
+    shard: tuple[int, int] | None
+    retries: int
+    repeat: int
+    force_exit: bool
+    update_snapshots: bool
+    outputs: Iterable[str]
+    env: Mapping[str, str] | None
+    runner_arguments: Iterable[str]
+    inspect_port: int | None
 
 
 async def request(
@@ -75,8 +88,7 @@ async def request(
             jobs=options.get("jobs"),
             fleet=options.get("fleet"),
         )
-        how = dispatch_pb2.RunOptions(script=options.get("script"), checks=options.get("checks"))
-        if how.ByteSize():
+        if (how := _run_options(options)).ByteSize():
             message.options.CopyFrom(how)
     except UnicodeError:
         advice = "Rename the file, or give an argument that is."
@@ -88,6 +100,17 @@ async def request(
         session, options.get("node"), workspace, message.profile
     )
     return message
+
+
+def _run_options(options: Options) -> dispatch_pb2.RunOptions:
+    """Each keyword that is named as a field of `RunOptions` is that field."""
+    names = dispatch_pb2.RunOptions.DESCRIPTOR.fields_by_name
+    fields: dict[str, Any] = {name: value for name, value in options.items() if name in names}
+    for name, value in fields.items():
+        if names[name].is_repeated and isinstance(value, str):
+            raise TypeError(f"{name} takes a collection, and not one string")
+    fields["shard"], fields["shards"] = options.get("shard") or (0, 0)
+    return dispatch_pb2.RunOptions(**fields)
 
 
 async def toolchain(

@@ -17,6 +17,20 @@ class Limits(NamedTuple):
     default_page_size: int = 100
     page_size: int = 1_000
 
+    # Options
+    attempts_of_a_file: int = 1_000
+    # This holds for the texts of one request's options together.
+    option_bytes: int = 96 * KIB
+    # A shorter value of `--env` is not masked in output.
+    secret_characters: int = 8
+    # A run keeps this much of what its tests wrote.
+    kept_bytes: int = 32 * MIB
+    kept_files: int = 2_000
+    inspected_s: float = 3600
+    # `--failed` looks this far back in the caller's runs for the workspace's last.
+    searched_operations: int = 1_000
+    shown_flaky: int = 10
+
     # Worlds. Each holds for the source and for the dependencies apart.
     world_files: int = 1_000_000
     world_bytes: int = 16 * GIB

@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from cloche.core.env import Env
 from cloche.core.errors import Fault
 from cloche.core.groups import name_of
 from cloche.execution.trace import Trace
@@ -34,6 +35,9 @@ class Work:
     past: Mapping[str, Past] = field(default_factory=dict)
     # A script that started no runner has run in full while it was planned.
     ran: Mapping[str, Outcome] = field(default_factory=dict)
+    env: Env = field(default_factory=Env)
+    # Under `--retries` and `--repeat` this counts from 1.
+    attempt: int = 0
 
     def only(self, names: Container[str]) -> "Work":
         groups = (

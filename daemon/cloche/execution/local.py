@@ -5,10 +5,12 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from cloche.core.env import Env
 from cloche.core.errors import Fault
 from cloche.core.groups import Trees, name_of, trees_of
 from cloche.core.limits import LIMITS
 from cloche.core.turns import in_turns
+from cloche.execution import asked
 from cloche.execution.executor import Progress, Work
 from cloche.execution.hints import hint
 from cloche.execution.order import Order
@@ -19,6 +21,8 @@ from cloche.execution.slots import Slots
 from cloche.execution.snapshots import check_snapshots
 from cloche.execution.trace import Trace, trace
 from cloche.execution.views import view_of
+from cloche.execution.written import Keeper
+from cloche.runners.asking import with_env, with_options
 from cloche.runners.commands import command_text, launch_command, take_script_events
 from cloche.runners.judging import judge
 from cloche.runners.launching import launch
@@ -42,13 +46,15 @@ class _Run:
     order: Order
     # The names of files that found a port taken. None where no other file could have had it.
     collided: set[str] | None
+    env: Env
+    attempt: int
 
     def view(self, group: Group) -> View:
         return self.views[trees_of(self.dispatch, group)]
 
     def job(self, group: Group, files: Sequence[TestFile]) -> tuple[Boot, Job]:
         dispatch, view = self.dispatch, self.view(group)
-        timeout_ms = dispatch.file_timeout_ms
+        group, timeout_ms = asked.revealed(group, self.env), dispatch.file_timeout_ms
         if group.command:
             settings = {"run_checks": dispatch.options.checks, "timeout_ms": timeout_ms}
             boot, message = launch_command(
@@ -58,6 +64,9 @@ class _Run:
             timeout_ms = max(timeout_ms, dispatch.deadline_ms)
         else:
             boot, message = launch(self.image.root, group, files, timeout_ms)
+        started = with_env((boot, message), self.env)
+        is_whole = bool(group.command)
+        boot, message = with_options(started, dispatch.options, self.attempt, is_whole=is_whole)
         return boot, Job(view.layers, view.changes, message, timeout_ms / 1000 * len(files))
 
 
@@ -93,9 +102,9 @@ class LocalExecutor:
         image = self._images.frozen(dispatch)
         # Landlock's sandboxes share the host's ports, where others each have their own.
         may_collide = dispatch.backend == "landlock" and image.profile.replay_safe and lanes > 1
-        order = Order(work, lanes)
+        order, collided = Order(work, lanes), set[str]() if may_collide else None
         return _Run(
-            dispatch, work.ran, progress, image, views, order, set() if may_collide else None
+            dispatch, work.ran, progress, image, views, order, collided, work.env, work.attempt
         )
 
     async def _lane(self, run: _Run, tasks: asyncio.TaskGroup) -> None:
@@ -109,6 +118,8 @@ class LocalExecutor:
                 share.release()
                 raise
             reporting.add_done_callback(share.release)
+            if run.dispatch.options.bail:
+                await reporting
 
     async def _next_batch(
         self, run: _Run, tasks: asyncio.TaskGroup, reporting: asyncio.Task[None], share: Share
@@ -123,7 +134,10 @@ class LocalExecutor:
                         self._pool.refill(run.image, boot)
                     # A lane never shows two batches as running.
                     reporting.add_done_callback(functools.partial(_announce, run.progress, files))
-                    outcome = await sandbox.run(job, share.admit)
+                    tests = None if group.command else {file.path for file in files}
+                    tree, temporary = run.view(group).tree, self._store.temporary
+                    keeper = Keeper(run.dispatch.options, tree, tests, temporary)
+                    outcome = await keeper.run(sandbox, job, share.admit)
         await reporting
         return tasks.create_task(self._report(run, boot, group, files, outcome))
 
@@ -132,6 +146,7 @@ class LocalExecutor:
     ) -> None:
         loop, thread = asyncio.get_running_loop(), self.room.thread_for(outcome)
         judged, traced = await loop.run_in_executor(thread, self._judge, run, group, files, outcome)
+        asked.add_kept(judged, outcome)
         port_was_taken = run.collided is not None and _PORT_TAKEN in outcome.report + outcome.output
         # It can be large, and reporting takes memory too.
         del outcome
@@ -141,7 +156,9 @@ class LocalExecutor:
                 continue
             if each.failures and traced:
                 each.failures[0].hint = hint(each, traced, run.dispatch, run.image)
-            run.progress.finished(each, traced)
+            # A batch that bailed has no proof of its own end, so its passes are not for reuse.
+            is_cut_short = len(judged) < len(files) and not each.failures
+            run.progress.finished(each, None if is_cut_short else traced)
         loop.call_later(LIMITS.warm_refill_delay_s, self._pool.refill, run.image, boot)
 
     def _judge(
@@ -156,7 +173,9 @@ class LocalExecutor:
             return judge(group, files, outcome, view.tree), traced
         outcome, events = take_script_events(outcome)
         (whole,) = judge(group, files, outcome, view.tree)
-        check_snapshots(whole, outcome.observations, view.tree)
+        if not run.dispatch.options.update_snapshots:
+            check_snapshots(whole, outcome.observations, view.tree)
+        asked.check_taken(whole, run.dispatch.options, outcome, events)
         checks = (command_text(each.get("text")) for each in events if each.get("role") == "check")
         whole.not_run.extend(dict.fromkeys(checks))
         return [whole], traced

@@ -22,8 +22,8 @@ def check_snapshots(run: FileRun, observations: Observations | None, tree: Tree)
             found = _SNAPSHOT.fullmatch(inside := path.removeprefix(world))
             if found and tree.entry(found[1]) and "fixtures/" not in inside:
                 message = (
-                    "This snapshot is missing or out of date, and one written in the sandbox is"
-                    " thrown away. Write it with the runner's own command, and commit it."
+                    "This snapshot is missing or out of date."
+                    " Write it with `cloche test --update-snapshots`, and commit it."
                 )
                 run.failures.add(file=clean(inside), message=message)
                 run.summary.verdict = VERDICT_FAILED

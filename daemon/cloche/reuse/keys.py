@@ -17,7 +17,20 @@ _NOT_INPUTS = (
 
 def dispatch_key(dispatch: pb.FrozenDispatch) -> str:
     fields = {f.name: value for f, value in dispatch.ListFields() if f.name not in _NOT_INPUTS}
+    # These variables reach the script, its steps and every test.
+    if dispatch.options.env:
+        fields["options"] = pb.RunOptions(env=dispatch.options.env)
     return sha256(pb.FrozenDispatch(**fields).SerializeToString(deterministic=True))
+
+
+def _reaching_tests(options: pb.RunOptions) -> bytes:
+    """The options that a test could notice. Of the attempts, only a first one is ever reused."""
+    return pb.RunOptions(
+        name=options.name,
+        force_exit=options.force_exit,
+        runner_arguments=options.runner_arguments,
+        retries=int(bool(options.retries or options.repeat)),
+    ).SerializeToString(deterministic=True)
 
 
 def shares_a_realm(group: pb.Group) -> bool:
@@ -28,7 +41,7 @@ def file_keys(
     dispatch: pb.FrozenDispatch, groups: Sequence[tuple[pb.Group, Sequence[pb.TestFile]]]
 ) -> dict[str, str]:
     """By each file's name."""
-    shared = dispatch_key(dispatch).encode()
+    shared = dispatch_key(dispatch).encode() + _reaching_tests(dispatch.options)
     keys: dict[str, str] = {}
     for group, files in groups:
         left_out = ("files", "layer", "why_whole")

@@ -34,4 +34,12 @@ JEST = Runner(
     programs={"jest": ""},
     package="jest",
     sharing=Sharing.SANDBOX,
+    spellings={
+        "name": (),
+        "force_exit": ("--forceExit",),
+        # Prettier would rewrite all of a file that gains an inline snapshot.
+        "update_snapshots": ("--prettierPath=",),
+        "runner_arguments": (),
+        "inspect_port": (),
+    },
 )

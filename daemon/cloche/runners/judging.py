@@ -65,7 +65,11 @@ def judge(
         outcome = replace(outcome, limit=Limit.REPORT)
     outputs = Outputs(outcome, report.markers)
     runs = []
-    for file, reported in zip(files, report.files, strict=True):
+    pairs = list(zip(files, report.files, strict=True))
+    if report.bailed and any(each.has_failed for each in report.files):
+        pairs = [pair for pair in pairs if pair[1].has_failed or pair[1].duration_ms is not None]
+        paths = [file.path for file, _ in pairs]
+    for file, reported in pairs:
         # What the runner wrote between files explains only what no finished file does.
         explained = reported.duration_ms is not None and reported.failures and len(files) > 1
         said = replace(

@@ -26,6 +26,7 @@ _LATE_VARIABLE = re.compile(
 # With only these options Node reads nothing of the world as it starts, and so can start early.
 _READS_NOTHING = re.compile(
     r"--(test-timeout|max[-_]old[-_]space[-_]size|stack-trace-limit)=\d+|--expose[-_]gc"
+    r"|--test-name-pattern=.*"
     r"|--(enable-source-maps|no-warnings|no-deprecation|trace-warnings|experimental-vm-modules)"
 )
 

@@ -30,4 +30,5 @@ MOCHA = Runner(
     programs={"mocha": "", "_mocha": ""},
     package="mocha",
     sharing=Sharing.REALM,
+    spellings={"name": (), "force_exit": ("--exit",), "runner_arguments": (), "inspect_port": ()},
 )

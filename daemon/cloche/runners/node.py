@@ -168,4 +168,10 @@ NODE = Runner(
     programs={"node": "--test", "tsx": "--test", "borp": ""},
     library="node:test",
     is_direct=True,
+    spellings={
+        "name": ("--test-name-pattern={}",),
+        "force_exit": ("--test-force-exit",),
+        "runner_arguments": (),
+        "inspect_port": (),
+    },
 )

@@ -49,6 +49,10 @@ class FileReport:
     died: int | None = None
     expired_ms: int | None = None
 
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.failures) or self.died is not None or self.expired_ms is not None
+
 
 @dataclass
 class CallReport:
@@ -77,6 +81,8 @@ class Report:
     calls: list[CallReport] = field(default_factory=list)
     # Reading stopped at a limit, since an event takes far more memory here than in the report.
     too_large: bool = False
+    # Under `--bail`, the batch was ended after a failure.
+    bailed: bool = False
 
 
 def bounded(text: str, characters: int = TEXT_CHARACTERS) -> str:
@@ -212,6 +218,8 @@ class _BatchReader(_Reader):
                 self.report.markers[clean(marker).encode()] = owned.path
             case ["found", list(paths), str(whole)] if all(isinstance(p, str) for p in paths):
                 self.report.found, self.report.whole = paths, bounded(whole, NAME_CHARACTERS)
+            case ["bailed", *_]:
+                self.report.bailed = True
             case ["pid", int(), *_]:
                 # Only js/batch.cjs needs it, and a listing runs without that.
                 pass

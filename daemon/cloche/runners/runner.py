@@ -69,3 +69,6 @@ class Runner:
     # It runs any file that it is given, and a call with no arguments stands for the usual names.
     # The others find their own files and configuration.
     is_direct: bool = False
+    # The fields of `RunOptions` that it carries out, each with the words for it on its own command
+    # line, where "{}" is the value. js/options.cjs does the rest.
+    spellings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

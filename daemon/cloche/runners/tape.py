@@ -86,4 +86,5 @@ TAPE = Runner(
     library="tape",
     sharing=Sharing.REALM,
     is_direct=True,
+    spellings={"runner_arguments": ()},
 )

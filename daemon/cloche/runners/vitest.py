@@ -41,4 +41,11 @@ VITEST = Runner(
     programs={"vitest": ""},
     package="vitest",
     sharing=Sharing.SANDBOX,
+    spellings={
+        "name": (),
+        # It always ends its workers.
+        "force_exit": (),
+        "runner_arguments": (),
+        "inspect_port": ("--inspect-brk=127.0.0.1:{}", "--no-file-parallelism"),
+    },
 )

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from cloche.v1 import result_pb2 as cloche_dot_v1_dot_result__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63loche/v1/archive.proto\x12\tcloche.v1\x1a\x16\x63loche/v1/result.proto\"\xc1\x03\n\x12\x41rchiveReadRequest\x12\x0b\n\x03uri\x18\x01 \x01(\t\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x38\n\x07inspect\x18\x04 \x01(\x0b\x32%.cloche.v1.ArchiveReadRequest.InspectH\x00\x12\x32\n\x04read\x18\x05 \x01(\x0b\x32\".cloche.v1.ArchiveReadRequest.ReadH\x00\x12\x36\n\x06search\x18\x06 \x01(\x0b\x32$.cloche.v1.ArchiveReadRequest.SearchH\x00\x12\x34\n\x05query\x18\x07 \x01(\x0b\x32#.cloche.v1.ArchiveReadRequest.QueryH\x00\x1a\t\n\x07Inspect\x1a\x14\n\x04Read\x12\x0c\n\x04\x66ile\x18\x01 \x01(\t\x1a$\n\x06Search\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0c\n\x04\x66ile\x18\x02 \x01(\t\x1aJ\n\x05Query\x12\x0c\n\x04\x66ile\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12%\n\x06status\x18\x03 \x01(\x0e\x32\x15.cloche.v1.TestStatusB\x08\n\x06\x61\x63tion\"\xd9\x03\n\x13\x41rchiveReadResponse\x12\x32\n\x05\x66iles\x18\x01 \x03(\x0b\x32#.cloche.v1.ArchiveReadResponse.File\x12\x32\n\x05texts\x18\x02 \x03(\x0b\x32#.cloche.v1.ArchiveReadResponse.Text\x12\x32\n\x05tests\x18\x03 \x03(\x0b\x32#.cloche.v1.ArchiveReadResponse.Test\x12\x17\n\x0fnext_page_token\x18\x04 \x01(\t\x1a\x86\x01\n\x04\x46ile\x12\'\n\x07summary\x18\x01 \x01(\x0b\x32\x16.cloche.v1.FileSummary\x12!\n\x06\x63ounts\x18\x02 \x01(\x0b\x32\x11.cloche.v1.Counts\x12\x14\n\x0coutput_bytes\x18\x03 \x01(\r\x12\x1c\n\x14output_omitted_bytes\x18\x04 \x01(\x04\x1a\x30\n\x04Text\x12\x0c\n\x04\x66ile\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x0c\n\x04line\x18\x03 \x01(\r\x1aR\n\x04Test\x12%\n\x06record\x18\x01 \x01(\x0b\x32\x15.cloche.v1.TestRecord\x12#\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x12.cloche.v1.Failureb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63loche/v1/archive.proto\x12\tcloche.v1\x1a\x16\x63loche/v1/result.proto\"\xa2\x04\n\x12\x41rchiveReadRequest\x12\x0b\n\x03uri\x18\x01 \x01(\t\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x38\n\x07inspect\x18\x04 \x01(\x0b\x32%.cloche.v1.ArchiveReadRequest.InspectH\x00\x12\x32\n\x04read\x18\x05 \x01(\x0b\x32\".cloche.v1.ArchiveReadRequest.ReadH\x00\x12\x36\n\x06search\x18\x06 \x01(\x0b\x32$.cloche.v1.ArchiveReadRequest.SearchH\x00\x12\x34\n\x05query\x18\x07 \x01(\x0b\x32#.cloche.v1.ArchiveReadRequest.QueryH\x00\x12\x32\n\x04kept\x18\x08 \x01(\x0b\x32\".cloche.v1.ArchiveReadRequest.KeptH\x00\x1a\t\n\x07Inspect\x1a\x14\n\x04Read\x12\x0c\n\x04\x66ile\x18\x01 \x01(\t\x1a$\n\x06Search\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0c\n\x04\x66ile\x18\x02 \x01(\t\x1aJ\n\x05Query\x12\x0c\n\x04\x66ile\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12%\n\x06status\x18\x03 \x01(\x0e\x32\x15.cloche.v1.TestStatus\x1a+\n\x04Kept\x12#\n\x07purpose\x18\x01 \x01(\x0e\x32\x12.cloche.v1.PurposeB\x08\n\x06\x61\x63tion\"\xfc\x03\n\x13\x41rchiveReadResponse\x12\x32\n\x05\x66iles\x18\x01 \x03(\x0b\x32#.cloche.v1.ArchiveReadResponse.File\x12\x32\n\x05texts\x18\x02 \x03(\x0b\x32#.cloche.v1.ArchiveReadResponse.Text\x12\x32\n\x05tests\x18\x03 \x03(\x0b\x32#.cloche.v1.ArchiveReadResponse.Test\x12\x17\n\x0fnext_page_token\x18\x04 \x01(\t\x12!\n\x04kept\x18\x05 \x03(\x0b\x32\x13.cloche.v1.KeptFile\x1a\x86\x01\n\x04\x46ile\x12\'\n\x07summary\x18\x01 \x01(\x0b\x32\x16.cloche.v1.FileSummary\x12!\n\x06\x63ounts\x18\x02 \x01(\x0b\x32\x11.cloche.v1.Counts\x12\x14\n\x0coutput_bytes\x18\x03 \x01(\r\x12\x1c\n\x14output_omitted_bytes\x18\x04 \x01(\x04\x1a\x30\n\x04Text\x12\x0c\n\x04\x66ile\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x0c\n\x04line\x18\x03 \x01(\r\x1aR\n\x04Test\x12%\n\x06record\x18\x01 \x01(\x0b\x32\x15.cloche.v1.TestRecord\x12#\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x12.cloche.v1.Failureb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,21 +33,23 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'cloche.v1.archive_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ARCHIVEREADREQUEST']._serialized_start=63
-  _globals['_ARCHIVEREADREQUEST']._serialized_end=512
-  _globals['_ARCHIVEREADREQUEST_INSPECT']._serialized_start=357
-  _globals['_ARCHIVEREADREQUEST_INSPECT']._serialized_end=366
-  _globals['_ARCHIVEREADREQUEST_READ']._serialized_start=368
-  _globals['_ARCHIVEREADREQUEST_READ']._serialized_end=388
-  _globals['_ARCHIVEREADREQUEST_SEARCH']._serialized_start=390
-  _globals['_ARCHIVEREADREQUEST_SEARCH']._serialized_end=426
-  _globals['_ARCHIVEREADREQUEST_QUERY']._serialized_start=428
-  _globals['_ARCHIVEREADREQUEST_QUERY']._serialized_end=502
-  _globals['_ARCHIVEREADRESPONSE']._serialized_start=515
-  _globals['_ARCHIVEREADRESPONSE']._serialized_end=988
-  _globals['_ARCHIVEREADRESPONSE_FILE']._serialized_start=720
-  _globals['_ARCHIVEREADRESPONSE_FILE']._serialized_end=854
-  _globals['_ARCHIVEREADRESPONSE_TEXT']._serialized_start=856
-  _globals['_ARCHIVEREADRESPONSE_TEXT']._serialized_end=904
-  _globals['_ARCHIVEREADRESPONSE_TEST']._serialized_start=906
-  _globals['_ARCHIVEREADRESPONSE_TEST']._serialized_end=988
+  _globals['_ARCHIVEREADREQUEST']._serialized_end=609
+  _globals['_ARCHIVEREADREQUEST_INSPECT']._serialized_start=409
+  _globals['_ARCHIVEREADREQUEST_INSPECT']._serialized_end=418
+  _globals['_ARCHIVEREADREQUEST_READ']._serialized_start=420
+  _globals['_ARCHIVEREADREQUEST_READ']._serialized_end=440
+  _globals['_ARCHIVEREADREQUEST_SEARCH']._serialized_start=442
+  _globals['_ARCHIVEREADREQUEST_SEARCH']._serialized_end=478
+  _globals['_ARCHIVEREADREQUEST_QUERY']._serialized_start=480
+  _globals['_ARCHIVEREADREQUEST_QUERY']._serialized_end=554
+  _globals['_ARCHIVEREADREQUEST_KEPT']._serialized_start=556
+  _globals['_ARCHIVEREADREQUEST_KEPT']._serialized_end=599
+  _globals['_ARCHIVEREADRESPONSE']._serialized_start=612
+  _globals['_ARCHIVEREADRESPONSE']._serialized_end=1120
+  _globals['_ARCHIVEREADRESPONSE_FILE']._serialized_start=852
+  _globals['_ARCHIVEREADRESPONSE_FILE']._serialized_end=986
+  _globals['_ARCHIVEREADRESPONSE_TEXT']._serialized_start=988
+  _globals['_ARCHIVEREADRESPONSE_TEXT']._serialized_end=1036
+  _globals['_ARCHIVEREADRESPONSE_TEST']._serialized_start=1038
+  _globals['_ARCHIVEREADRESPONSE_TEST']._serialized_end=1120
 # @@protoc_insertion_point(module_scope)

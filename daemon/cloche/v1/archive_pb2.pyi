@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ArchiveReadRequest(_message.Message):
-    __slots__ = ("uri", "page_token", "page_size", "inspect", "read", "search", "query")
+    __slots__ = ("uri", "page_token", "page_size", "inspect", "read", "search", "query", "kept")
     class Inspect(_message.Message):
         __slots__ = ()
         def __init__(self) -> None: ...
@@ -33,6 +33,11 @@ class ArchiveReadRequest(_message.Message):
         name: str
         status: _result_pb2.TestStatus
         def __init__(self, file: _Optional[str] = ..., name: _Optional[str] = ..., status: _Optional[_Union[_result_pb2.TestStatus, str]] = ...) -> None: ...
+    class Kept(_message.Message):
+        __slots__ = ("purpose",)
+        PURPOSE_FIELD_NUMBER: _ClassVar[int]
+        purpose: _result_pb2.Purpose
+        def __init__(self, purpose: _Optional[_Union[_result_pb2.Purpose, str]] = ...) -> None: ...
     URI_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -40,6 +45,7 @@ class ArchiveReadRequest(_message.Message):
     READ_FIELD_NUMBER: _ClassVar[int]
     SEARCH_FIELD_NUMBER: _ClassVar[int]
     QUERY_FIELD_NUMBER: _ClassVar[int]
+    KEPT_FIELD_NUMBER: _ClassVar[int]
     uri: str
     page_token: str
     page_size: int
@@ -47,10 +53,11 @@ class ArchiveReadRequest(_message.Message):
     read: ArchiveReadRequest.Read
     search: ArchiveReadRequest.Search
     query: ArchiveReadRequest.Query
-    def __init__(self, uri: _Optional[str] = ..., page_token: _Optional[str] = ..., page_size: _Optional[int] = ..., inspect: _Optional[_Union[ArchiveReadRequest.Inspect, _Mapping]] = ..., read: _Optional[_Union[ArchiveReadRequest.Read, _Mapping]] = ..., search: _Optional[_Union[ArchiveReadRequest.Search, _Mapping]] = ..., query: _Optional[_Union[ArchiveReadRequest.Query, _Mapping]] = ...) -> None: ...
+    kept: ArchiveReadRequest.Kept
+    def __init__(self, uri: _Optional[str] = ..., page_token: _Optional[str] = ..., page_size: _Optional[int] = ..., inspect: _Optional[_Union[ArchiveReadRequest.Inspect, _Mapping]] = ..., read: _Optional[_Union[ArchiveReadRequest.Read, _Mapping]] = ..., search: _Optional[_Union[ArchiveReadRequest.Search, _Mapping]] = ..., query: _Optional[_Union[ArchiveReadRequest.Query, _Mapping]] = ..., kept: _Optional[_Union[ArchiveReadRequest.Kept, _Mapping]] = ...) -> None: ...
 
 class ArchiveReadResponse(_message.Message):
-    __slots__ = ("files", "texts", "tests", "next_page_token")
+    __slots__ = ("files", "texts", "tests", "next_page_token", "kept")
     class File(_message.Message):
         __slots__ = ("summary", "counts", "output_bytes", "output_omitted_bytes")
         SUMMARY_FIELD_NUMBER: _ClassVar[int]
@@ -82,8 +89,10 @@ class ArchiveReadResponse(_message.Message):
     TEXTS_FIELD_NUMBER: _ClassVar[int]
     TESTS_FIELD_NUMBER: _ClassVar[int]
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    KEPT_FIELD_NUMBER: _ClassVar[int]
     files: _containers.RepeatedCompositeFieldContainer[ArchiveReadResponse.File]
     texts: _containers.RepeatedCompositeFieldContainer[ArchiveReadResponse.Text]
     tests: _containers.RepeatedCompositeFieldContainer[ArchiveReadResponse.Test]
     next_page_token: str
-    def __init__(self, files: _Optional[_Iterable[_Union[ArchiveReadResponse.File, _Mapping]]] = ..., texts: _Optional[_Iterable[_Union[ArchiveReadResponse.Text, _Mapping]]] = ..., tests: _Optional[_Iterable[_Union[ArchiveReadResponse.Test, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+    kept: _containers.RepeatedCompositeFieldContainer[_result_pb2.KeptFile]
+    def __init__(self, files: _Optional[_Iterable[_Union[ArchiveReadResponse.File, _Mapping]]] = ..., texts: _Optional[_Iterable[_Union[ArchiveReadResponse.Text, _Mapping]]] = ..., tests: _Optional[_Iterable[_Union[ArchiveReadResponse.Test, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., kept: _Optional[_Iterable[_Union[_result_pb2.KeptFile, _Mapping]]] = ...) -> None: ...

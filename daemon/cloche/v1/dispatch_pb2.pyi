@@ -112,14 +112,16 @@ class Guarantee(_message.Message):
     def __init__(self, name: _Optional[str] = ..., enforcement: _Optional[_Union[Enforcement, str]] = ...) -> None: ...
 
 class TestFile(_message.Message):
-    __slots__ = ("path", "digest", "label")
+    __slots__ = ("path", "digest", "label", "never_reuse")
     PATH_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
+    NEVER_REUSE_FIELD_NUMBER: _ClassVar[int]
     path: str
     digest: str
     label: str
-    def __init__(self, path: _Optional[str] = ..., digest: _Optional[str] = ..., label: _Optional[str] = ...) -> None: ...
+    never_reuse: bool
+    def __init__(self, path: _Optional[str] = ..., digest: _Optional[str] = ..., label: _Optional[str] = ..., never_reuse: _Optional[bool] = ...) -> None: ...
 
 class Layer(_message.Message):
     __slots__ = ("source", "dependencies")
@@ -191,28 +193,63 @@ class Plan(_message.Message):
     def __init__(self, groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., not_run: _Optional[_Iterable[str]] = ..., saw_empty_directory: _Optional[bool] = ...) -> None: ...
 
 class RunOptions(_message.Message):
-    __slots__ = ("script", "checks")
+    __slots__ = ("script", "checks", "name", "failed", "bail", "shard", "shards", "retries", "repeat", "force_exit", "update_snapshots", "outputs", "env", "runner_arguments", "inspect_port")
+    class EnvEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     SCRIPT_FIELD_NUMBER: _ClassVar[int]
     CHECKS_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    FAILED_FIELD_NUMBER: _ClassVar[int]
+    BAIL_FIELD_NUMBER: _ClassVar[int]
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
+    RETRIES_FIELD_NUMBER: _ClassVar[int]
+    REPEAT_FIELD_NUMBER: _ClassVar[int]
+    FORCE_EXIT_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_SNAPSHOTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    RUNNER_ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    INSPECT_PORT_FIELD_NUMBER: _ClassVar[int]
     script: str
     checks: bool
-    def __init__(self, script: _Optional[str] = ..., checks: _Optional[bool] = ...) -> None: ...
+    name: str
+    failed: bool
+    bail: bool
+    shard: int
+    shards: int
+    retries: int
+    repeat: int
+    force_exit: bool
+    update_snapshots: bool
+    outputs: _containers.RepeatedScalarFieldContainer[str]
+    env: _containers.ScalarMap[str, str]
+    runner_arguments: _containers.RepeatedScalarFieldContainer[str]
+    inspect_port: int
+    def __init__(self, script: _Optional[str] = ..., checks: _Optional[bool] = ..., name: _Optional[str] = ..., failed: _Optional[bool] = ..., bail: _Optional[bool] = ..., shard: _Optional[int] = ..., shards: _Optional[int] = ..., retries: _Optional[int] = ..., repeat: _Optional[int] = ..., force_exit: _Optional[bool] = ..., update_snapshots: _Optional[bool] = ..., outputs: _Optional[_Iterable[str]] = ..., env: _Optional[_Mapping[str, str]] = ..., runner_arguments: _Optional[_Iterable[str]] = ..., inspect_port: _Optional[int] = ...) -> None: ...
 
 class Selection(_message.Message):
-    __slots__ = ("place", "files", "patterns", "runner", "rev", "first_steps")
+    __slots__ = ("place", "files", "patterns", "runner", "rev", "first_steps", "failed")
     PLACE_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
     PATTERNS_FIELD_NUMBER: _ClassVar[int]
     RUNNER_FIELD_NUMBER: _ClassVar[int]
     REV_FIELD_NUMBER: _ClassVar[int]
     FIRST_STEPS_FIELD_NUMBER: _ClassVar[int]
+    FAILED_FIELD_NUMBER: _ClassVar[int]
     place: str
     files: _containers.RepeatedScalarFieldContainer[str]
     patterns: _containers.RepeatedScalarFieldContainer[str]
     runner: Runner
     rev: str
     first_steps: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, place: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ..., patterns: _Optional[_Iterable[str]] = ..., runner: _Optional[_Union[Runner, str]] = ..., rev: _Optional[str] = ..., first_steps: _Optional[_Iterable[str]] = ...) -> None: ...
+    failed: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, place: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ..., patterns: _Optional[_Iterable[str]] = ..., runner: _Optional[_Union[Runner, str]] = ..., rev: _Optional[str] = ..., first_steps: _Optional[_Iterable[str]] = ..., failed: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Capabilities(_message.Message):
     __slots__ = ("archive",)

@@ -26,13 +26,15 @@ from cloche.v1 import dispatch_pb2 as cloche_dot_v1_dot_dispatch__pb2
 from cloche.v1 import result_pb2 as cloche_dot_v1_dot_result__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x63loche/v1/fleet.proto\x12\tcloche.v1\x1a\x18\x63loche/v1/dispatch.proto\x1a\x16\x63loche/v1/result.proto\"F\n\x11ListQueuesRequest\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x11\n\tworker_id\x18\x02 \x01(\t\x12\r\n\x05slots\x18\x03 \x01(\r\"\xb3\x01\n\x12ListQueuesResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x33\n\x06queues\x18\x02 \x03(\x0b\x32#.cloche.v1.ListQueuesResponse.Queue\x1aW\n\x05Queue\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0coperation_id\x18\x02 \x01(\t\x12*\n\x07\x64\x65mands\x18\x03 \x01(\x0b\x32\x19.cloche.v1.FrozenDispatch\"*\n\x12GetDispatchRequest\x12\x14\n\x0coperation_id\x18\x01 \x01(\t\"B\n\x13GetDispatchResponse\x12+\n\x08\x64ispatch\x18\x01 \x01(\x0b\x32\x19.cloche.v1.FrozenDispatch\"g\n\x10TakeBatchRequest\x12\x14\n\x0coperation_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\r\n\x05\x62\x61tch\x18\x03 \x01(\r\x12\r\n\x05\x63laim\x18\x04 \x01(\t\x12\x0e\n\x06worker\x18\x05 \x01(\t\"\"\n\x11TakeBatchResponse\x12\r\n\x05paths\x18\x01 \x03(\t\"\x90\x01\n\x12ReportFilesRequest\x12\x14\n\x0coperation_id\x18\x01 \x01(\t\x12\r\n\x05\x63laim\x18\x02 \x01(\t\x12\x0f\n\x07started\x18\x03 \x03(\t\x12$\n\x08\x66inished\x18\x04 \x01(\x0b\x32\x12.cloche.v1.FileRun\x12\x13\n\x06inputs\x18\x05 \x01(\x0cH\x00\x88\x01\x01\x42\t\n\x07_inputs\"\x15\n\x13ReportFilesResponse2\xbd\x02\n\x0c\x46leetService\x12I\n\nListQueues\x12\x1c.cloche.v1.ListQueuesRequest\x1a\x1d.cloche.v1.ListQueuesResponse\x12L\n\x0bGetDispatch\x12\x1d.cloche.v1.GetDispatchRequest\x1a\x1e.cloche.v1.GetDispatchResponse\x12\x46\n\tTakeBatch\x12\x1b.cloche.v1.TakeBatchRequest\x1a\x1c.cloche.v1.TakeBatchResponse\x12L\n\x0bReportFiles\x12\x1d.cloche.v1.ReportFilesRequest\x1a\x1e.cloche.v1.ReportFilesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x63loche/v1/fleet.proto\x12\tcloche.v1\x1a\x18\x63loche/v1/dispatch.proto\x1a\x16\x63loche/v1/result.proto\"F\n\x11ListQueuesRequest\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x11\n\tworker_id\x18\x02 \x01(\t\x12\r\n\x05slots\x18\x03 \x01(\r\"\xb3\x01\n\x12ListQueuesResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x33\n\x06queues\x18\x02 \x03(\x0b\x32#.cloche.v1.ListQueuesResponse.Queue\x1aW\n\x05Queue\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0coperation_id\x18\x02 \x01(\t\x12*\n\x07\x64\x65mands\x18\x03 \x01(\x0b\x32\x19.cloche.v1.FrozenDispatch\"*\n\x12GetDispatchRequest\x12\x14\n\x0coperation_id\x18\x01 \x01(\t\"B\n\x13GetDispatchResponse\x12+\n\x08\x64ispatch\x18\x01 \x01(\x0b\x32\x19.cloche.v1.FrozenDispatch\"g\n\x10TakeBatchRequest\x12\x14\n\x0coperation_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\r\n\x05\x62\x61tch\x18\x03 \x01(\r\x12\r\n\x05\x63laim\x18\x04 \x01(\t\x12\x0e\n\x06worker\x18\x05 \x01(\t\"\x93\x01\n\x11TakeBatchResponse\x12\r\n\x05paths\x18\x01 \x03(\t\x12\x32\n\x03\x65nv\x18\x02 \x03(\x0b\x32%.cloche.v1.TakeBatchResponse.EnvEntry\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x90\x01\n\x12ReportFilesRequest\x12\x14\n\x0coperation_id\x18\x01 \x01(\t\x12\r\n\x05\x63laim\x18\x02 \x01(\t\x12\x0f\n\x07started\x18\x03 \x03(\t\x12$\n\x08\x66inished\x18\x04 \x01(\x0b\x32\x12.cloche.v1.FileRun\x12\x13\n\x06inputs\x18\x05 \x01(\x0cH\x00\x88\x01\x01\x42\t\n\x07_inputs\"\x15\n\x13ReportFilesResponse2\xbd\x02\n\x0c\x46leetService\x12I\n\nListQueues\x12\x1c.cloche.v1.ListQueuesRequest\x1a\x1d.cloche.v1.ListQueuesResponse\x12L\n\x0bGetDispatch\x12\x1d.cloche.v1.GetDispatchRequest\x1a\x1e.cloche.v1.GetDispatchResponse\x12\x46\n\tTakeBatch\x12\x1b.cloche.v1.TakeBatchRequest\x1a\x1c.cloche.v1.TakeBatchResponse\x12L\n\x0bReportFiles\x12\x1d.cloche.v1.ReportFilesRequest\x1a\x1e.cloche.v1.ReportFilesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'cloche.v1.fleet_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_TAKEBATCHRESPONSE_ENVENTRY']._loaded_options = None
+  _globals['_TAKEBATCHRESPONSE_ENVENTRY']._serialized_options = b'8\001'
   _globals['_LISTQUEUESREQUEST']._serialized_start=86
   _globals['_LISTQUEUESREQUEST']._serialized_end=156
   _globals['_LISTQUEUESRESPONSE']._serialized_start=159
@@ -45,12 +47,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETDISPATCHRESPONSE']._serialized_end=450
   _globals['_TAKEBATCHREQUEST']._serialized_start=452
   _globals['_TAKEBATCHREQUEST']._serialized_end=555
-  _globals['_TAKEBATCHRESPONSE']._serialized_start=557
-  _globals['_TAKEBATCHRESPONSE']._serialized_end=591
-  _globals['_REPORTFILESREQUEST']._serialized_start=594
-  _globals['_REPORTFILESREQUEST']._serialized_end=738
-  _globals['_REPORTFILESRESPONSE']._serialized_start=740
-  _globals['_REPORTFILESRESPONSE']._serialized_end=761
-  _globals['_FLEETSERVICE']._serialized_start=764
-  _globals['_FLEETSERVICE']._serialized_end=1081
+  _globals['_TAKEBATCHRESPONSE']._serialized_start=558
+  _globals['_TAKEBATCHRESPONSE']._serialized_end=705
+  _globals['_TAKEBATCHRESPONSE_ENVENTRY']._serialized_start=663
+  _globals['_TAKEBATCHRESPONSE_ENVENTRY']._serialized_end=705
+  _globals['_REPORTFILESREQUEST']._serialized_start=708
+  _globals['_REPORTFILESREQUEST']._serialized_end=852
+  _globals['_REPORTFILESRESPONSE']._serialized_start=854
+  _globals['_REPORTFILESRESPONSE']._serialized_end=875
+  _globals['_FLEETSERVICE']._serialized_start=878
+  _globals['_FLEETSERVICE']._serialized_end=1195
 # @@protoc_insertion_point(module_scope)

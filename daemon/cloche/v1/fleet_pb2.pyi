@@ -62,10 +62,21 @@ class TakeBatchRequest(_message.Message):
     def __init__(self, operation_id: _Optional[str] = ..., plan_id: _Optional[str] = ..., batch: _Optional[int] = ..., claim: _Optional[str] = ..., worker: _Optional[str] = ...) -> None: ...
 
 class TakeBatchResponse(_message.Message):
-    __slots__ = ("paths",)
+    __slots__ = ("paths", "env", "attempt")
+    class EnvEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     PATHS_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     paths: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, paths: _Optional[_Iterable[str]] = ...) -> None: ...
+    env: _containers.ScalarMap[str, str]
+    attempt: int
+    def __init__(self, paths: _Optional[_Iterable[str]] = ..., env: _Optional[_Mapping[str, str]] = ..., attempt: _Optional[int] = ...) -> None: ...
 
 class ReportFilesRequest(_message.Message):
     __slots__ = ("operation_id", "claim", "started", "finished", "inputs")

@@ -26,6 +26,12 @@ class TestStatus(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     TEST_STATUS_FAILED: _ClassVar[TestStatus]
     TEST_STATUS_SKIPPED: _ClassVar[TestStatus]
     TEST_STATUS_TODO: _ClassVar[TestStatus]
+
+class Purpose(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    PURPOSE_UNSPECIFIED: _ClassVar[Purpose]
+    PURPOSE_OUTPUT: _ClassVar[Purpose]
+    PURPOSE_SNAPSHOT: _ClassVar[Purpose]
 VERDICT_UNSPECIFIED: Verdict
 VERDICT_PASSED: Verdict
 VERDICT_FAILED: Verdict
@@ -39,9 +45,12 @@ TEST_STATUS_PASSED: TestStatus
 TEST_STATUS_FAILED: TestStatus
 TEST_STATUS_SKIPPED: TestStatus
 TEST_STATUS_TODO: TestStatus
+PURPOSE_UNSPECIFIED: Purpose
+PURPOSE_OUTPUT: Purpose
+PURPOSE_SNAPSHOT: Purpose
 
 class Counts(_message.Message):
-    __slots__ = ("passed", "failed", "skipped", "todo", "files", "files_reused", "files_without_tests")
+    __slots__ = ("passed", "failed", "skipped", "todo", "files", "files_reused", "files_without_tests", "flaky", "files_bailed")
     PASSED_FIELD_NUMBER: _ClassVar[int]
     FAILED_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_FIELD_NUMBER: _ClassVar[int]
@@ -49,6 +58,8 @@ class Counts(_message.Message):
     FILES_FIELD_NUMBER: _ClassVar[int]
     FILES_REUSED_FIELD_NUMBER: _ClassVar[int]
     FILES_WITHOUT_TESTS_FIELD_NUMBER: _ClassVar[int]
+    FLAKY_FIELD_NUMBER: _ClassVar[int]
+    FILES_BAILED_FIELD_NUMBER: _ClassVar[int]
     passed: int
     failed: int
     skipped: int
@@ -56,10 +67,12 @@ class Counts(_message.Message):
     files: int
     files_reused: int
     files_without_tests: int
-    def __init__(self, passed: _Optional[int] = ..., failed: _Optional[int] = ..., skipped: _Optional[int] = ..., todo: _Optional[int] = ..., files: _Optional[int] = ..., files_reused: _Optional[int] = ..., files_without_tests: _Optional[int] = ...) -> None: ...
+    flaky: int
+    files_bailed: int
+    def __init__(self, passed: _Optional[int] = ..., failed: _Optional[int] = ..., skipped: _Optional[int] = ..., todo: _Optional[int] = ..., files: _Optional[int] = ..., files_reused: _Optional[int] = ..., files_without_tests: _Optional[int] = ..., flaky: _Optional[int] = ..., files_bailed: _Optional[int] = ...) -> None: ...
 
 class Failure(_message.Message):
-    __slots__ = ("test", "file", "line", "column", "message", "expected", "actual", "stack", "source", "source_line", "output", "hint")
+    __slots__ = ("test", "file", "line", "column", "message", "expected", "actual", "stack", "source", "source_line", "output", "hint", "flaky", "project")
     TEST_FIELD_NUMBER: _ClassVar[int]
     FILE_FIELD_NUMBER: _ClassVar[int]
     LINE_FIELD_NUMBER: _ClassVar[int]
@@ -72,6 +85,8 @@ class Failure(_message.Message):
     SOURCE_LINE_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     HINT_FIELD_NUMBER: _ClassVar[int]
+    FLAKY_FIELD_NUMBER: _ClassVar[int]
+    PROJECT_FIELD_NUMBER: _ClassVar[int]
     test: str
     file: str
     line: int
@@ -84,7 +99,9 @@ class Failure(_message.Message):
     source_line: int
     output: str
     hint: str
-    def __init__(self, test: _Optional[str] = ..., file: _Optional[str] = ..., line: _Optional[int] = ..., column: _Optional[int] = ..., message: _Optional[str] = ..., expected: _Optional[str] = ..., actual: _Optional[str] = ..., stack: _Optional[str] = ..., source: _Optional[str] = ..., source_line: _Optional[int] = ..., output: _Optional[str] = ..., hint: _Optional[str] = ...) -> None: ...
+    flaky: bool
+    project: str
+    def __init__(self, test: _Optional[str] = ..., file: _Optional[str] = ..., line: _Optional[int] = ..., column: _Optional[int] = ..., message: _Optional[str] = ..., expected: _Optional[str] = ..., actual: _Optional[str] = ..., stack: _Optional[str] = ..., source: _Optional[str] = ..., source_line: _Optional[int] = ..., output: _Optional[str] = ..., hint: _Optional[str] = ..., flaky: _Optional[bool] = ..., project: _Optional[str] = ...) -> None: ...
 
 class TestRecord(_message.Message):
     __slots__ = ("file", "name", "status", "duration_ms")
@@ -126,8 +143,26 @@ class FileSummary(_message.Message):
     worker: str
     def __init__(self, path: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., duration_ms: _Optional[int] = ..., reused_from: _Optional[str] = ..., why: _Optional[str] = ..., limit: _Optional[str] = ..., worker: _Optional[str] = ...) -> None: ...
 
+class KeptFile(_message.Message):
+    __slots__ = ("path", "purpose", "content", "offset", "frozen_digest", "removed", "refusal")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    PURPOSE_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    FROZEN_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    REMOVED_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    purpose: Purpose
+    content: bytes
+    offset: int
+    frozen_digest: str
+    removed: bool
+    refusal: str
+    def __init__(self, path: _Optional[str] = ..., purpose: _Optional[_Union[Purpose, str]] = ..., content: _Optional[bytes] = ..., offset: _Optional[int] = ..., frozen_digest: _Optional[str] = ..., removed: _Optional[bool] = ..., refusal: _Optional[str] = ...) -> None: ...
+
 class FileRun(_message.Message):
-    __slots__ = ("summary", "counts", "tests", "failures", "output", "output_omitted_bytes", "usage", "not_run", "saw_empty_directory")
+    __slots__ = ("summary", "counts", "tests", "failures", "output", "output_omitted_bytes", "usage", "not_run", "flaky", "kept", "saw_empty_directory")
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     TESTS_FIELD_NUMBER: _ClassVar[int]
@@ -136,6 +171,8 @@ class FileRun(_message.Message):
     OUTPUT_OMITTED_BYTES_FIELD_NUMBER: _ClassVar[int]
     USAGE_FIELD_NUMBER: _ClassVar[int]
     NOT_RUN_FIELD_NUMBER: _ClassVar[int]
+    FLAKY_FIELD_NUMBER: _ClassVar[int]
+    KEPT_FIELD_NUMBER: _ClassVar[int]
     SAW_EMPTY_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     summary: FileSummary
     counts: Counts
@@ -145,8 +182,10 @@ class FileRun(_message.Message):
     output_omitted_bytes: int
     usage: Usage
     not_run: _containers.RepeatedScalarFieldContainer[str]
+    flaky: _containers.RepeatedCompositeFieldContainer[Failure]
+    kept: _containers.RepeatedCompositeFieldContainer[KeptFile]
     saw_empty_directory: bool
-    def __init__(self, summary: _Optional[_Union[FileSummary, _Mapping]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[TestRecord, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[bytes] = ..., output_omitted_bytes: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., not_run: _Optional[_Iterable[str]] = ..., saw_empty_directory: _Optional[bool] = ...) -> None: ...
+    def __init__(self, summary: _Optional[_Union[FileSummary, _Mapping]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[TestRecord, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[bytes] = ..., output_omitted_bytes: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., not_run: _Optional[_Iterable[str]] = ..., flaky: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., kept: _Optional[_Iterable[_Union[KeptFile, _Mapping]]] = ..., saw_empty_directory: _Optional[bool] = ...) -> None: ...
 
 class ArchiveReference(_message.Message):
     __slots__ = ("uri", "sha256", "size_bytes", "how_to_read")
@@ -179,7 +218,7 @@ class Error(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("operation_id", "verdict", "counts", "failures", "files", "usage", "archives", "omitted", "error", "world_digest", "dispatch_digest", "whole_suite", "not_run", "saw_empty_directory")
+    __slots__ = ("operation_id", "verdict", "counts", "failures", "files", "usage", "archives", "omitted", "error", "world_digest", "dispatch_digest", "whole_suite", "not_run", "flaky", "output", "saw_empty_directory")
     OPERATION_ID_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
@@ -193,6 +232,8 @@ class Result(_message.Message):
     DISPATCH_DIGEST_FIELD_NUMBER: _ClassVar[int]
     WHOLE_SUITE_FIELD_NUMBER: _ClassVar[int]
     NOT_RUN_FIELD_NUMBER: _ClassVar[int]
+    FLAKY_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
     SAW_EMPTY_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     operation_id: str
     verdict: Verdict
@@ -207,5 +248,7 @@ class Result(_message.Message):
     dispatch_digest: str
     whole_suite: bool
     not_run: _containers.RepeatedScalarFieldContainer[str]
+    flaky: _containers.RepeatedCompositeFieldContainer[Failure]
+    output: str
     saw_empty_directory: bool
-    def __init__(self, operation_id: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., files: _Optional[_Iterable[_Union[FileSummary, _Mapping]]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., archives: _Optional[_Iterable[_Union[ArchiveReference, _Mapping]]] = ..., omitted: _Optional[_Union[Omitted, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., world_digest: _Optional[str] = ..., dispatch_digest: _Optional[str] = ..., whole_suite: _Optional[bool] = ..., not_run: _Optional[_Iterable[str]] = ..., saw_empty_directory: _Optional[bool] = ...) -> None: ...
+    def __init__(self, operation_id: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., files: _Optional[_Iterable[_Union[FileSummary, _Mapping]]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., archives: _Optional[_Iterable[_Union[ArchiveReference, _Mapping]]] = ..., omitted: _Optional[_Union[Omitted, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., world_digest: _Optional[str] = ..., dispatch_digest: _Optional[str] = ..., whole_suite: _Optional[bool] = ..., not_run: _Optional[_Iterable[str]] = ..., flaky: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[str] = ..., saw_empty_directory: _Optional[bool] = ...) -> None: ...

@@ -6,6 +6,7 @@ const { spawn } = require('node:child_process');
 const { constants } = require('node:os');
 const openChannel = require('./channel.cjs');
 const ending = require('./ending.cjs');
+const { given } = require('./options.cjs');
 const report = require('./report.cjs');
 
 function blame(files, kind, value) {
@@ -16,6 +17,12 @@ function blame(files, kind, value) {
   report.send('rest');
 }
 
+// Under `--bail`, the files that are not done by now have no outcome.
+function bail() {
+  report.send('bailed');
+  return false;
+}
+
 // Resolves to whether the child died in a file. `waiting` loses the files that need no further run,
 // and `living` the one that it died in.
 async function supervise(job, waiting, living, shared) {
@@ -23,16 +30,19 @@ async function supervise(job, waiting, living, shared) {
   const part = { files: [...waiting], living: [...living] };
   const channel = openChannel();
   const child = spawn(process.execPath, words, job.spawnOptions(part, channel.stdio));
-  let current, timer, timedOut, ended, failed, reporter;
-  function expire() {
-    timedOut = true;
+  let current, timer, timedOut, ended, failed, reporter, bailed;
+  function kill() {
     if (reporter) report.attempt(() => process.kill(reporter, 'SIGKILL'));
     child.kill('SIGKILL');
+  }
+  function expire() {
+    timedOut = true;
+    kill();
   }
   await channel.read(child, (line) => {
     const kind = /^\["(\w+)"/.exec(line)?.[1];
     const value = () => report.attempt(() => JSON.parse(line)[1], null);
-    if (!kind) return;
+    if (!kind || bailed) return;
     if (kind === 'end') return void (ended = true);
     if (kind === 'pid') return void (reporter = Math.max(value(), 0));
     failed ||= kind === 'failure';
@@ -43,12 +53,16 @@ async function supervise(job, waiting, living, shared) {
       if ((current || shared) && job.timeout_ms) timer = setTimeout(expire, job.timeout_ms);
     }
     report.relay(line);
+    bailed = given.bail && failed && kind === 'done' && waiting.size > 0;
+    if (bailed) kill();
   });
   clearTimeout(timer);
+  if (bailed) return bail();
   const status = child.exitCode ?? 128 + constants.signals[child.signalCode];
   if (current) {
     blame([current], timedOut ? 'expired' : 'died', timedOut ? job.timeout_ms : status);
     waiting.delete(current);
+    if (given.bail && waiting.size) return bail();
     return living.delete(current) && (shared || !ended);
   }
   if (ended && (!status || (shared && failed && status === 1))) return false;

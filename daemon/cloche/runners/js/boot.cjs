@@ -51,6 +51,7 @@ function boot({ CLOCHE_WORLD: world, CLOCHE_RUNNER: runner, CLOCHE_NODE_OPTIONS:
   const preloaded = require.main !== module;
   const report = require('./report.cjs');
   const start = require(`./${runner}.cjs`);
+  const { adopt } = require('./options.cjs');
   start.prepare?.();
   for (const name of ['WORLD', 'RUNNER', 'NODE_OPTIONS']) delete process.env[`CLOCHE_${name}`];
   if (preloaded && options) process.env.NODE_OPTIONS = options;
@@ -59,6 +60,8 @@ function boot({ CLOCHE_WORLD: world, CLOCHE_RUNNER: runner, CLOCHE_NODE_OPTIONS:
 
   const job = { ...JSON.parse(fs.readFileSync(MESSAGE_FD, 'utf8')), world };
   fs.closeSync(MESSAGE_FD);
+  adopt(job.options);
+  if (job.options?.attempt) process.env.CLOCHE_ATTEMPT = job.options.attempt;
   enter(job);
   job.files = job.files.map((file) => path.resolve(world, file));
   job.spawnOptions = (changes, reportTo) => spawnOptions(job, runner, changes, reportTo);

@@ -7,6 +7,7 @@ const Module = require('node:module');
 const path = require('node:path');
 const { isMainThread } = require('node:worker_threads');
 const placesOf = require('./directories.cjs');
+const options = require('./options.cjs');
 const report = require('./report.cjs');
 
 const { appendFileSync, existsSync } = fs;
@@ -23,6 +24,7 @@ const leave = (code) => reallyExit.call(process, code);
 class Interception {
   constructor(settings) {
     this.settings = settings;
+    options.adopt(settings.options);
     this.own = settings.own;
     this.log = path.join(this.own.logs, `${process.pid}`);
     this.places = placesOf(settings.world, settings.given.HOME);
@@ -113,7 +115,8 @@ class Interception {
     // A channel to the parent cannot be passed on.
     if (process.env.NODE_CHANNEL_FD || process.send) return this.watch(JSON.parse(env.CLOCHE_WITHIN));
     this.append(`\n${JSON.stringify(['call', process.pid, text])}\n`);
-    const code = this.spawn([...(named ? [] : [...process.execArgv, process.argv[1]]), ...words], env);
+    report.redirect((bytes) => this.append(bytes));
+    const code = this.spawn(options.callWith(start, named ? [] : [...process.execArgv, process.argv[1]], words), env);
     this.append(`\n${JSON.stringify(['returned', process.pid, code])}\n`);
     return leave(code);
   }

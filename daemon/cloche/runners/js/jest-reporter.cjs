@@ -5,7 +5,7 @@ const fs = require('node:fs');
 const { relative } = require('node:path');
 const { stripVTControlCharacters } = require('node:util');
 const report = require('./report.cjs');
-const { MISSING } = require('./snapshots.cjs');
+const { MISSING, areKept } = require('./snapshots.cjs');
 
 const STATUSES = { passed: 'passed', failed: 'failed', todo: 'todo' };
 const FOCUS = /\.only\b|\bf(it|describe)\b/;
@@ -38,7 +38,7 @@ function reportFile(file, result) {
   const error = result.testExecError;
   if (error) fail('', result.failureMessage?.replace(/^.*failed to run.*/, '') || error.stack);
   // Under the project's own `-u`, jest writes the snapshot and passes the test.
-  if (result.snapshot?.added) fail('', MISSING);
+  if (result.snapshot?.added && !areKept()) fail('', MISSING);
   // Only under jest-circus can `.only` be undone.
   if (!result.unfocused && result.numPendingTests && FOCUS.test(fs.readFileSync(file, 'utf8'))) {
     fail('', 'A focused test kept others from running. Remove `.only`, or use jest-circus.');
@@ -47,7 +47,7 @@ function reportFile(file, result) {
 
 // Jest fails a run for snapshots that no test uses.
 function reportObsolete({ uncheckedKeysByFile, filesRemovedList = [] }) {
-  const advice = "Remove them with the runner's own `-u`.";
+  const advice = "Remove them with `cloche test --update-snapshots`.";
   for (const { filePath, keys } of uncheckedKeysByFile) {
     report.queue('file', filePath);
     fail('', `No test uses these snapshots: ${keys.join(', ')}. ${advice}`);

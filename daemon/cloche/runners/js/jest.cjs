@@ -6,6 +6,7 @@ const path = require('node:path');
 const batch = require('./batch.cjs');
 const ending = require('./ending.cjs');
 const Reporter = require('./jest-reporter.cjs');
+const { forJest } = require('./options.cjs');
 const { around, directoryOf, programOf, whenLoaded, whyUnchecked } = require('./packages.cjs');
 const report = require('./report.cjs');
 const { withoutWriting } = require('./snapshots.cjs');
@@ -59,7 +60,7 @@ function hook({ configure, choose = undefined, finish = undefined, accepts = und
       if (!running) return read;
       const own = read.globalConfig;
       const updateSnapshot = withoutWriting(own.updateSnapshot);
-      const always = { ...UNWATCHED, ...NOT_BY_GIT, watchman: false, updateSnapshot };
+      const always = { ...UNWATCHED, ...NOT_BY_GIT, watchman: false, updateSnapshot, ...forJest(own) };
       return { ...read, globalConfig: Object.freeze({ ...own, ...always, ...configure(own, given[0]) }) };
     }
     return extended(config, { readConfigs });

@@ -10,6 +10,7 @@ const batch = require('./batch.cjs');
 const ending = require('./ending.cjs');
 const results = require('./mocha-results.cjs');
 const { followLoading, followRun } = require('./mocha-turns.cjs');
+const { forMocha } = require('./options.cjs');
 const packages = require('./packages.cjs');
 const report = require('./report.cjs');
 const turns = require('./turns.cjs');
@@ -58,6 +59,7 @@ function takeFiles({ prototype }, choose) {
         configurable: true,
         get: () => empty,
         set(found) {
+          forMocha(this);
           const chosen = choose(this, resolved(found));
           Object.defineProperty(this, 'files', packages.plainProperty(chosen));
         },

@@ -5,6 +5,7 @@
 const { createHook, executionAsyncResource } = require('node:async_hooks');
 const { resolve } = require('node:path');
 const ending = require('./ending.cjs');
+const { given } = require('./options.cjs');
 const report = require('./report.cjs');
 
 const { apply } = Reflect;
@@ -111,7 +112,7 @@ function listen(root) {
   // As in the children of `node --test`, `.only` selects nothing without `--test-only`.
   harness.isFilteringByOnly = Boolean(harness.config?.only);
   // A snapshot that was written and then thrown away with the sandbox would prove nothing.
-  if (harness.config) harness.config.updateSnapshots = false;
+  if (harness.config) harness.config.updateSnapshots = Boolean(given.update_snapshots);
   const { emit } = reporter;
   reporter.emit = function (type, data) {
     if ((type === 'test:dequeue' || type === 'test:start') && !data.nesting) tests.turn(data.file);

@@ -4,6 +4,7 @@
 
 const ending = require('./ending.cjs');
 const tests = require('./node-tests.cjs');
+const { awaitDebugger } = require('./options.cjs');
 const report = require('./report.cjs');
 
 const FORCED_EXIT_POLL_MS = 50;
@@ -83,6 +84,7 @@ function limitTime(limitMs) {
 
 function start(job) {
   prepare();
+  awaitDebugger();
   [tests.file] = job.files;
   tests.forgivesNothing = job.arguments.includes('--forgive-nothing');
   if (job.arguments.includes('--force-exit')) setImmediate(exitWhenDone, tests.file);

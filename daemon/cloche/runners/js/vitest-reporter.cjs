@@ -2,7 +2,7 @@
 'use strict';
 
 const report = require('./report.cjs');
-const { MISSING } = require('./snapshots.cjs');
+const { MISSING, areKept } = require('./snapshots.cjs');
 
 const SNAPSHOT = /^Snapshot `.*` mismatched/;
 const UNSETTLED = ['run', 'queued'];
@@ -121,7 +121,7 @@ class Reporter {
     }
     report.begin();
     // Under the project's own `-u`, vitest writes the snapshot and passes the test.
-    if (snapshot.summary.added) this.fail('', MISSING);
+    if (snapshot.summary.added && !areKept()) this.fail('', MISSING);
   }
 }
 

@@ -7,6 +7,7 @@ const path = require('node:path');
 const { pathToFileURL } = require('node:url');
 const batch = require('./batch.cjs');
 const ending = require('./ending.cjs');
+const { forVitest } = require('./options.cjs');
 const packages = require('./packages.cjs');
 const report = require('./report.cjs');
 const { withoutWriting } = require('./snapshots.cjs');
@@ -136,6 +137,7 @@ function observe(vitest) {
     options.updateSnapshot = withoutWriting(options.updateSnapshot);
   }
   vitest.projects.forEach(unfocus);
+  forVitest(configsOf(vitest));
   // Parsing ahead would leave out files, for another's `.only`, with no report of them.
   if (vitest.config.experimental?.preParse) vitest.config.experimental.preParse = false;
   around(vitest, 'runFiles', (runFiles, specifications, ...rest) => {

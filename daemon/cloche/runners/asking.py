@@ -1,0 +1,76 @@
+"""How the options of a run reach a runner: as its own words, in the job, or as variables."""
+
+import json
+from dataclasses import replace
+
+from cloche.core.env import Env
+from cloche.core.proto_json import Json, to_json
+from cloche.runners.known import RUNNERS
+from cloche.runners.runner import Runner
+from cloche.v1.dispatch_pb2 import RunOptions
+from cloche_sandbox.job import Boot
+
+Launch = tuple[Boot, bytes]
+
+# Only a runner can carry these out. Each is a key of `Runner.spellings` where it does.
+FLAGS = {
+    "name": "--name",
+    "force_exit": "--force-exit",
+    "runner_arguments": "--runner-arg",
+    "inspect_port": "--inspect",
+}
+# js/options.cjs gets these fields of `RunOptions`.
+_IN_THE_JOB = ("name", "bail", "update_snapshots", "inspect_port")
+
+
+def needing_a_runner(options: RunOptions) -> list[str]:
+    return [name for name in FLAGS if getattr(options, name)]
+
+
+def lacked_by(runner: Runner, options: RunOptions) -> list[str]:
+    """The flags that this runner would ignore."""
+    return [FLAGS[name] for name in needing_a_runner(options) if name not in runner.spellings]
+
+
+def words_for(runner: Runner, options: RunOptions) -> list[str]:
+    """What the runner's own command line gains."""
+    own = (
+        word.format(value)
+        for name, words in runner.spellings.items()
+        if (value := getattr(options, name))
+        for word in words
+    )
+    return [*own, *options.runner_arguments]
+
+
+def with_options(launch: Launch, options: RunOptions, attempt: int, *, is_whole: bool) -> Launch:
+    """Adds `job.options`, which js/options.cjs reads."""
+    given: Json = {name: value for name, value in to_json(options).items() if name in _IN_THE_JOB}
+    if options.retries:
+        # A failure may yet be forgiven, and the files around it need their proof.
+        given.pop("bail", None)
+    if attempt:
+        given["attempt"] = attempt
+    if is_whole and (needing_a_runner(options) or options.update_snapshots):
+        able = (each for each in RUNNERS.values() if not lacked_by(each, options))
+        given["words"] = {each.name: words_for(each, options) for each in able}
+        given["needs_runner"] = bool(needing_a_runner(options))
+    if not given:
+        return launch
+    return launch[0], json.dumps(json.loads(launch[1]) | {"options": given}).encode()
+
+
+def with_env(launch: Launch, env: Env) -> Launch:
+    """Node starts with these variables, unless the script sets them itself.
+
+    It starts in its world, as a warm sandbox never does, so none keeps a value after the run.
+    """
+    if not env:
+        return launch
+    boot, message = launch
+    variables = env.values | dict(boot.env)
+    if (flags := env.values.get("NODE_OPTIONS")) and not variables["CLOCHE_NODE_OPTIONS"]:
+        variables["CLOCHE_NODE_OPTIONS"] = flags
+        variables["NODE_OPTIONS"] += f" {flags}"
+    directory = json.loads(message)["directory"]
+    return replace(boot, env=tuple(variables.items()), directory=directory), message
