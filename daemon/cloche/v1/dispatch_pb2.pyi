@@ -30,6 +30,12 @@ class Runner(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     RUNNER_VITEST: _ClassVar[Runner]
     RUNNER_TAPE: _ClassVar[Runner]
     RUNNER_SCRIPT: _ClassVar[Runner]
+
+class Reuse(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    REUSE_UNSPECIFIED: _ClassVar[Reuse]
+    REUSE_FILES: _ClassVar[Reuse]
+    REUSE_FUNCTIONS: _ClassVar[Reuse]
 ENFORCEMENT_UNSPECIFIED: Enforcement
 ENFORCEMENT_ENFORCED: Enforcement
 ENFORCEMENT_BEST_EFFORT: Enforcement
@@ -44,6 +50,9 @@ RUNNER_JEST: Runner
 RUNNER_VITEST: Runner
 RUNNER_TAPE: Runner
 RUNNER_SCRIPT: Runner
+REUSE_UNSPECIFIED: Reuse
+REUSE_FILES: Reuse
+REUSE_FUNCTIONS: Reuse
 
 class World(_message.Message):
     __slots__ = ("object_format", "base_commit", "git_tree", "manifest", "included", "empty_directories")
@@ -132,7 +141,7 @@ class Layer(_message.Message):
     def __init__(self, source: _Optional[str] = ..., dependencies: _Optional[str] = ...) -> None: ...
 
 class Group(_message.Message):
-    __slots__ = ("directory", "runner", "node_arguments", "runner_arguments", "variables", "files", "layer", "command", "why_whole")
+    __slots__ = ("directory", "runner", "node_arguments", "runner_arguments", "variables", "files", "layer", "command", "why_whole", "by_function", "coverage", "coverage_tool", "has_thresholds", "until")
     class VariablesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -149,6 +158,11 @@ class Group(_message.Message):
     LAYER_FIELD_NUMBER: _ClassVar[int]
     COMMAND_FIELD_NUMBER: _ClassVar[int]
     WHY_WHOLE_FIELD_NUMBER: _ClassVar[int]
+    BY_FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    COVERAGE_FIELD_NUMBER: _ClassVar[int]
+    COVERAGE_TOOL_FIELD_NUMBER: _ClassVar[int]
+    HAS_THRESHOLDS_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
     directory: str
     runner: Runner
     node_arguments: _containers.RepeatedScalarFieldContainer[str]
@@ -158,7 +172,22 @@ class Group(_message.Message):
     layer: Layer
     command: _containers.RepeatedScalarFieldContainer[str]
     why_whole: str
-    def __init__(self, directory: _Optional[str] = ..., runner: _Optional[_Union[Runner, str]] = ..., node_arguments: _Optional[_Iterable[str]] = ..., runner_arguments: _Optional[_Iterable[str]] = ..., variables: _Optional[_Mapping[str, str]] = ..., files: _Optional[_Iterable[_Union[TestFile, _Mapping]]] = ..., layer: _Optional[_Union[Layer, _Mapping]] = ..., command: _Optional[_Iterable[str]] = ..., why_whole: _Optional[str] = ...) -> None: ...
+    by_function: bool
+    coverage: bool
+    coverage_tool: _containers.RepeatedScalarFieldContainer[str]
+    has_thresholds: bool
+    until: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, directory: _Optional[str] = ..., runner: _Optional[_Union[Runner, str]] = ..., node_arguments: _Optional[_Iterable[str]] = ..., runner_arguments: _Optional[_Iterable[str]] = ..., variables: _Optional[_Mapping[str, str]] = ..., files: _Optional[_Iterable[_Union[TestFile, _Mapping]]] = ..., layer: _Optional[_Union[Layer, _Mapping]] = ..., command: _Optional[_Iterable[str]] = ..., why_whole: _Optional[str] = ..., by_function: _Optional[bool] = ..., coverage: _Optional[bool] = ..., coverage_tool: _Optional[_Iterable[str]] = ..., has_thresholds: _Optional[bool] = ..., until: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Base(_message.Message):
+    __slots__ = ("commit", "manifest", "operation_id")
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    MANIFEST_FIELD_NUMBER: _ClassVar[int]
+    OPERATION_ID_FIELD_NUMBER: _ClassVar[int]
+    commit: str
+    manifest: str
+    operation_id: str
+    def __init__(self, commit: _Optional[str] = ..., manifest: _Optional[str] = ..., operation_id: _Optional[str] = ...) -> None: ...
 
 class Step(_message.Message):
     __slots__ = ("directory", "command", "exit_code", "limit", "output", "reused", "hint")
@@ -193,7 +222,7 @@ class Plan(_message.Message):
     def __init__(self, groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., not_run: _Optional[_Iterable[str]] = ..., saw_empty_directory: _Optional[bool] = ...) -> None: ...
 
 class RunOptions(_message.Message):
-    __slots__ = ("script", "checks", "name", "failed", "bail", "shard", "shards", "retries", "repeat", "force_exit", "update_snapshots", "outputs", "env", "runner_arguments", "inspect_port")
+    __slots__ = ("script", "checks", "name", "failed", "bail", "shard", "shards", "retries", "repeat", "force_exit", "update_snapshots", "outputs", "env", "runner_arguments", "inspect_port", "reuse", "coverage", "base")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -216,6 +245,9 @@ class RunOptions(_message.Message):
     ENV_FIELD_NUMBER: _ClassVar[int]
     RUNNER_ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
     INSPECT_PORT_FIELD_NUMBER: _ClassVar[int]
+    REUSE_FIELD_NUMBER: _ClassVar[int]
+    COVERAGE_FIELD_NUMBER: _ClassVar[int]
+    BASE_FIELD_NUMBER: _ClassVar[int]
     script: str
     checks: bool
     name: str
@@ -231,7 +263,10 @@ class RunOptions(_message.Message):
     env: _containers.ScalarMap[str, str]
     runner_arguments: _containers.RepeatedScalarFieldContainer[str]
     inspect_port: int
-    def __init__(self, script: _Optional[str] = ..., checks: _Optional[bool] = ..., name: _Optional[str] = ..., failed: _Optional[bool] = ..., bail: _Optional[bool] = ..., shard: _Optional[int] = ..., shards: _Optional[int] = ..., retries: _Optional[int] = ..., repeat: _Optional[int] = ..., force_exit: _Optional[bool] = ..., update_snapshots: _Optional[bool] = ..., outputs: _Optional[_Iterable[str]] = ..., env: _Optional[_Mapping[str, str]] = ..., runner_arguments: _Optional[_Iterable[str]] = ..., inspect_port: _Optional[int] = ...) -> None: ...
+    reuse: Reuse
+    coverage: bool
+    base: str
+    def __init__(self, script: _Optional[str] = ..., checks: _Optional[bool] = ..., name: _Optional[str] = ..., failed: _Optional[bool] = ..., bail: _Optional[bool] = ..., shard: _Optional[int] = ..., shards: _Optional[int] = ..., retries: _Optional[int] = ..., repeat: _Optional[int] = ..., force_exit: _Optional[bool] = ..., update_snapshots: _Optional[bool] = ..., outputs: _Optional[_Iterable[str]] = ..., env: _Optional[_Mapping[str, str]] = ..., runner_arguments: _Optional[_Iterable[str]] = ..., inspect_port: _Optional[int] = ..., reuse: _Optional[_Union[Reuse, str]] = ..., coverage: _Optional[bool] = ..., base: _Optional[str] = ...) -> None: ...
 
 class Selection(_message.Message):
     __slots__ = ("place", "files", "patterns", "runner", "rev", "first_steps", "failed")
@@ -258,7 +293,7 @@ class Capabilities(_message.Message):
     def __init__(self, archive: _Optional[bool] = ...) -> None: ...
 
 class FrozenDispatch(_message.Message):
-    __slots__ = ("version", "caller", "workspace", "epoch", "world", "world_digest", "dependencies", "toolchain_digest", "node_version", "platform", "profile_name", "profile_digest", "backend", "guarantees", "file_timeout_ms", "deadline_ms", "effect_class", "capabilities", "groups", "whole_suite", "fresh", "fleet", "left_out", "options", "steps", "not_run", "unplanned", "saw_empty_directory", "host_limits", "unobserved")
+    __slots__ = ("version", "caller", "workspace", "epoch", "world", "world_digest", "dependencies", "toolchain_digest", "node_version", "platform", "profile_name", "profile_digest", "backend", "guarantees", "file_timeout_ms", "deadline_ms", "effect_class", "capabilities", "groups", "whole_suite", "fresh", "fleet", "left_out", "options", "steps", "not_run", "unplanned", "saw_empty_directory", "host_limits", "unobserved", "base")
     class HostLimitsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -296,6 +331,7 @@ class FrozenDispatch(_message.Message):
     SAW_EMPTY_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     HOST_LIMITS_FIELD_NUMBER: _ClassVar[int]
     UNOBSERVED_FIELD_NUMBER: _ClassVar[int]
+    BASE_FIELD_NUMBER: _ClassVar[int]
     version: int
     caller: str
     workspace: str
@@ -326,4 +362,5 @@ class FrozenDispatch(_message.Message):
     saw_empty_directory: bool
     host_limits: _containers.ScalarMap[str, str]
     unobserved: bool
-    def __init__(self, version: _Optional[int] = ..., caller: _Optional[str] = ..., workspace: _Optional[str] = ..., epoch: _Optional[int] = ..., world: _Optional[_Union[World, _Mapping]] = ..., world_digest: _Optional[str] = ..., dependencies: _Optional[_Union[Dependencies, _Mapping]] = ..., toolchain_digest: _Optional[str] = ..., node_version: _Optional[str] = ..., platform: _Optional[str] = ..., profile_name: _Optional[str] = ..., profile_digest: _Optional[str] = ..., backend: _Optional[str] = ..., guarantees: _Optional[_Iterable[_Union[Guarantee, _Mapping]]] = ..., file_timeout_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., effect_class: _Optional[_Union[EffectClass, str]] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., fresh: _Optional[bool] = ..., fleet: _Optional[bool] = ..., left_out: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[RunOptions, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., not_run: _Optional[_Iterable[str]] = ..., unplanned: _Optional[_Union[Selection, _Mapping]] = ..., saw_empty_directory: _Optional[bool] = ..., host_limits: _Optional[_Mapping[str, str]] = ..., unobserved: _Optional[bool] = ...) -> None: ...
+    base: Base
+    def __init__(self, version: _Optional[int] = ..., caller: _Optional[str] = ..., workspace: _Optional[str] = ..., epoch: _Optional[int] = ..., world: _Optional[_Union[World, _Mapping]] = ..., world_digest: _Optional[str] = ..., dependencies: _Optional[_Union[Dependencies, _Mapping]] = ..., toolchain_digest: _Optional[str] = ..., node_version: _Optional[str] = ..., platform: _Optional[str] = ..., profile_name: _Optional[str] = ..., profile_digest: _Optional[str] = ..., backend: _Optional[str] = ..., guarantees: _Optional[_Iterable[_Union[Guarantee, _Mapping]]] = ..., file_timeout_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., effect_class: _Optional[_Union[EffectClass, str]] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., fresh: _Optional[bool] = ..., fleet: _Optional[bool] = ..., left_out: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[RunOptions, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., not_run: _Optional[_Iterable[str]] = ..., unplanned: _Optional[_Union[Selection, _Mapping]] = ..., saw_empty_directory: _Optional[bool] = ..., host_limits: _Optional[_Mapping[str, str]] = ..., unobserved: _Optional[bool] = ..., base: _Optional[_Union[Base, _Mapping]] = ...) -> None: ...

@@ -32,6 +32,7 @@ class Purpose(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     PURPOSE_UNSPECIFIED: _ClassVar[Purpose]
     PURPOSE_OUTPUT: _ClassVar[Purpose]
     PURPOSE_SNAPSHOT: _ClassVar[Purpose]
+    PURPOSE_COVERAGE: _ClassVar[Purpose]
 VERDICT_UNSPECIFIED: Verdict
 VERDICT_PASSED: Verdict
 VERDICT_FAILED: Verdict
@@ -48,9 +49,10 @@ TEST_STATUS_TODO: TestStatus
 PURPOSE_UNSPECIFIED: Purpose
 PURPOSE_OUTPUT: Purpose
 PURPOSE_SNAPSHOT: Purpose
+PURPOSE_COVERAGE: Purpose
 
 class Counts(_message.Message):
-    __slots__ = ("passed", "failed", "skipped", "todo", "files", "files_reused", "files_without_tests", "flaky", "files_bailed")
+    __slots__ = ("passed", "failed", "skipped", "todo", "files", "files_reused", "files_without_tests", "flaky", "files_bailed", "failed_before", "files_reused_by_function")
     PASSED_FIELD_NUMBER: _ClassVar[int]
     FAILED_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_FIELD_NUMBER: _ClassVar[int]
@@ -60,6 +62,8 @@ class Counts(_message.Message):
     FILES_WITHOUT_TESTS_FIELD_NUMBER: _ClassVar[int]
     FLAKY_FIELD_NUMBER: _ClassVar[int]
     FILES_BAILED_FIELD_NUMBER: _ClassVar[int]
+    FAILED_BEFORE_FIELD_NUMBER: _ClassVar[int]
+    FILES_REUSED_BY_FUNCTION_FIELD_NUMBER: _ClassVar[int]
     passed: int
     failed: int
     skipped: int
@@ -69,10 +73,12 @@ class Counts(_message.Message):
     files_without_tests: int
     flaky: int
     files_bailed: int
-    def __init__(self, passed: _Optional[int] = ..., failed: _Optional[int] = ..., skipped: _Optional[int] = ..., todo: _Optional[int] = ..., files: _Optional[int] = ..., files_reused: _Optional[int] = ..., files_without_tests: _Optional[int] = ..., flaky: _Optional[int] = ..., files_bailed: _Optional[int] = ...) -> None: ...
+    failed_before: int
+    files_reused_by_function: int
+    def __init__(self, passed: _Optional[int] = ..., failed: _Optional[int] = ..., skipped: _Optional[int] = ..., todo: _Optional[int] = ..., files: _Optional[int] = ..., files_reused: _Optional[int] = ..., files_without_tests: _Optional[int] = ..., flaky: _Optional[int] = ..., files_bailed: _Optional[int] = ..., failed_before: _Optional[int] = ..., files_reused_by_function: _Optional[int] = ...) -> None: ...
 
 class Failure(_message.Message):
-    __slots__ = ("test", "file", "line", "column", "message", "expected", "actual", "stack", "source", "source_line", "output", "hint", "flaky", "project")
+    __slots__ = ("test", "file", "line", "column", "message", "expected", "actual", "stack", "source", "source_line", "output", "hint", "flaky", "project", "failed_before")
     TEST_FIELD_NUMBER: _ClassVar[int]
     FILE_FIELD_NUMBER: _ClassVar[int]
     LINE_FIELD_NUMBER: _ClassVar[int]
@@ -87,6 +93,7 @@ class Failure(_message.Message):
     HINT_FIELD_NUMBER: _ClassVar[int]
     FLAKY_FIELD_NUMBER: _ClassVar[int]
     PROJECT_FIELD_NUMBER: _ClassVar[int]
+    FAILED_BEFORE_FIELD_NUMBER: _ClassVar[int]
     test: str
     file: str
     line: int
@@ -101,7 +108,8 @@ class Failure(_message.Message):
     hint: str
     flaky: bool
     project: str
-    def __init__(self, test: _Optional[str] = ..., file: _Optional[str] = ..., line: _Optional[int] = ..., column: _Optional[int] = ..., message: _Optional[str] = ..., expected: _Optional[str] = ..., actual: _Optional[str] = ..., stack: _Optional[str] = ..., source: _Optional[str] = ..., source_line: _Optional[int] = ..., output: _Optional[str] = ..., hint: _Optional[str] = ..., flaky: _Optional[bool] = ..., project: _Optional[str] = ...) -> None: ...
+    failed_before: bool
+    def __init__(self, test: _Optional[str] = ..., file: _Optional[str] = ..., line: _Optional[int] = ..., column: _Optional[int] = ..., message: _Optional[str] = ..., expected: _Optional[str] = ..., actual: _Optional[str] = ..., stack: _Optional[str] = ..., source: _Optional[str] = ..., source_line: _Optional[int] = ..., output: _Optional[str] = ..., hint: _Optional[str] = ..., flaky: _Optional[bool] = ..., project: _Optional[str] = ..., failed_before: _Optional[bool] = ...) -> None: ...
 
 class TestRecord(_message.Message):
     __slots__ = ("file", "name", "status", "duration_ms")
@@ -126,7 +134,7 @@ class Usage(_message.Message):
     def __init__(self, wall_ms: _Optional[int] = ..., cpu_ms: _Optional[int] = ..., peak_memory_kib: _Optional[int] = ...) -> None: ...
 
 class FileSummary(_message.Message):
-    __slots__ = ("path", "verdict", "duration_ms", "reused_from", "why", "limit", "worker")
+    __slots__ = ("path", "verdict", "duration_ms", "reused_from", "why", "limit", "worker", "by_function")
     PATH_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     DURATION_MS_FIELD_NUMBER: _ClassVar[int]
@@ -134,6 +142,7 @@ class FileSummary(_message.Message):
     WHY_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
     WORKER_FIELD_NUMBER: _ClassVar[int]
+    BY_FUNCTION_FIELD_NUMBER: _ClassVar[int]
     path: str
     verdict: Verdict
     duration_ms: int
@@ -141,7 +150,96 @@ class FileSummary(_message.Message):
     why: str
     limit: str
     worker: str
-    def __init__(self, path: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., duration_ms: _Optional[int] = ..., reused_from: _Optional[str] = ..., why: _Optional[str] = ..., limit: _Optional[str] = ..., worker: _Optional[str] = ...) -> None: ...
+    by_function: bool
+    def __init__(self, path: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., duration_ms: _Optional[int] = ..., reused_from: _Optional[str] = ..., why: _Optional[str] = ..., limit: _Optional[str] = ..., worker: _Optional[str] = ..., by_function: _Optional[bool] = ...) -> None: ...
+
+class Module(_message.Message):
+    __slots__ = ("path", "code", "idle", "ran")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    IDLE_FIELD_NUMBER: _ClassVar[int]
+    RAN_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    code: str
+    idle: _containers.RepeatedScalarFieldContainer[int]
+    ran: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, path: _Optional[str] = ..., code: _Optional[str] = ..., idle: _Optional[_Iterable[int]] = ..., ran: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Measured(_message.Message):
+    __slots__ = ("modules", "is_covered", "coverage", "parts")
+    class PartsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
+    MODULES_FIELD_NUMBER: _ClassVar[int]
+    IS_COVERED_FIELD_NUMBER: _ClassVar[int]
+    COVERAGE_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    modules: _containers.RepeatedCompositeFieldContainer[Module]
+    is_covered: bool
+    coverage: _containers.RepeatedScalarFieldContainer[bytes]
+    parts: _containers.ScalarMap[str, bytes]
+    def __init__(self, modules: _Optional[_Iterable[_Union[Module, _Mapping]]] = ..., is_covered: _Optional[bool] = ..., coverage: _Optional[_Iterable[bytes]] = ..., parts: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
+
+class Coverage(_message.Message):
+    __slots__ = ("files", "lines", "functions", "branches", "unmeasured", "unrun_changed_lines", "unrun_changes")
+    class Total(_message.Message):
+        __slots__ = ("covered", "total")
+        COVERED_FIELD_NUMBER: _ClassVar[int]
+        TOTAL_FIELD_NUMBER: _ClassVar[int]
+        covered: int
+        total: int
+        def __init__(self, covered: _Optional[int] = ..., total: _Optional[int] = ...) -> None: ...
+    class Lines(_message.Message):
+        __slots__ = ("file", "lines")
+        FILE_FIELD_NUMBER: _ClassVar[int]
+        LINES_FIELD_NUMBER: _ClassVar[int]
+        file: str
+        lines: str
+        def __init__(self, file: _Optional[str] = ..., lines: _Optional[str] = ...) -> None: ...
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    LINES_FIELD_NUMBER: _ClassVar[int]
+    FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    BRANCHES_FIELD_NUMBER: _ClassVar[int]
+    UNMEASURED_FIELD_NUMBER: _ClassVar[int]
+    UNRUN_CHANGED_LINES_FIELD_NUMBER: _ClassVar[int]
+    UNRUN_CHANGES_FIELD_NUMBER: _ClassVar[int]
+    files: int
+    lines: Coverage.Total
+    functions: Coverage.Total
+    branches: Coverage.Total
+    unmeasured: _containers.RepeatedScalarFieldContainer[str]
+    unrun_changed_lines: int
+    unrun_changes: _containers.RepeatedCompositeFieldContainer[Coverage.Lines]
+    def __init__(self, files: _Optional[int] = ..., lines: _Optional[_Union[Coverage.Total, _Mapping]] = ..., functions: _Optional[_Union[Coverage.Total, _Mapping]] = ..., branches: _Optional[_Union[Coverage.Total, _Mapping]] = ..., unmeasured: _Optional[_Iterable[str]] = ..., unrun_changed_lines: _Optional[int] = ..., unrun_changes: _Optional[_Iterable[_Union[Coverage.Lines, _Mapping]]] = ...) -> None: ...
+
+class Comparison(_message.Message):
+    __slots__ = ("commit", "operation_id", "verdict", "removed", "removed_count", "newly_skipped", "newly_skipped_count")
+    class Test(_message.Message):
+        __slots__ = ("file", "name")
+        FILE_FIELD_NUMBER: _ClassVar[int]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        file: str
+        name: str
+        def __init__(self, file: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    OPERATION_ID_FIELD_NUMBER: _ClassVar[int]
+    VERDICT_FIELD_NUMBER: _ClassVar[int]
+    REMOVED_FIELD_NUMBER: _ClassVar[int]
+    REMOVED_COUNT_FIELD_NUMBER: _ClassVar[int]
+    NEWLY_SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    NEWLY_SKIPPED_COUNT_FIELD_NUMBER: _ClassVar[int]
+    commit: str
+    operation_id: str
+    verdict: Verdict
+    removed: _containers.RepeatedCompositeFieldContainer[Comparison.Test]
+    removed_count: int
+    newly_skipped: _containers.RepeatedCompositeFieldContainer[Comparison.Test]
+    newly_skipped_count: int
+    def __init__(self, commit: _Optional[str] = ..., operation_id: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., removed: _Optional[_Iterable[_Union[Comparison.Test, _Mapping]]] = ..., removed_count: _Optional[int] = ..., newly_skipped: _Optional[_Iterable[_Union[Comparison.Test, _Mapping]]] = ..., newly_skipped_count: _Optional[int] = ...) -> None: ...
 
 class KeptFile(_message.Message):
     __slots__ = ("path", "purpose", "content", "offset", "frozen_digest", "removed", "refusal")
@@ -162,7 +260,7 @@ class KeptFile(_message.Message):
     def __init__(self, path: _Optional[str] = ..., purpose: _Optional[_Union[Purpose, str]] = ..., content: _Optional[bytes] = ..., offset: _Optional[int] = ..., frozen_digest: _Optional[str] = ..., removed: _Optional[bool] = ..., refusal: _Optional[str] = ...) -> None: ...
 
 class FileRun(_message.Message):
-    __slots__ = ("summary", "counts", "tests", "failures", "output", "output_omitted_bytes", "usage", "not_run", "flaky", "kept", "saw_empty_directory")
+    __slots__ = ("summary", "counts", "tests", "failures", "output", "output_omitted_bytes", "usage", "not_run", "flaky", "kept", "measured", "saw_empty_directory")
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     TESTS_FIELD_NUMBER: _ClassVar[int]
@@ -173,6 +271,7 @@ class FileRun(_message.Message):
     NOT_RUN_FIELD_NUMBER: _ClassVar[int]
     FLAKY_FIELD_NUMBER: _ClassVar[int]
     KEPT_FIELD_NUMBER: _ClassVar[int]
+    MEASURED_FIELD_NUMBER: _ClassVar[int]
     SAW_EMPTY_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     summary: FileSummary
     counts: Counts
@@ -184,8 +283,9 @@ class FileRun(_message.Message):
     not_run: _containers.RepeatedScalarFieldContainer[str]
     flaky: _containers.RepeatedCompositeFieldContainer[Failure]
     kept: _containers.RepeatedCompositeFieldContainer[KeptFile]
+    measured: Measured
     saw_empty_directory: bool
-    def __init__(self, summary: _Optional[_Union[FileSummary, _Mapping]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[TestRecord, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[bytes] = ..., output_omitted_bytes: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., not_run: _Optional[_Iterable[str]] = ..., flaky: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., kept: _Optional[_Iterable[_Union[KeptFile, _Mapping]]] = ..., saw_empty_directory: _Optional[bool] = ...) -> None: ...
+    def __init__(self, summary: _Optional[_Union[FileSummary, _Mapping]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[TestRecord, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[bytes] = ..., output_omitted_bytes: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., not_run: _Optional[_Iterable[str]] = ..., flaky: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., kept: _Optional[_Iterable[_Union[KeptFile, _Mapping]]] = ..., measured: _Optional[_Union[Measured, _Mapping]] = ..., saw_empty_directory: _Optional[bool] = ...) -> None: ...
 
 class ArchiveReference(_message.Message):
     __slots__ = ("uri", "sha256", "size_bytes", "how_to_read")
@@ -218,7 +318,7 @@ class Error(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("operation_id", "verdict", "counts", "failures", "files", "usage", "archives", "omitted", "error", "world_digest", "dispatch_digest", "whole_suite", "not_run", "flaky", "output", "saw_empty_directory")
+    __slots__ = ("operation_id", "verdict", "counts", "failures", "files", "usage", "archives", "omitted", "error", "world_digest", "dispatch_digest", "whole_suite", "not_run", "flaky", "output", "saw_empty_directory", "coverage", "base")
     OPERATION_ID_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
@@ -235,6 +335,8 @@ class Result(_message.Message):
     FLAKY_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     SAW_EMPTY_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    COVERAGE_FIELD_NUMBER: _ClassVar[int]
+    BASE_FIELD_NUMBER: _ClassVar[int]
     operation_id: str
     verdict: Verdict
     counts: Counts
@@ -251,4 +353,6 @@ class Result(_message.Message):
     flaky: _containers.RepeatedCompositeFieldContainer[Failure]
     output: str
     saw_empty_directory: bool
-    def __init__(self, operation_id: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., files: _Optional[_Iterable[_Union[FileSummary, _Mapping]]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., archives: _Optional[_Iterable[_Union[ArchiveReference, _Mapping]]] = ..., omitted: _Optional[_Union[Omitted, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., world_digest: _Optional[str] = ..., dispatch_digest: _Optional[str] = ..., whole_suite: _Optional[bool] = ..., not_run: _Optional[_Iterable[str]] = ..., flaky: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[str] = ..., saw_empty_directory: _Optional[bool] = ...) -> None: ...
+    coverage: Coverage
+    base: Comparison
+    def __init__(self, operation_id: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., files: _Optional[_Iterable[_Union[FileSummary, _Mapping]]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., archives: _Optional[_Iterable[_Union[ArchiveReference, _Mapping]]] = ..., omitted: _Optional[_Union[Omitted, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., world_digest: _Optional[str] = ..., dispatch_digest: _Optional[str] = ..., whole_suite: _Optional[bool] = ..., not_run: _Optional[_Iterable[str]] = ..., flaky: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[str] = ..., saw_empty_directory: _Optional[bool] = ..., coverage: _Optional[_Union[Coverage, _Mapping]] = ..., base: _Optional[_Union[Comparison, _Mapping]] = ...) -> None: ...
