@@ -54,7 +54,7 @@ def test_a_cursor_from_the_lost_history_is_refused(new_daemon, repo, tmp_path, s
     new, newer = read(daemon, shared.event.sequence)
     assert read(daemon, new.event.sequence, new.digest) == [newer]
     # It stays refused when another mirror has read past it.
-    for digest in (lost.digest, "") if save is back_up else (lost.digest,):
+    for digest in (lost.digest, ""):
         with pytest.raises(cloche.Refusal):
             read(daemon, lost.event.sequence, digest)
 

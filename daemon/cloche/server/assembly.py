@@ -88,5 +88,5 @@ def assemble(
         config.slots,
         code,
         worker_service,
-        Cursors(home.cursors, ledger),
+        Cursors(home, ledger),
     )

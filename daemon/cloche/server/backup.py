@@ -57,7 +57,7 @@ def _copy_state(home: Home, draft: Home) -> int:
             for file in (archive, archive.with_suffix(".expired")):
                 with suppress(FileNotFoundError):
                     _copy_file(file, draft.archive / file.name)
-        mark_copy(draft.cursors, ledger.head)
+        mark_copy(draft, ledger.head)
         return ledger.head
 
 

@@ -1,15 +1,16 @@
 """Decides whether a `WatchLedger` cursor belongs to this ledger's history.
 
 A restored ledger gives its next events the numbers of those that were lost, so a number alone
-does not name an event. A digest does. A number alone is judged by what has been sent.
+does not name an event. A digest does. A number alone is judged by what has been sent,
+and by whether the ledger is still in the file that it was sent from.
 """
 
 import asyncio
 import json
 from contextlib import suppress
-from pathlib import Path
 
 from cloche.core.errors import Reason, Refusal
+from cloche.core.home import Home
 from cloche.core.records import canonical_record, sha256, to_json
 from cloche.ledger.durable import publish
 from cloche.ledger.ledger import Ledger
@@ -23,25 +24,27 @@ def event_digest(event: Event) -> str:
     return sha256(canonical_record(to_json(event)))
 
 
-def mark_copy(path: Path, head: int) -> None:
+def mark_copy(home: Home, head: int) -> None:
     """Has a copy of a ledger know that the original may have gone on from `head`."""
-    _save(path, {_ANYONE: head}, head)
+    _save(home, {_ANYONE: head}, head)
 
 
 class Cursors:
     """The last event that each caller was sent, and where this history forked from another."""
 
-    def __init__(self, path: Path, ledger: Ledger) -> None:
-        self._path = path
+    def __init__(self, home: Home, ledger: Ledger) -> None:
+        self._home = home
         self._ledger = ledger
         self._saving = asyncio.Lock()
         self._sent: dict[str, int] = {_ANYONE: ledger.head}
         self._fork: int | None = None
+        is_copy = False
         with suppress(OSError, ValueError, LookupError, TypeError):
-            saved = json.loads(path.read_bytes())
+            saved = json.loads(home.cursors.read_bytes())
             self._sent, self._fork = dict(saved["sent"]), saved["fork"]
-        if max(self._sent.values(), default=0) > ledger.head:
-            # An older ledger was put in the place of the one that was sent.
+            is_copy = saved["inodes"] != _inodes(home)
+        if is_copy or max(self._sent.values(), default=0) > ledger.head:
+            # The ledger that was sent from may have gone on past this one.
             self._fork = min(ledger.head, ledger.head if self._fork is None else self._fork)
             self._sent = {_ANYONE: self._fork}
         self._keep(self._sent)
@@ -58,7 +61,7 @@ class Cursors:
         elif self._fork is not None:
             known = cursor <= self._fork
             cause = (
-                f"This ledger was restored as of event {self._fork},"
+                f"This ledger was restored or copied as of event {self._fork},"
                 " so a later cursor needs its `cursor_digest`."
             )
         else:
@@ -78,8 +81,14 @@ class Cursors:
     def _keep(self, sent: dict[str, int]) -> None:
         # On a full disk the stream goes on. At worst, a good cursor is refused after a restart.
         with suppress(OSError):
-            _save(self._path, sent, self._fork)
+            _save(self._home, sent, self._fork)
 
 
-def _save(path: Path, sent: dict[str, int], fork: int | None) -> None:
-    publish(path, json.dumps({"sent": sent, "fork": fork}).encode())
+def _inodes(home: Home) -> list[int]:
+    """A copy has others. A device's number is left out, since it can change with each boot."""
+    return [path.stat().st_ino for path in (home.root, home.ledger)]
+
+
+def _save(home: Home, sent: dict[str, int], fork: int | None) -> None:
+    saved = {"sent": sent, "fork": fork, "inodes": _inodes(home)}
+    publish(home.cursors, json.dumps(saved).encode())
