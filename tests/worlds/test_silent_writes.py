@@ -140,6 +140,19 @@ def test_a_silent_write_is_seen_in_memory_and_on_an_overlay(tmp_path, mount):
     subprocess.run(["unshare", "-rm", *command], cwd=tmp_path, env=env, check=True)
 
 
+def test_writes_are_seen_when_other_programs_have_used_up_the_users_watches(tmp_path):
+    # A user namespace has limits of its own. The budget stays large, so the kernel refuses.
+    script = (
+        "from pathlib import Path; from tests.worlds.test_silent_writes import *\n"
+        "for name, left in ('watches', 0), ('watches', 2), ('watches', 4), ('instances', 0):\n"
+        "    Path(f'/proc/sys/user/max_inotify_{name}').write_text(str(left))\n"
+        "    try_all(Path(f'{name}{left}').absolute(), PATHS[1], 1000)"
+    )
+    env = os.environ | {"PYTHONPATH": str(PROJECT)}
+    command = ["unshare", "--map-root-user", sys.executable, "-c", script]
+    subprocess.run(command, cwd=tmp_path, env=env, check=True)
+
+
 def test_a_search_of_the_checkout_leaves_the_next_accept_nothing_to_do(repo, accept, monkeypatch):
     checkout = repo({f"{number}.js": "" for number in range(100)})
     let_the_clock_tick()
