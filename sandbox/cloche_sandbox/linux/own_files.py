@@ -6,9 +6,9 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from cloche_sandbox.linux import kernel
+from cloche_sandbox.linux import kernel, rulesets
 from cloche_sandbox.linux.callers import AT_FDCWD, INT, Call, descriptor_link
 
 if sys.platform != "linux":
@@ -42,12 +42,34 @@ class OwnFiles:
         finally:
             os.close(descriptor)
 
+    def act_confined(self, thread: int, action: Callable[[], object]) -> None:
+        """For a call that must name a path as the program did, whatever is swapped on the way.
+
+        It is made by a child that is in the thread's directory, and that Landlock confines.
+        """
+        if not (child := os.fork()):
+            code = errno.EPERM
+            try:
+                os.chdir(descriptor_link(thread, AT_FDCWD))
+                rulesets.confine_to(self._prefixes)
+                action()
+                code = 0
+            except OSError as error:
+                code = error.errno or errno.EINVAL
+            finally:
+                os._exit(code)
+        if code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+            raise OSError(code if code > 0 else errno.EINTR, "The confined call failed.")
+
     def change_metadata(self, call: Call) -> int:
         """Emulates the `METADATA_CALLS`."""
         arguments = call.arguments
         if call.name == "chmod":
             arguments = (AT_FDCWD, *arguments)
         elif call.name == "fchmod":
+            # libuv changes a socket's own mode beside its file's. Only the file's has any effect.
+            if os.readlink(descriptor_link(call.thread, arguments[0] & INT)).startswith(b"socket:"):
+                return 0
             arguments = (arguments[0], 0, arguments[1], 0)
         directory, pointer, value, flags = arguments[:4]
         no_follow = call.name == "utimensat" and flags & _AT_SYMLINK_NOFOLLOW

@@ -48,6 +48,12 @@ def restrict_self(ruleset: int) -> None:
     kernel.syscall("Landlock", _RESTRICT_SELF, ruleset, 0)
 
 
+def confine_to(writable: Iterable[str]) -> None:
+    """From now on this process can open and make nothing outside these directories."""
+    kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
+    restrict_self(_ruleset(dict.fromkeys(writable, _EVERYTHING)))
+
+
 def _ruleset(rules: dict[str, int]) -> int:
     scopes = _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if version() >= _SCOPES_VERSION else 0
     handled = struct.pack("QQQ", _EVERYTHING, 0, scopes)

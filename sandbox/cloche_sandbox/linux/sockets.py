@@ -78,6 +78,9 @@ class Sockets:
             raise _error(errno.EMFILE)
         with contextlib.ExitStack() as failure:
             copy = failure.enter_context(_new_socket(family, kind, protocol))
+            if self._owner:
+                # Only its owner may change its mode, as libuv does for a Unix socket.
+                os.fchown(copy.fileno(), *self._owner)
             number = call.give(copy.fileno(), kind)
             self._unused[_identity(copy)] = _Unused(copy, descriptor_link(call.thread, number))
             failure.pop_all()
@@ -109,11 +112,7 @@ class Sockets:
                 copy.bind((0, 0))
             return 0
         if copy.family == socket.AF_UNIX:
-            parent, name = os.path.split(_unix_path(address))
-            with self._files.opened(call.thread, parent) as directory:
-                copy.bind(path := os.path.join(os.fsencode(directory), name))
-                if self._owner:
-                    os.lchown(path, *self._owner)
+            self._bind_to_path(copy, call.thread, _unix_path(address))
             return 0
         host, port = _host_and_port(copy.family, address)
         if not (host.is_loopback or host.is_unspecified):
@@ -124,6 +123,17 @@ class Sockets:
             self._drop_closed()
         copy.bind((_spelling(copy.family, host), port))
         return 0
+
+    def _bind_to_path(self, copy: socket.socket, thread: int, path: bytes) -> None:
+        parent, name = os.path.split(path)
+        with self._files.opened(thread, parent) as directory:
+            checked = os.path.join(os.fsencode(directory), name)
+            # A socket keeps the name that it was bound by, and libuv changes its mode by that.
+            # Only a name under /proc would mean something else here.
+            named = checked if path.startswith(b"/proc/") else path
+            self._files.act_confined(thread, lambda: copy.bind(named))
+            if self._owner:
+                os.lchown(checked, *self._owner)
 
     def _listen(self, call: Call) -> None:
         """The kernel may make this call itself, as the socket hears only the loopback device."""

@@ -117,6 +117,16 @@ def test_landlock_keeps_unix_sockets_in_the_tests_own_directories(bench, tmp_pat
     assert not (tmp_path / "new").exists()
 
 
+def test_landlock_names_a_unix_socket_as_it_was_bound(bench):
+    code = """for my $path ('relative', "$ENV{TMPDIR}/absolute") { socket my $made, 1, 1, 0;
+    bind $made, pack 'S Z*', 1, $path; say $path eq unpack 'x2 Z*', getsockname $made }
+    socket my $again, 1, 1, 0; say bind $again, pack 'S Z*', 1, 'relative'"""
+    assert errors(bench, code) == [0, 0, errno.EADDRINUSE]
+    code = """await listen({path: 'open', readableAll: true, writableAll: true});
+    return require('fs').statSync('open').mode & 0o666"""
+    assert node(bench, code) == 0o666
+
+
 def test_landlock_gives_no_sockets_to_a_profile_without_a_network(bench):
     closed = replace(BUILT_IN["landlock"], network="none")
     assert bench.prove(closed)["network"] == "enforced"
