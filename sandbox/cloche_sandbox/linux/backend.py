@@ -5,9 +5,10 @@ import contextlib
 import functools
 import os
 import shlex
-import shutil
 import sys
 import tempfile
+import weakref
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -18,6 +19,7 @@ from cloche_sandbox.job import Boot, SandboxError
 from cloche_sandbox.linux import cgroups, diagnosis
 from cloche_sandbox.linux.plan import HOME, PRIVATE, LinuxPlan, bubblewrap_plan, landlock_plan
 from cloche_sandbox.linux.pool import Pool
+from cloche_sandbox.linux.root_copies import RootCopies, RootCopy
 from cloche_sandbox.linux.wire import Settings, Start
 from cloche_sandbox.profile import Profile
 from cloche_sandbox.world import remove_tree
@@ -78,7 +80,7 @@ class _Launchers:
         self._pools = [pool for pool in self._pools if pool.launchers]
         self._pools.append(Pool([*python, bubblewrap or ""], settings, _inheritance))
 
-    async def _prepare(self, profile: Profile, boot: Boot) -> LinuxPlan:
+    def _prepare(self, profile: Profile, boot: Boot) -> LinuxPlan:
         """Makes sure of a pool, and returns the plan."""
         raise NotImplementedError
 
@@ -93,7 +95,7 @@ class _Launchers:
         if self._closed:
             raise SandboxError("The host is closed.")
         try:
-            plan = await self._prepare(profile, boot)
+            plan = self._prepare(profile, boot)
             # It would start a new option among bubblewrap's.
             texts = (*plan.argv, *plan.env, *plan.env.values(), plan.directory or "")
             if any("\0" in (text if plan.options else text.replace(PRIVATE, "")) for text in texts):
@@ -180,7 +182,7 @@ class Bubblewrap(_Launchers):
             done < /proc/self/net/tcp >&3
         """
 
-    async def _prepare(self, profile: Profile, boot: Boot) -> LinuxPlan:
+    def _prepare(self, profile: Profile, boot: Boot) -> LinuxPlan:
         self._renew_pool(self.stamp(), self._path, "")
         return bubblewrap_plan(profile, boot)
 
@@ -195,16 +197,16 @@ class Landlock(_Launchers):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._directory: Path | None = None
-        self._copies: dict[str, str] = {}
-        self._copying = asyncio.Lock()
+        self._copies: RootCopies | None = None
+        # A copy stays for as long as a sandbox that started from it is held.
+        self._roots = weakref.WeakKeyDictionary[Sandbox, RootCopy]()
 
     def plan(self, profile: Profile, boot: Boot) -> str:
         confinement = [
             f"Landlock: read {boot.root} and the host's files at the same paths",
             f"Landlock: write {PRIVATE}, watched for {profile.limits.disk_bytes} bytes",
         ]
-        return _describe(profile, landlock_plan(profile, boot, boot.root), confinement)
+        return _describe(profile, landlock_plan(profile, boot), confinement)
 
     def claims(self, profile: Profile) -> dict[str, Enforcement]:
         return super().claims(profile) | dict.fromkeys(
@@ -215,54 +217,45 @@ class Landlock(_Launchers):
         # The shell's process has just tried `Boot.canary_port`, and the listener knows the result.
         return "echo closed >&3"
 
-    async def _prepare(self, profile: Profile, boot: Boot) -> LinuxPlan:
-        # Whatever cleans the temporary directory may have taken it.
-        if not (self._directory and self._directory.exists()):
-            self._copies.clear()
-            self._directory = await self._make_directory()
-        self._renew_pool((self.stamp(), self._directory), None, str(self._directory))
-        # The root's path goes into variables such as PATH, where these would mean something else.
-        if not self._setup.owner and not set(':"\\') & set(boot.root):
-            return landlock_plan(profile, boot, boot.root)
-        # With no mounts, a copy is the only way to hand a root to the sandbox's user.
-        async with self._copying:
-            if boot.root not in self._copies:
-                copy = tempfile.mkdtemp(prefix="root-", dir=self._directory)
-                await asyncio.to_thread(_copy_root, boot.root, copy)
-                self._copies[boot.root] = copy
-        return landlock_plan(profile, boot, self._copies[boot.root])
+    async def start(self, profile: Profile, boot: Boot) -> Sandbox:
+        if self._closed or sys.platform != "linux":
+            return await super().start(profile, boot)  # It refuses.
+        try:
+            # Whatever cleans the temporary directory may have taken it.
+            if not (self._copies and self._copies.directory.exists()):
+                await self._renew_directory()
+            assert self._copies
+            # With no mounts, a copy is the only way to hand a root to the sandbox's user. Its path
+            # also goes into variables such as PATH, where these would mean something else.
+            if not self._setup.owner and not set(':"\\') & set(boot.root):
+                return await super().start(profile, boot)
+            copy = await self._copies.of(boot.root)
+        except OSError as error:
+            raise SandboxError(self._explain(str(error))) from error
+        sandbox = await super().start(profile, replace(boot, root=copy.path))
+        self._roots[sandbox] = copy
+        return sandbox
 
-    async def _make_directory(self) -> Path:
+    def _prepare(self, profile: Profile, boot: Boot) -> LinuxPlan:
+        assert self._copies
+        directory = self._copies.directory
+        self._renew_pool((self.stamp(), directory), None, str(directory))
+        return landlock_plan(profile, boot)
+
+    async def _renew_directory(self) -> None:
         """It lies outside the state directory, which the sandbox's user cannot cross."""
         directory = Path(tempfile.mkdtemp(prefix=f"cloche-landlock-{os.getpid()}-")).resolve()
         directory.chmod(0o711)
-        self._directory = directory
+        lost, self._copies = self._copies, RootCopies(directory)
+        if lost:
+            await lost.close()
         for other in directory.parent.glob("cloche-landlock-*-*"):
             with contextlib.suppress(OSError, ValueError):
                 ours = other.lstat().st_uid == directory.stat().st_uid
                 if ours and not psutil.pid_exists(int(other.name.split("-")[2])):
-                    await _remove(other)
-        return directory
+                    await asyncio.to_thread(remove_tree, str(other))
 
     async def close(self) -> None:
         await super().close()
-        if self._directory:
-            await _remove(self._directory)
-
-
-def _copy_root(root: str, copy: str) -> None:
-    """Files that share an inode still do, since some hosts have one program under many names."""
-    first: dict[int, str] = {}
-
-    def place(source: str, target: str) -> None:
-        earlier = first.setdefault(os.stat(source).st_ino, target)
-        if earlier == target:
-            shutil.copy2(source, target)
-        else:
-            os.link(earlier, target)
-
-    shutil.copytree(root, copy, symlinks=True, copy_function=place, dirs_exist_ok=True)
-
-
-async def _remove(directory: Path) -> None:
-    await asyncio.to_thread(remove_tree, str(directory))
+        if self._copies:
+            await self._copies.close()

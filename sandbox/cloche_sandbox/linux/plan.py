@@ -95,9 +95,9 @@ def bubblewrap_plan(profile: "Profile", boot: Boot) -> LinuxPlan:
     )
 
 
-def landlock_plan(profile: "Profile", boot: Boot, root: str) -> LinuxPlan:
-    """`root` is where the sandbox's user can reach `boot.root`."""
-    world = PRIVATE_WORLD
+def landlock_plan(profile: "Profile", boot: Boot) -> LinuxPlan:
+    """The sandbox's user must be able to reach `boot.root`."""
+    root, world = boot.root, PRIVATE_WORLD
     argv, env = _command(profile, boot, root, world, f"{PRIVATE}/home", f"{PRIVATE}/tmp")
     # OpenSSL gives up on a configuration file that exists and cannot be read.
     env.setdefault("OPENSSL_CONF", "/dev/null")
