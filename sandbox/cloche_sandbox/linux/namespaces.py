@@ -12,7 +12,7 @@ from cloche_sandbox.limits import DISK_BYTES_PER_FILE
 from cloche_sandbox.linux import diagnosis, kernel, observer
 from cloche_sandbox.linux.callers import Call, Emulator
 from cloche_sandbox.linux.kernel import MS_BIND, MS_NODEV, MS_NOSUID, MS_RDONLY, MS_REC, MS_REMOUNT
-from cloche_sandbox.linux.overlay import Attributes, Overlay, mount_layers
+from cloche_sandbox.linux.overlay import Attributes, Overlay, lift_top_layer, mount_layers
 from cloche_sandbox.linux.plan import HOME, OPTIONS_FD, RUN, STAGE, WORLD_PATH
 from cloche_sandbox.linux.wire import Settings, Start
 from cloche_sandbox.world import apply_changes, copy_world
@@ -78,6 +78,7 @@ class NamespaceCell:
         self._attributes = attributes
         self._overlay: Overlay | None = None
         self._is_copy = plan.world == "copy"
+        self._lifts_top_layer = False
         self.emulators: dict[str, Emulator] = {}
         if plan.world == "overlay":
             if start.replay_safe and observer.is_possible(start.filters.seccomp_number):
@@ -85,6 +86,7 @@ class NamespaceCell:
             else:
                 # This job cannot start again on a copy, so the weakest overlay will not do.
                 self._is_copy = attributes is Attributes.NONE
+                self._lifts_top_layer = attributes is Attributes.USER
         kernel.mount("tmpfs", RUN, "tmpfs", _PLAIN, f"mode=755,{self._size(0, 64)}")
         cleanup.callback(kernel.unmount, RUN)
         for name in ("root", "work", "empty", "merged"):
@@ -151,7 +153,10 @@ class NamespaceCell:
             if self._is_copy:
                 copy_world(job, self._place, self._owner)
             else:
-                self._overlay = Overlay(RUN, job.layers or (f"{RUN}/empty",), self._attributes)
+                layers = job.layers
+                if self._lifts_top_layer:
+                    layers = lift_top_layer(layers, f"{RUN}/upper", self._owner)
+                self._overlay = Overlay(RUN, layers or (f"{RUN}/empty",), self._attributes)
                 self._overlay.mount(job.changes, self._owner)
                 if self._plan.world == "read-only":
                     kernel.mount("", self._place, flags=MS_REMOUNT | MS_RDONLY | _PLAIN)

@@ -10,6 +10,7 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator
 from enum import Enum
+from itertools import islice
 
 from cloche_sandbox.job import Change
 from cloche_sandbox.linux import kernel
@@ -17,7 +18,7 @@ from cloche_sandbox.linux.callers import AT_FDCWD, INT, Call, absolute
 from cloche_sandbox.linux.calls import PATH_CALLS
 from cloche_sandbox.linux.cell import NeedsCopy
 from cloche_sandbox.linux.plan import WORLD_PATH
-from cloche_sandbox.world import MTIME_S, Owner, apply_changes, mode_of
+from cloche_sandbox.world import MTIME_S, Owner, apply_changes, merged, mode_of
 from cloche_sandbox.written import WrittenFiles
 
 if sys.platform != "linux":
@@ -26,6 +27,9 @@ if sys.platform != "linux":
 _RENAMES = ("rename", "renameat", "renameat2")
 _REMOVALS, _CREATIONS = ("rmdir", "unlinkat"), ("mkdir", "mkdirat")
 _AT_REMOVEDIR = 0x200
+# A larger top layer would cost each job too much to copy.
+LIFTED_ENTRIES = 5_000
+LIFTED_BYTES = 64 << 20
 
 
 class Attributes(Enum):
@@ -146,6 +150,19 @@ class Overlay:
         """Such a directory shows the lower files of another path."""
         names = os.listxattr(f"{self._upper}/{path}", follow_symlinks=False)
         return "trusted.overlay.redirect" in names
+
+
+def lift_top_layer(layers: tuple[str, ...], upper: str, owner: Owner) -> tuple[str, ...]:
+    """Copies a small top layer into `upper`, where any user can rename its directories.
+
+    Returns the layers that are left to go beneath.
+    """
+    entries = list(islice(merged(layers[:1]), LIFTED_ENTRIES + 1))
+    files = (each.source for each in entries if each.kind in ("file", "executable"))
+    if len(entries) > LIFTED_ENTRIES or sum(map(os.path.getsize, files)) > LIFTED_BYTES:
+        return layers
+    apply_changes(entries, upper, owner)
+    return layers[1:]
 
 
 def mount_layers(layers: tuple[str, ...], target: str, options: str = "") -> None:

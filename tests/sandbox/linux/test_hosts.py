@@ -44,6 +44,11 @@ def test_it_runs_under_an_inherited_listener():
     run_tests([ABILITIES, "test_conformance.py"], selection, host, as_ordinary_user(), env)
 
 
+def test_directories_work_for_an_ordinary_user_under_an_inherited_listener():
+    selection, env = "overlay and (directories or written)", {"CLOCHE_TEST_UNOBSERVED": "1"}
+    run_tests([ABILITIES], selection, hosts.HELD_LISTENER, as_ordinary_user(), env)
+
+
 def start_on(host, daemon):
     serve = "import runpy; runpy.run_module('cloche.server', run_name='__main__')"
     return daemon.start([sys.executable, "-I", "-c", f"{host}\n{serve}"])

@@ -31,8 +31,10 @@ def describe(top, path="."):
 
 
 @settings(max_examples=60)
-@given(CHANGES)
-def test_an_overlay_shows_what_a_copy_would(bench, steps):
+@given(CHANGES, st.booleans())
+def test_an_overlay_shows_what_a_copy_would(bench, steps, has_effects):
+    # Without root, a job that has effects gets its top layer in the upper directory.
+    profile = replace(BUILT_IN["default"], read_only=("/usr/share",) * has_effects)
     with tempfile.TemporaryDirectory() as name:
         top = Path(name)
         layers = tuple(make_layer(top / str(n), files) for n, files in enumerate(LAYERS))
@@ -45,7 +47,7 @@ def test_an_overlay_shows_what_a_copy_would(bench, steps):
                 copy_world(Job(layers, (*changes, change), b"", 1), copy, None)
                 changes.append(change)
                 expected = sorted(describe(copy))
-        outcome = bench.perl(DESCRIBE, layers=layers, changes=changes)
+        outcome = bench.perl(DESCRIBE, layers=layers, changes=changes, profile=profile)
     assert sorted(outcome.output.decode().splitlines()) == expected
 
 
@@ -63,8 +65,10 @@ def test_a_job_with_outside_effects_never_starts_again(bench, tmp_path):
     pipe.chmod(0o666)
     profile = replace(BUILT_IN["default"], read_only=(str(pipe.parent),))
     code = f"""open my $f, '>', '{pipe}'; syswrite $f, 'x';
-    mkdir 'n'; rename 'n', 'm' or die; rename 'd', 'e'"""
+    mkdir 'n'; rename 'n', 'm' or die; rename 'd', 'e' or die; -e 'e/x' && -e 'deps/y' or die"""
     with open(os.open(pipe, os.O_RDWR), "rb", buffering=0) as effects:
-        layers = [make_layer(tmp_path / "layer", {"d/x": ""})]
+        layers = [
+            make_layer(tmp_path / f"layer-{name[-1]}", {name: ""}) for name in ("d/x", "deps/y")
+        ]
         assert bench.perl(code, layers=layers, profile=profile).exit_code == 0
         assert effects.read(9) == b"x"
