@@ -132,6 +132,23 @@ class Limits(NamedTuple):
     # Long enough for a reply to leave before the next boot competes with it.
     warm_refill_delay_s: float = 0.005
 
+    # Parked runs. Together they also take at most an eighth of the machine's memory.
+    parked_runs: int = 4
+    parked_bytes: int = 1536 * MIB
+    # Timers run on while a run is parked, and runners have some of a minute.
+    parked_age_s: float = 55
+    parked_renewal_s: float = 40
+    # A run that takes longer to get to its place is given up.
+    parking_s: float = 15
+    # Long enough for a result to be committed and shown first.
+    parking_delay_s: float = 0.05
+    parking_check_s: float = 0.25
+    parked_files: int = 200
+    parked_head_bytes: int = 64 * KIB
+    # For each of so many packages, so many files count as edited lately.
+    edited_places: int = 64
+    edited_files: int = 3
+
     # Reuse
     reuse_age_s: int = 24 * 3600
     # Runs remembered for each version of a file, so that a few branches can take turns.

@@ -20,19 +20,23 @@ class Order:
     processors idle, and the busy files would then have to compete for them.
     """
 
-    def __init__(self, work: Work, lanes: int) -> None:
+    def __init__(self, work: Work, lanes: int, ready: Sequence[Batch] = ()) -> None:
+        """The `ready` batches have sandboxes that wait for them, and stay as they are."""
+
         def rank(file: TestFile) -> tuple[bool, float]:
             past = work.past.get(name_of(file))
             return (not past.failed, -past.duration_ms) if past else (True, -math.inf)
 
+        taken = {name_of(file) for _, files in ready for file in files}
+        rest = [(g, [f for f in files if name_of(f) not in taken]) for g, files in work.groups]
         batches = [
             (group, batch)
-            for group, files in work.groups
+            for group, files in rest
             for batch in launching.batches(group, sorted(files, key=rank), lanes)
         ]
         self._lanes = lanes
         self._urgent, self._waiting, self._busy = _Queue(), _Queue(), _Queue()
-        for batch in sorted(batches, key=lambda batch: min(map(rank, batch[1]))):
+        for batch in sorted([*ready, *batches], key=lambda batch: min(map(rank, batch[1]))):
             pasts = [past for file in batch[1] if (past := work.past.get(name_of(file)))]
             self._queue_for(pasts, len(batch[1])).add(batch, sum(p.duration_ms for p in pasts))
 

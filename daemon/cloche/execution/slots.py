@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 
@@ -13,6 +13,12 @@ class Slots:
         self.count = count
         self._held: Counter[str] = Counter()
         self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
+        # This is called whenever someone asks for a slot.
+        self.on_use: Callable[[], None] = lambda: None
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._held.total()
 
     @property
     def contended(self) -> bool:
@@ -20,6 +26,7 @@ class Slots:
 
     @asynccontextmanager
     async def hold(self, caller: str) -> AsyncIterator[None]:
+        self.on_use()
         granted = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(caller, deque()).append(granted)
         self._grant()

@@ -170,6 +170,8 @@ class _Reader:
                 self._room_bytes -= LIMITS.report_failure_overhead_bytes
                 kinds = {"failure": file.failures, "consequence": file.consequences}
                 kinds.get(kind, file.excused).append(failure)
+            case ["head", str(), *_]:
+                pass
             case ["world", str(world), *_]:
                 report.world = report.world or bounded(world)
             case ["end", int(code), *_]:

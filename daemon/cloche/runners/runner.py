@@ -69,6 +69,8 @@ class Runner:
     # It runs any file that it is given, and a call with no arguments stands for the usual names.
     # The others find their own files and configuration.
     is_direct: bool = False
+    # Its JavaScript knows when tests are about to start, and parks a job by then.
+    runs_ahead: bool = True
     # The fields of `RunOptions` that it carries out, each with the words for it on its own command
     # line, where "{}" is the value. js/options.cjs does the rest.
     spellings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

@@ -10,4 +10,4 @@ def _read(call: Call) -> Reading:
     return Reading(call.node_arguments, files=files, filtered=filtered)
 
 
-SCRIPT = Runner(RUNNER_SCRIPT, "script", _read, is_direct=True)
+SCRIPT = Runner(RUNNER_SCRIPT, "script", _read, is_direct=True, runs_ahead=False)

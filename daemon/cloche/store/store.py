@@ -29,6 +29,7 @@ from cloche.store.trees import Tree
 from cloche.store.uses import Uses
 from cloche.store.views import View, Views
 from cloche.v1.dispatch_pb2 import FrozenDispatch
+from cloche_sandbox.job import Change
 
 __all__ = ["Damaged", "Missing", "Store", "frozen_names"]
 
@@ -246,6 +247,11 @@ class Store:
                 self._uses.note(layer.key)
             self.keep((world.digest, dependencies.digest))
             return view
+
+    def changes(self, before: Tree, after: Tree) -> tuple[Change, ...]:
+        """What turns a sandbox's world of one tree into that of another."""
+        with self.gate.passed():
+            return self._views.changes(before, after)
 
     def verify(self, view: View, paths: Iterable[str]) -> None:
         """Check the bytes that a run on `view` would read at these resolved paths."""

@@ -95,16 +95,19 @@ class Views:
             bases.append(self._base("dependencies", dependencies))
             layered = layered.over(bases[1][1])
         tree = world.over(dependencies)
-        changes = tuple(
-            self._change(tree, path, entry)
-            for path, _, entry in layered.diff(tree)
-            # What was below a directory that is gone needs no change of its own.
-            if entry or _is_directory(tree, path.rpartition("/")[0])
-        )
+        changes = self.changes(layered, tree)
         view = View(tree, tuple(layer.path for layer, _ in bases), changes, tuple(bases))
         for layer in view.layers:
             self._directories.hold(view, layer)
         return view
+
+    def changes(self, before: Tree, after: Tree) -> tuple[Change, ...]:
+        return tuple(
+            self._change(after, path, entry)
+            for path, _, entry in before.diff(after)
+            # What was below a directory that is gone needs no change of its own.
+            if entry or _is_directory(after, path.rpartition("/")[0])
+        )
 
     def _change(self, tree: Tree, path: str, entry: Entry | None) -> Change:
         if entry is None:

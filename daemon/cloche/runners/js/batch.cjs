@@ -39,6 +39,8 @@ async function supervise(job, waiting, living, shared) {
     timedOut = true;
     kill();
   }
+  // The time that a job was parked does not count.
+  if (job.ahead) process.once('SIGCONT', () => timer?.refresh());
   await channel.read(child, (line) => {
     const kind = /^\["(\w+)"/.exec(line)?.[1];
     const value = () => report.attempt(() => JSON.parse(line)[1], null);

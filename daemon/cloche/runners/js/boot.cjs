@@ -66,6 +66,7 @@ function boot({ CLOCHE_WORLD: world, CLOCHE_RUNNER: runner, CLOCHE_NODE_OPTIONS:
   job.files = job.files.map((file) => path.resolve(world, file));
   job.spawnOptions = (changes, reportTo) => spawnOptions(job, runner, changes, reportTo);
 
+  if (job.ahead) require('./ahead.cjs').begin(world);
   const argv = start(job);
   if (argv[0] === job.files[0]) require('./ending.cjs').main = argv[0];
   process.argv.splice(1, Infinity, ...argv);

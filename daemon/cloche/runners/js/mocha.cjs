@@ -6,6 +6,7 @@ const childProcess = require('node:child_process');
 const fs = require('node:fs');
 const Module = require('node:module');
 const path = require('node:path');
+const ahead = require('./ahead.cjs');
 const batch = require('./batch.cjs');
 const ending = require('./ending.cjs');
 const results = require('./mocha-results.cjs');
@@ -84,6 +85,7 @@ function takeRun(mocha, followSerial) {
   around(prototype, 'run', function (start, ...given) {
     if (this.suite !== mocha.suite) return start(...given);
     prototype.run = run;
+    ahead.park();
     if (isParallel(mocha)) {
       results.listenToWorkers(this);
     } else {

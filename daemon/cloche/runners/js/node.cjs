@@ -89,6 +89,7 @@ function start(job) {
   tests.forgivesNothing = job.arguments.includes('--forgive-nothing');
   if (job.arguments.includes('--force-exit')) setImmediate(exitWhenDone, tests.file);
   const limit = job.arguments.find((word) => word.startsWith('--file-timeout='));
+  if (limit && job.ahead) require('./ahead.cjs').park();
   if (limit) limitTime(Number(limit.split('=')[1]));
   return job.files;
 }

@@ -109,7 +109,7 @@ async function loadAll(job, tape) {
 
 // Follows the tests of the first harness. A later one is made by a test, such as one of a reporter,
 // and its failures are meant.
-function followHarness({ prototype }, fileOfTest, begin = () => true) {
+function followHarness({ prototype }, fileOfTest, begin) {
   const { push, only } = prototype;
   let first, isFollowed;
   prototype.push = function (test) {
@@ -129,7 +129,11 @@ function followHarness({ prototype }, fileOfTest, begin = () => true) {
 
 function start(job) {
   const directory = directoryOf('tape', path.dirname(job.living[0]));
-  followHarness(require(path.join(directory, 'lib/results.js')), () => lastFile);
+  function begin() {
+    if (job.ahead) require('./ahead.cjs').park();
+    return true;
+  }
+  followHarness(require(path.join(directory, 'lib/results.js')), () => lastFile, begin);
   ending.end = end;
   // A lone file is the main module, as under `node test.js`.
   if (job.files.length === 1 && !job.arguments.includes('--command')) {

@@ -1,0 +1,119 @@
+"""One job that runs ahead of an edit, and whether it can serve a newer world."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from cloche.core.limits import LIMITS
+from cloche.execution.trace import WHOLE_WORLD, Trace, changed_input, changes, trace
+from cloche.runners.ahead import pragmas_of, running_ahead
+from cloche.store.trees import Mode, Tree
+from cloche.store.views import View
+from cloche.toolchains.images import Image
+from cloche_sandbox.host import Host, Sandbox
+from cloche_sandbox.job import Boot, Job, SandboxError
+
+_FILES = (Mode.FILE, Mode.EXECUTABLE)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """All that a batch's sandbox is started with."""
+
+    caller: str
+    image: Image
+    boot: Boot
+    job: Job
+    view: View
+    paths: tuple[str, ...]
+
+    def is_like(self, other: "Launch") -> bool:
+        """Whether they differ only by changes to the same layers."""
+        job = replace(other.job, changes=self.job.changes)
+        return self == replace(other, job=job, view=self.view)
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """A sandbox that has parked."""
+
+    sandbox: Sandbox
+    seen: Trace
+    memory_bytes: int
+    # This is the wall clock, which goes on while the machine sleeps.
+    started_s: float
+
+    @property
+    def age_s(self) -> float:
+        return abs(time.time() - self.started_s)
+
+
+class Spot:
+    """Keeps a sandbox parked for one batch, before its first use of an edited file."""
+
+    def __init__(self, launch: Launch, edited: Sequence[str], head: object) -> None:
+        self.launch = launch
+        self.edited = edited
+        self.until_s = time.monotonic() + LIMITS.warm_idle_s
+        self.waiting: Waiting | None = None
+        self.coming: asyncio.Task[Waiting] | None = None
+        self._head = head
+        # With these, the runner sets up for an edited test file without reading it.
+        self._pragmas: str | None = None
+
+    async def park(self, host: Host) -> Waiting:
+        launch, started_s = self.launch, time.time()
+        self._pragmas = await asyncio.to_thread(self._pragmas_in, launch.view.tree)
+        message = running_ahead(launch.job.message, self._pragmas, self._head)
+        job = replace(launch.job, message=message, timeout_s=LIMITS.parking_s)
+        sandbox = await host.start(launch.image.profile, launch.boot)
+        try:
+            parked = await sandbox.park(job, self.edited)
+            seen = await asyncio.to_thread(trace, parked.observations, launch.view.tree, [])
+            if seen.inputs.startswith(WHOLE_WORLD):
+                raise SandboxError("It depends on the whole world.")
+        except BaseException:
+            sandbox.discard()
+            raise
+        return Waiting(sandbox, seen, parked.memory_bytes, started_s)
+
+    def _pragmas_in(self, tree: Tree) -> str | None:
+        path, *others = self.launch.paths
+        return None if others or path not in self.edited else pragmas_of(tree.read(path))
+
+    def may_serve(self, tree: Tree) -> bool:
+        """Before it has parked, only the edit that it expects is worth the wait. Blocks."""
+        if waiting := self.waiting:
+            return self.holds(waiting, tree)
+        differences = self.launch.view.tree.diff(tree)
+        return bool(self.coming) and all(path in self.edited for path, _, _ in differences)
+
+    def holds(self, waiting: Waiting, tree: Tree) -> bool:
+        """Whether it would have done just the same in this world. Blocks."""
+        before = self.launch.view.tree
+        changed = changes(before, tree)
+        if changed is None or waiting.age_s > LIMITS.parked_age_s:
+            return False
+        # Loaders look at a file before they read it. A project that looks is parked first.
+        unread = {path for path in self.edited if _is_same_kind(before, tree, path)}
+        unread.difference_update(waiting.seen.read)
+        rest = {token: path for token, path in changed.items() if path not in unread}
+        is_changed = changed_input(waiting.seen.inputs, rest) is not None
+        return not is_changed and self._pragmas == self._pragmas_in(tree)
+
+    def end(self) -> None:
+        self.stop_coming()
+        if self.waiting:
+            self.waiting.sandbox.discard()
+            self.waiting = None
+
+    def stop_coming(self) -> None:
+        coming, self.coming = self.coming, None
+        if coming and not coming.cancel() and not (coming.cancelled() or coming.exception()):
+            coming.result().sandbox.discard()
+
+
+def _is_same_kind(before: Tree, after: Tree, path: str) -> bool:
+    old, new = before.entry(path), after.entry(path)
+    return old is not None and new is not None and old.mode == new.mode and new.mode in _FILES

@@ -1,0 +1,32 @@
+"""What a runner is told when its job runs ahead of an edit to a test file."""
+
+import json
+import re
+
+from cloche.core.limits import LIMITS
+
+_HEAD = re.compile(rb'^\["head",.{1,%d}$' % LIMITS.parked_head_bytes, re.MULTILINE)
+# jest reads the first comment, and vitest these tags wherever they are.
+_FIRST_COMMENT = re.compile(r"[\s\ufeff]*/\*.*?\*/", re.DOTALL)
+_TAG = re.compile(r"^.*@(?:(?:vi|jes)\w*-environment|module-tag)\S*\s+.*", re.MULTILINE)
+
+
+def pragmas_of(test_file: bytes) -> str:
+    """All that a runner takes from the file before it sets up to run it, and none of its code."""
+    text = test_file.decode(errors="replace")
+    comment = _FIRST_COMMENT.match(text)
+    return "\n".join((comment[0] if comment else "", ";", *_TAG.findall(text)))
+
+
+def head_in(report: bytes) -> object:
+    """The imports that js/heads.cjs found. Tests can forge them, so the next run checks them."""
+    try:
+        return json.loads(json.loads(found[0])[1]) if (found := _HEAD.search(report)) else None
+    except (ValueError, TypeError, RecursionError):
+        return None
+
+
+def running_ahead(message: bytes, pragmas: str | None, head: object) -> bytes:
+    """A job's message, for the job that runs ahead of it."""
+    ahead = {} if pragmas is None else {"pragmas": pragmas, "head": head}
+    return json.dumps(json.loads(message) | {"ahead": ahead}).encode()
