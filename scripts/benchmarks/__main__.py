@@ -9,9 +9,12 @@ from importlib import import_module
 from pathlib import Path
 
 from scripts.benchmarks.harness import SUITES, Bench, suite_directory
+from scripts.benchmarks.subjects import SUBJECTS, installed
 
 GROUPS = {
     "edit": "one small edited file, through each interface",
+    "runners": "jest and vitest projects, beside their watch modes and their own commands",
+    "dependencies": "the first run in a checkout with 30,000 dependency files",
     "suites": "every suite, fresh, beside its own runner",
     "reuse": "fastify unchanged and after one edit, through each interface",
     "plans": "a workspace of 20 packages that each build, beside `npm test --workspaces`",
@@ -27,7 +30,7 @@ GROUPS = {
 
 
 def main():
-    listing = "\n".join(f"  {name:<10}{what}" for name, what in GROUPS.items())
+    listing = "\n".join(f"  {name:<14}{what}" for name, what in GROUPS.items())
     parser = argparse.ArgumentParser(
         "scripts/bench",
         description=__doc__,
@@ -36,13 +39,17 @@ def main():
     )
     parser.add_argument("groups", nargs="*", metavar="GROUP")
     parser.add_argument("--suite", action="append", choices=SUITES, help="only these suites")
+    parser.add_argument("--subject", action="append", choices=SUBJECTS, help="only these projects")
     parser.add_argument("--rounds", type=int, default=3, help="for work that takes seconds")
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(GROUPS):
         parser.error(f"no such group: {', '.join(unknown)}")
     suites = arguments.suite or list(SUITES)
+    subjects = arguments.subject or list(SUBJECTS)
     if not arguments.isolated:
+        for name in subjects:
+            installed(name)
         for name in {"fastify", "avvio", *suites}:
             suite_directory(name)
         # Other people's tests run bare here, so they get no network but a loopback of their own.
@@ -55,7 +62,7 @@ def main():
         # /tmp may be in memory, where a durable commit costs nothing.
         with (
             tempfile.TemporaryDirectory(prefix="cloche-bench-", dir="/var/tmp") as scratch,
-            Bench(Path(scratch), suites, arguments.rounds) as bench,
+            Bench(Path(scratch), suites, subjects, arguments.rounds) as bench,
         ):
             import_module(f"scripts.benchmarks.{group}").measure(bench)
 

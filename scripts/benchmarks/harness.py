@@ -88,9 +88,9 @@ def _time(seconds):
 
 
 class Bench(ExitStack):
-    def __init__(self, scratch, suites, rounds):
+    def __init__(self, scratch, suites, subjects, rounds):
         super().__init__()
-        self.scratch, self.suites, self.rounds = scratch, suites, rounds
+        self.scratch, self.suites, self.subjects, self.rounds = scratch, suites, subjects, rounds
         self._made = 0
 
     def directory(self):
