@@ -108,6 +108,10 @@ class Limits(NamedTuple):
     # A list in a receipt is a sample beside its count. The digests cover the rest.
     receipt_names: int = 20
     receipt_name_characters: int = 200
+    # Each of a result's lists of tests or of changed lines has this much, as JSON.
+    listed_bytes: int = 2 * KIB
+    # A longer file is compared with its base without regard to the order of its lines.
+    compared_lines: int = 5_000
 
     # Runtime
     active_operations: int = 1_000
@@ -159,6 +163,10 @@ class Limits(NamedTuple):
     # A larger pass is loaded only when its turn comes to be reported.
     reuse_inline_bytes: int = 2 * KIB
     reuse_run_bytes: int = 4 * MIB
+    # Reuse by function loads at most this many files, to find what edited modules compile to.
+    function_probes: int = 4
+    # This holds for one module's code, and for one group's lcov.
+    measured_text_bytes: int = 64 * MIB
 
     # Transfers between stores. The first two are for one message.
     transfer_bytes: int = 4 * MIB

@@ -34,6 +34,7 @@ JEST = Runner(
     programs={"jest": ""},
     package="jest",
     sharing=Sharing.SANDBOX,
+    loads_modules=True,
     spellings={
         "name": (),
         "force_exit": ("--forceExit",),

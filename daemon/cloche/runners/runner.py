@@ -47,6 +47,8 @@ class Reading:
     whole: str = ""
     # It runs only some of the tests in its files.
     filtered: bool = False
+    # As in `Group`. It is given only where the call has thresholds for that tool to hold.
+    coverage_tool: tuple[str, ...] = ()
     # These replace the call's variables of the same names.
     variables: Mapping[str, str] = field(default_factory=dict)
 
@@ -69,6 +71,8 @@ class Runner:
     # It runs any file that it is given, and a call with no arguments stands for the usual names.
     # The others find their own files and configuration.
     is_direct: bool = False
+    # It reads and compiles the project's modules by itself, where the others leave that to Node.
+    loads_modules: bool = False
     # Its JavaScript knows when tests are about to start, and parks a job by then.
     runs_ahead: bool = True
     # The fields of `RunOptions` that it carries out, each with the words for it on its own command

@@ -41,6 +41,7 @@ VITEST = Runner(
     programs={"vitest": ""},
     package="vitest",
     sharing=Sharing.SANDBOX,
+    loads_modules=True,
     spellings={
         "name": (),
         # It always ends its workers.
