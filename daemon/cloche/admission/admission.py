@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from cloche.admission import pins
+from cloche.admission import options, pins
+from cloche.admission.failed import last_failed
+from cloche.archive.archive import Archive
+from cloche.core.env import Env
 from cloche.core.errors import Reason, Refusal
 from cloche.core.groups import with_plan, world_trees
 from cloche.core.home import Home
@@ -13,12 +16,13 @@ from cloche.core.identities import Identities
 from cloche.core.limits import LIMITS
 from cloche.core.records import record_digest
 from cloche.execution.views import verify_files
+from cloche.ledger.vault import keyed_digests
 from cloche.plans.draft import check_count
 from cloche.plans.planner import Planner
 from cloche.plans.sandboxes import NeedsSteps
 from cloche.store.store import Damaged, Missing, Store
 from cloche.toolchains.images import Image, Images
-from cloche.toolchains.profiles import freeze_profile
+from cloche.toolchains.profiles import freeze, read_profile
 from cloche.toolchains.toolchains import Toolchains
 from cloche.v1 import dispatch_pb2 as pb
 from cloche.v1.ledger_pb2 import WorldAccepted
@@ -40,6 +44,7 @@ class Admission:
     default_profile: str
     identities: Identities
     has_fleet: bool = False
+    archive: Archive | None = None
 
     async def admit(
         self, caller: str, request: DispatchRequest, capabilities: pb.Capabilities
@@ -47,12 +52,14 @@ class Admission:
         """The dispatch to commit. Its epoch holds until the caller next awaits."""
         check_count(max(len(request.files), len(request.patterns)))
         self._check_fleet(request.fleet)
-        dispatch = _as_asked(caller, request, capabilities)
+        options.check_options(caller, request, capabilities)
+        dispatch, env = _as_asked(caller, request, capabilities), Env(request.options.env)
 
         def check_stored() -> tuple[Image, Snapshot]:
             toolchain = self._check_toolchain(request, dispatch)
             image = self._check_profile(request, toolchain, dispatch)
             snapshot = self._check_world(request, dispatch)
+            self._freeze_options(dispatch, env)
             trees = snapshot.source.digest, snapshot.installed.digest
             kept.add(trees, blobs=(dispatch.toolchain_digest, dispatch.profile_digest))
             self.store.sync()
@@ -64,9 +71,11 @@ class Admission:
                     image, snapshot = await asyncio.to_thread(check_stored)
                 await self._check_sandbox(image, dispatch)
                 try:
-                    dispatch = with_plan(dispatch, await self.planner.probe(dispatch, image, kept))
+                    plan = await self.planner.probe(dispatch, env, image, kept)
+                    dispatch = with_plan(dispatch, plan)
                 except NeedsSteps as steps:
-                    dispatch.unplanned.first_steps.extend(steps.args[: LIMITS.listed_steps])
+                    commands = map(env.masked, steps.args[: LIMITS.listed_steps])
+                    dispatch.unplanned.first_steps.extend(commands)
                 await asyncio.to_thread(self._check_files, dispatch)
         dispatch.epoch = self.worlds.acceptance(caller, snapshot, dispatch.world_digest).epoch
         if request.pins.HasField("epoch"):
@@ -93,13 +102,15 @@ class Admission:
     def _check_profile(
         self, request: DispatchRequest, toolchain: pb.Toolchain, into: pb.FrozenDispatch
     ) -> Image:
-        name = request.profile or self.default_profile
-        digest = freeze_profile(self.store, self.home.profiles, name)
+        profile = read_profile(request.profile or self.default_profile, self.home.profiles)
+        options.check_against_profile(request.options, profile)
+        if request.options.inspect_port:
+            profile = options.for_inspecting(profile)
+        digest = freeze(self.store, profile)
         pins.check_digest(
             request.pins.profile_digest, digest, Reason.PROFILE_MISMATCH, "the profile"
         )
         image = self.images.verified(toolchain, digest)
-        profile = image.profile
         into.profile_digest, into.profile_name, into.backend = digest, profile.name, profile.backend
         into.file_timeout_ms = _file_timeout_ms(request, image)
         into.effect_class = (
@@ -119,6 +130,16 @@ class Admission:
         into.left_out.extend(snapshot.left_out)
         into.unplanned.place = snapshot.place
         return snapshot
+
+    def _freeze_options(self, into: pb.FrozenDispatch, env: Env) -> None:
+        ledger, asked = self.worlds.ledger, into.options
+        if env:
+            asked.env.update(keyed_digests(ledger.keys, into.caller, env.values))
+        if asked.outputs:
+            asked.outputs[:] = [options.from_root(p, into.unplanned.place) for p in asked.outputs]
+        if asked.failed:
+            failed = last_failed(ledger, self.archive, into.caller, into.workspace)
+            into.unplanned.failed.extend(failed)
 
     async def _check_sandbox(self, image: Image, into: pb.FrozenDispatch) -> None:
         into.guarantees.extend(await self.images.guarantees(image))

@@ -94,7 +94,7 @@ class Archive:
             return result
         whole = pb.Result()
         whole.CopyFrom(result)
-        del whole.files[:], whole.failures[:]
+        del whole.files[:], whole.failures[:], whole.flaky[:]
         with self._open(caller, result.archives[0].uri) as contents:
             whole.files.extend(contents.header(entry).summary for entry in contents.entries)
             room = HYDRATED_BYTES - whole.ByteSize()
@@ -102,6 +102,10 @@ class Archive:
                 if (size := failure.ByteSize() + 8) <= room:
                     whole.failures.append(failure)
                     room -= size
+            for entry in contents.entries if result.counts.flaky else ():
+                flaky = contents.block(entry.blocks[-1]).flaky
+                if (room := room - sum(each.ByteSize() + 8 for each in flaky)) > 0:
+                    whole.flaky.extend(flaky)
         failures = len(result.failures) + result.omitted.failures - len(whole.failures)
         whole.omitted.CopyFrom(pb.Omitted(failures=max(0, failures)))
         return whole

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -37,7 +37,10 @@ class Entry(NamedTuple):
     header: Span
     output: Span
     # Each holds a `FileRun` of tests alone, in which the nth failure is that of the nth test.
+    # The last has the file's `flaky` failures, if there are any.
     blocks: list[Span]
+    # Each pair holds a `KeptFile` without its content, and that content.
+    kept: Sequence[tuple[Span, Span]] = ()
 
 
 def encode_index(entries: Iterable[Entry]) -> Iterator[bytes]:
@@ -47,8 +50,9 @@ def encode_index(entries: Iterable[Entry]) -> Iterator[bytes]:
         return span if span.lender else span[:2]
 
     yield b"["
-    for number, (path, header, output, blocks) in enumerate(entries):
-        fields = path, row(header), row(output), list(map(row, blocks))
+    for number, (path, header, output, blocks, kept) in enumerate(entries):
+        fields: list[object] = [path, row(header), row(output), list(map(row, blocks))]
+        fields += ((row(about), row(content)) for about, content in kept)
         yield b"," * (number > 0) + _encode(fields).encode()
     yield b"]"
 
@@ -58,8 +62,14 @@ def read_index(file: BinaryIO) -> list[Entry]:
     (offset,) = TRAILER.unpack(file.read())
     file.seek(offset)
     return [
-        Entry(path, Span(*header), Span(*output), [Span(*block) for block in blocks])
-        for path, header, output, blocks in json.loads(file.read(max(0, end - offset)))
+        Entry(
+            path,
+            Span(*header),
+            Span(*output),
+            [Span(*block) for block in blocks],
+            [(Span(*about), Span(*content)) for about, content in kept],
+        )
+        for path, header, output, blocks, *kept in json.loads(file.read(max(0, end - offset)))
     ]
 
 

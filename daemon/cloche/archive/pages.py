@@ -1,4 +1,4 @@
-"""The four ways to read an archive, each a bounded page at a time."""
+"""The ways to read an archive, each a bounded page at a time."""
 
 import codecs
 import re
@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 
 from cloche.archive.layout import Entry, Span
 from cloche.core.errors import Reason, Refusal
-from cloche.core.limits import LIMITS, MIB
+from cloche.core.limits import KIB, LIMITS, MIB
 from cloche.core.result_json import json_size
 from cloche.core.text import shorten
 from cloche.v1 import result_pb2 as pb
@@ -20,6 +20,8 @@ from cloche.v1.archive_pb2 import ArchiveReadResponse as Response
 # A match shows this much of a long line, on either side.
 CONTEXT_BYTES = 500
 SEARCH_WINDOW_BYTES = 1 * MIB
+# As base64, a part of a kept file leaves room in a page for the longest path.
+PART_BYTES = 24 * KIB
 
 # The rest is for the page token and the names of the fields.
 _ROOM_BYTES = LIMITS.archive_answer_bytes - 256
@@ -73,6 +75,8 @@ def page(contents: Contents, request: Request) -> Response:
             end = _fill(response.texts, _search(contents, request.search, start), request.page_size)
         case "query":
             end = _fill(response.tests, _query(contents, request.query, start), request.page_size)
+        case "kept":
+            end = _fill(response.kept, _kept(contents, request.kept, start), request.page_size)
         case _:
             headers = ((at, contents.header(entry)) for entry, at in contents.resume(start))
             end = _fill(response.files, headers, request.page_size)
@@ -162,6 +166,20 @@ def _whole_lines(contents: Contents, entry: Entry, offset: int, data: bytes) -> 
         return data
     # A line longer than the window takes the rest of the output with it, which the cap bounds.
     return data[: data.rfind(b"\n") + 1] or contents.read(entry.output, offset)
+
+
+def _kept(
+    contents: Contents, asked: Request.Kept, start: Position
+) -> Iterator[tuple[Position, Message]]:
+    for entry, (index, first, skipped) in contents.resume(start):
+        for number, (about, content) in enumerate(entry.kept[first:], first):
+            if asked.purpose not in (0, pb.KeptFile.FromString(contents.read(about)).purpose):
+                continue
+            offsets = range(skipped * (number == first), max(content.size_bytes, 1), PART_BYTES)
+            for offset in offsets:
+                part = pb.KeptFile.FromString(contents.read(about))
+                part.offset, part.content = offset, contents.read(content, offset, PART_BYTES)
+                yield (index, number, offset), part
 
 
 def _query(

@@ -1,6 +1,7 @@
 """Folds the runs of files into one bounded result, whatever the order in which they end."""
 
 from bisect import insort
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from cloche.core.limits import LIMITS
@@ -11,6 +12,8 @@ from cloche.v1 import result_pb2 as pb
 
 # Each text of a failure gets this many characters, from the least detail to the most.
 DETAIL_CHARACTERS = (160, 512, 1_536, 4_096, 12_288)
+
+SHOWN_OUTPUT_BYTES = 4_096
 
 _UINT32_MAX = 2**32 - 1
 _TEXTS = ("test", "message", "expected", "actual", "hint", "stack", "source", "output")
@@ -46,6 +49,10 @@ class ResultBuilder:
         self._summaries: list[pb.FileSummary] = []
         self._kept: list[_Kept] = []
         self._failures = 0
+        self._flaky: list[_Kept] = []
+        # A file that runs alone shows its output even when it passes.
+        self.shows_output = False
+        self._output = ""
         self._cpu_ms = 0
         self._peak_memory_kib = 0
 
@@ -56,7 +63,7 @@ class ResultBuilder:
         self._summaries.append(summary)
         self.verdicts.add(summary.verdict)
         counts, tests = self.counts, 0
-        for name in ("passed", "failed", "skipped", "todo"):
+        for name in ("passed", "failed", "skipped", "todo", "flaky"):
             if count := getattr(run.counts, name):
                 setattr(counts, name, min(getattr(counts, name) + count, _UINT32_MAX))
                 tests += count
@@ -68,13 +75,22 @@ class ResultBuilder:
             self._peak_memory_kib = max(self._peak_memory_kib, run.usage.peak_memory_kib)
 
         self._failures += len(run.failures)
-        for place, failure in enumerate(run.failures):
-            key = place, summary.path, len(self._summaries)
-            if len(self._kept) == LIMITS.kept_failures and key > self._kept[-1][:3]:
+        self._keep(run.failures, summary.path, self._kept, LIMITS.kept_failures)
+        self._keep(run.flaky, summary.path, self._flaky, LIMITS.shown_flaky)
+        if self.shows_output and not run.failures:
+            mark = "…" * (len(run.output) > SHOWN_OUTPUT_BYTES)
+            self._output = mark + run.output[-SHOWN_OUTPUT_BYTES:].decode(errors="replace")
+
+    def _keep(
+        self, failures: Iterable[pb.Failure], path: str, kept: list[_Kept], most: int
+    ) -> None:
+        for place, failure in enumerate(failures):
+            key = place, path, len(self._summaries)
+            if len(kept) == most and key > kept[-1][:3]:
                 break
             lengths = {name: len(getattr(failure, name)) for name in _TEXTS}
-            insort(self._kept, _Kept(*key, _cut(failure, lengths, DETAIL_CHARACTERS[-1]), lengths))
-            del self._kept[LIMITS.kept_failures :]
+            insort(kept, _Kept(*key, _cut(failure, lengths, DETAIL_CHARACTERS[-1]), lengths))
+            del kept[most:]
 
     def result(self, base: pb.Result) -> pb.Result:
         """`base` has the ids, the verdict, the error, the archives and the wall time."""
@@ -85,6 +101,9 @@ class ResultBuilder:
         result.usage.peak_memory_kib = self._peak_memory_kib
         if result.HasField("error"):
             result.error.message = shorten(result.error.message, LIMITS.error_characters)
+        if self._output:
+            result.output = self._output
+        result.flaky.extend(form.failure for form in _share(self._flaky, LIMITS.result_bytes // 4))
         # These numbers are at their widest while the room is measured.
         omitted = result.omitted
         omitted.failures = omitted.files = omitted.shortened_failures = _UINT32_MAX

@@ -38,6 +38,7 @@ class ArchiveWriter:
         self._written_bytes = 0
         self._outputs = Outputs(path.parent)
         self._files: list[tuple[ArchiveReadResponse.File, Output, list[Span]]] = []
+        self._kept: dict[str, list[tuple[Span, Span]]] = defaultdict(list)
         # These are the steps that are left of finishing, once that has begun.
         self._closing: Iterator[object] | None = None
         self._is_whole = False
@@ -57,6 +58,10 @@ class ArchiveWriter:
         output = self._outputs.add(run.output, run.output_omitted_bytes, failing=failing)
         blocks = [self._put_once(block, run.summary) for block in _blocks(run)]
         self._files.append((header, output, blocks))
+        for kept in run.kept:
+            about = pb.KeptFile(**{f.name: v for f, v in kept.ListFields() if f.name != "content"})
+            spans = self._put(about.SerializeToString()), self._put(kept.content)
+            self._kept[run.summary.path].append(spans)
         try:
             if len(self._pending) > BUFFER_BYTES:
                 self._flush(durable=False)
@@ -98,8 +103,8 @@ class ArchiveWriter:
         for header, output, blocks in sorted(self._files, key=lambda f: file_order(f[0].summary)):
             text = self._put_once(self._outputs.text(output), header.summary)
             header.output_bytes, header.output_omitted_bytes = text.size_bytes, output.omitted_bytes
-            path = header.summary.path
-            index.append(Entry(path, self._put(header.SerializeToString()), text, blocks))
+            path, at = header.summary.path, self._put(header.SerializeToString())
+            index.append(Entry(path, at, text, blocks, self._kept.get(path, ())))
             yield
         self._files.clear()
         self._outputs.close()
@@ -138,10 +143,24 @@ class ArchiveWriter:
 
 
 def _blocks(run: pb.FileRun) -> Iterator[bytes]:
+    yield from _blocks_of_tests(run)
+    if run.flaky:
+        yield pb.FileRun(flaky=run.flaky).SerializeToString()
+
+
+def _blocks_of_tests(run: pb.FileRun) -> Iterator[bytes]:
     if not run.failures:
         whole = pb.FileRun()
         whole.CopyFrom(run)
-        for name in ("summary", "counts", "output", "output_omitted_bytes", "usage"):
+        for name in (
+            "summary",
+            "counts",
+            "output",
+            "output_omitted_bytes",
+            "usage",
+            "flaky",
+            "kept",
+        ):
             whole.ClearField(name)
         if len(data := whole.SerializeToString()) <= BLOCK_BYTES:
             yield data

@@ -2,16 +2,17 @@
 
 import argparse
 import itertools
+import os
 import sys
 from collections.abc import Iterable, Iterator
 
-from cloche.cli import options, report
+from cloche.cli import options, report, written
 from cloche.cli.terminal import complain, one_line, paint, plain
 from cloche.client.blocking import Client
 from cloche.client.pages import archive_pages
 from cloche.core.errors import Reason, Refusal
 from cloche.v1.archive_pb2 import ArchiveReadResponse
-from cloche.v1.result_pb2 import TestStatus
+from cloche.v1.result_pb2 import Result, TestStatus
 
 STATUSES = ("passed", "failed", "skipped", "todo")
 
@@ -38,6 +39,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     query = action("query", "List tests.")
     query.add_argument("--name", type=text, help="part of a test's name")
     query.add_argument("--status", choices=STATUSES, type=str.lower)
+    summary = "Write the files that --output kept into a directory."
+    extract = actions.add_parser("extract", help=summary, description=summary)
+    extract.add_argument("reference", type=text, metavar="REF", help="as for the other actions")
+    extract.add_argument("directory", metavar="DIR")
+    options.add_daemon_options(extract)
     options.add_examples(
         parser,
         "cloche archive read REF --file test/api.test.js",
@@ -48,6 +54,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     client = options.client_for(arguments)
+    if arguments.action == "extract":
+        result = Result(archives=[{"uri": _uri(client, arguments.reference)}])
+        delivery = client.write_outputs(result, arguments.directory)
+        written.tell(delivery, "file that was kept", os.path.join(arguments.directory, ""))
+        return 1 if delivery.refused else 0
     fields = {name: getattr(arguments, name, None) for name in ("file", "text", "name")}
     if status := getattr(arguments, "status", None):
         fields["status"] = f"TEST_STATUS_{status.upper()}"

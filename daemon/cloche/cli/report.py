@@ -1,20 +1,24 @@
 """A result as people read it: failures first, then one summary line."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from cloche.cli.terminal import counted, duration, one_line, paint, plain
-from cloche.core.failures import both_ends, is_of_command
+from cloche.core.failures import both_ends, grouped, is_of_command
 from cloche.core.verdict import CLEAN, UNOBSERVED
 from cloche.v1 import result_pb2 as pb
 
 OUTPUT_LINES = 20
 STACK_LINES = 5
+SHARERS_NAMED = 5
 COMMAND_OUTPUT_CHARACTERS = 6000
 NOT_RUN_CHARACTERS = 80
 NOTHING_REUSED = (
     "Nothing is reused on this host, whose sandbox cannot see what tests read."
     " `cloche doctor` says why."
 )
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def verdict_name(verdict: pb.Verdict) -> str:
@@ -31,8 +35,8 @@ def verdict_colour(verdict: pb.Verdict) -> str:
 
 
 def test_counts(counts: pb.Counts) -> str:
-    others = {"failed": counts.failed, "skipped": counts.skipped, "todo": counts.todo}
-    parts = [f"{number} {name}" for name, number in others.items() if number]
+    others = ("failed", "flaky", "skipped", "todo")
+    parts = [f"{number} {name}" for name in others if (number := getattr(counts, name))]
     return ", ".join([f"{counts.passed} passed", *parts])
 
 
@@ -53,9 +57,14 @@ def print_report(result: pb.Result, waited_ms: int | None = None) -> None:
 
 
 def _report(result: pb.Result) -> Iterator[str]:
-    for failure in result.failures:
-        yield from failure_lines(failure)
+    if result.output.strip():
+        yield from quoted_output(result.output)
         yield ""
+    for label, failures in (("FLAKY", result.flaky), ("FAIL", result.failures)):
+        for first, *others in grouped(failures):
+            yield from failure_lines(first, label)
+            yield from _sharers(others)
+            yield ""
     explained = {failure.file for failure in result.failures}
     if not result.omitted.failures:
         for file in result.files:
@@ -69,7 +78,7 @@ def _report(result: pb.Result) -> Iterator[str]:
         yield f"… and {counted(result.omitted.failures, 'more failure')}."
         if result.archives:
             yield paint(f"All of them: cloche show {result.operation_id} --hydrate", "dim")
-    if result.failures and result.archives:
+    if (result.failures or result.output.startswith("…")) and result.archives:
         yield paint(f"Whole output: cloche archive read {result.operation_id}", "dim")
     if any(file.why == UNOBSERVED for file in result.files):
         yield paint(NOTHING_REUSED, "dim")
@@ -83,6 +92,8 @@ def summary_line(result: pb.Result, waited_ms: int | None = None) -> str:
     files = f"{counted(counts.files, 'file')}, {counts.files_reused} reused"
     if counts.files_without_tests:
         files += f", {counts.files_without_tests} without tests"
+    if counts.files_bailed:
+        files += f", {counts.files_bailed} not run after the failure"
     parts = [test_counts(counts), files, duration(waited_ms or result.usage.wall_ms)]
     if result.HasField("whole_suite"):
         parts.append(extent(result.whole_suite))
@@ -107,12 +118,30 @@ def _fit_the_summary(commands: Sequence[str]) -> bool:
     return len(", ".join(commands)) <= NOT_RUN_CHARACTERS
 
 
-def failure_lines(failure: pb.Failure) -> Iterator[str]:
+def _sharers(failures: Sequence[pb.Failure]) -> Iterator[str]:
+    if not failures:
+        return
+    yield ""
+    yield f"  The same error, {counted(len(failures), 'more time')}:"
+    for each in failures[:SHARERS_NAMED]:
+        yield f"    {one_line(_in_project(each, ' > '.join(filter(None, [each.file, each.test]))))}"
+    if more := failures[SHARERS_NAMED:]:
+        yield f"    … and {len(more)} more"
+
+
+def _in_project(failure: pb.Failure, title: str) -> str:
+    return f"[{failure.project}] {title}" if failure.project else title
+
+
+def failure_lines(failure: pb.Failure, label: str = "FAIL") -> Iterator[str]:
     place = ":".join(str(part) for part in (failure.file, failure.line, failure.column) if part)
     title, message = failure.test or failure.file, failure.message
     if is_of_command(failure):
         title, _, message = message.partition("\n")
-    yield f"{paint('FAIL', 'bold', 'red')} {paint(one_line(title), 'bold')}"
+    heading = paint(label, "bold", "red" if label == "FAIL" else "yellow")
+    note = paint(" (flaky: it has also passed on the same inputs)", "yellow")
+    title_line = f"{heading} {paint(one_line(_in_project(failure, title)), 'bold')}"
+    yield title_line + note * (failure.flaky and label == "FAIL")
     if title != failure.file or failure.line:
         yield paint(f"  at {one_line(place)}", "cyan")
     differs = failure.expected != failure.actual
@@ -174,6 +203,10 @@ def _output(output: str) -> Iterator[str]:
     if lines := _lines(output):
         yield paint("Output:" if len(lines) <= OUTPUT_LINES else "End of output:", "dim")
         yield from _quoted(lines[-OUTPUT_LINES:])
+
+
+def quoted_output(output: str) -> Iterator[str]:
+    return _quoted(_lines(_COLOUR.sub("", output)))
 
 
 def command_output(output: str) -> Iterator[str]:

@@ -17,6 +17,12 @@ from cloche.core.errors import Reason, Refusal
 from cloche.v1 import result_pb2 as pb
 from cloche.v1.service_pb2 import DispatchRequest
 
+INSPECTOR_PORT = 9229
+INSPECTING = (
+    "The file has this host's network, and waits for a debugger on 127.0.0.1:{port}."
+    " Attach from chrome://inspect or an editor, or with `node inspect 127.0.0.1:{port}`."
+)
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     what, how = selection.add_options(parser)
@@ -27,9 +33,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add, seconds, text = how.add_argument, selection.seconds, options.text
     add("--deadline", type=seconds, metavar="SECONDS", help="for the run (default: one hour)")
     add("-j", "--jobs", type=options.count, default=0, metavar="N", help="files at once, at most")
+    add("--bail", action="store_true", help="start no file after a failure")
+    add("--inspect", action="store_true", help="one file, which waits for a debugger")
+    add("--inspect-port", type=options.count, metavar="PORT", help=f"default: {INSPECTOR_PORT}")
     add("--request-id", type=text, default="", metavar="ID", help="a repeat joins the first run")
 
     add = parser.add_argument_group("output").add_argument
+    add("--verbose", action="store_true", help="each test's name, and each file's output")
+    add("-u", "--update-snapshots", action="store_true", help="write snapshots to the checkout")
+    add("--output", type=text, action="append", metavar="GLOB", help="keep these written files")
+    add("--output-dir", metavar="DIR", help="receives the files of --output")
     add("--json", action="store_true", help="print the result as JSON")
     add("--junit", metavar="FILE", help="also write a JUnit XML report")
 
@@ -37,6 +50,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_examples(
         parser,
         "cloche test test/api 'src/**/*.test.js'",
+        "cloche test test/cart.test.js --name 'empty cart' --verbose",
         "cloche test --script test:unit --checks",
         "cloche test --rev HEAD --fresh --junit report.xml",
     )
@@ -50,6 +64,9 @@ def run(arguments: argparse.Namespace) -> int:
     workspace = options.working_directory()
     if arguments.junit and arguments.watch:
         message = "Writing a report would count as an edit. Use --junit without --watch."
+        raise Refusal(Reason.INVALID_REQUEST, message)
+    if arguments.output_dir and arguments.watch:
+        message = "Writing outputs would count as an edit. Use --output-dir without --watch."
         raise Refusal(Reason.INVALID_REQUEST, message)
     if arguments.junit:
         try:
@@ -67,6 +84,11 @@ def run(arguments: argparse.Namespace) -> int:
             deadline_s=arguments.deadline,
             jobs=arguments.jobs,
             request_id=arguments.request_id,
+            bail=arguments.bail,
+            update_snapshots=arguments.update_snapshots,
+            outputs=arguments.output or (),
+            output_dir=arguments.output_dir,
+            inspect_port=arguments.inspect_port or (INSPECTOR_PORT if arguments.inspect else 0),
         )
         return client.request(workspace, **selection.chosen(arguments) | own)
 
@@ -108,10 +130,12 @@ def exit_code(result: pb.Result) -> int:
 
 
 def _settle(client: Client, request: DispatchRequest, *, quiet: bool) -> pb.Result:
-    request.wait = quiet
+    request.wait = quiet and not request.options.inspect_port
     reply = client.submit(request)
     if reply.HasField("result"):
         return reply.result
+    if port := request.options.inspect_port:
+        print(INSPECTING.format(port=port), file=sys.stderr, flush=True)
     from cloche.cli.progress import follow
 
     with _committed(reply.operation_id):
@@ -132,6 +156,16 @@ def _publish(
     client: Client, result: pb.Result, arguments: argparse.Namespace, waited_ms: int
 ) -> None:
     try:
+        if arguments.verbose:
+            from cloche.cli.verbose import verbose_lines
+
+            stream = sys.stderr if arguments.json else sys.stdout
+            stream.writelines(f"{line}\n" for line in verbose_lines(client, result))
+            if result.archives and not arguments.json:
+                result.ClearField("output")
+        _write_files(client, result, arguments)
+        if arguments.failed and not result.counts.files and result.verdict == pb.VERDICT_NO_TESTS:
+            print("None of these files failed in this checkout's last run.", file=sys.stderr)
         print_result(result, as_json=arguments.json, waited_ms=waited_ms)
     finally:
         if arguments.junit:
@@ -143,6 +177,18 @@ def _publish(
 
         for line in annotations(result):
             print(line, file=sys.stderr if arguments.json else sys.stdout, flush=True)
+
+
+def _write_files(client: Client, result: pb.Result, arguments: argparse.Namespace) -> None:
+    if not (arguments.update_snapshots or arguments.output_dir):
+        return
+    from cloche.cli.written import tell
+
+    if arguments.update_snapshots:
+        tell(client.write_snapshots(result, options.working_directory()), "snapshot that differs")
+    if directory := arguments.output_dir:
+        place = os.path.join(directory, "")
+        tell(client.write_outputs(result, directory), "file that matches --output", place)
 
 
 def print_result(result: pb.Result, *, as_json: bool, waited_ms: int | None = None) -> None:

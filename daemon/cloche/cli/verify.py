@@ -13,7 +13,7 @@ from cloche.core.proto_json import Json
 from cloche.ledger.audit import REPORTED_FINDINGS, audit_ledger
 from cloche.ledger.findings import Finding
 from cloche.ledger.keys import Keys, public_keys
-from cloche.ledger.receipts import read_receipt
+from cloche.ledger.receipts import UNPROVEN, read_receipt
 from cloche.ledger.table import INDEXES
 from cloche.v1.ledger_pb2 import Settled
 from cloche.worlds.git import Git
@@ -94,7 +94,9 @@ def verify_receipt(receipt: Path, key: Path, rev: str | None, allow_partial: boo
     _describe(parts)
 
     faults = []
-    if parts["result"]["verdict"] != "VERDICT_PASSED":
+    if parts["result"]["verdict"] == UNPROVEN:
+        faults.append("a run that updates snapshots, or has a debugger, proves no pass")
+    elif parts["result"]["verdict"] != "VERDICT_PASSED":
         faults.append("the tests did not pass")
     if rev is not None and (tree := _tree_of(rev)) != parts["source"]["gitTree"]:
         faults.append(f"the run was not on {rev}, whose tree is {tree}")
@@ -131,6 +133,8 @@ def _describe(parts: dict[str, Json]) -> None:
     dispatch, world, result = parts["dispatch"], parts["world"], parts["result"]
     counts = result["counts"]
     tests = ", ".join(f"{counts[name]} {name}" for name in ("passed", "failed", "skipped", "todo"))
+    if counts.get("flaky"):
+        tests += f", {counts['flaky']} flaky"
     selected = f"the whole suite, {counted(dispatch['file_count'], 'file')}"
     if not dispatch["whole_suite"]:
         selected = _listed(dispatch["files"], dispatch["file_count"])
@@ -162,9 +166,16 @@ def _how_it_ran(dispatch: Json) -> dict[str, str]:
     checks = ", with its checks" if dispatch["checks"] else ""
     return {
         "Script": f"{dispatch['script'] or 'test'}{checks}",
+        **({"Options": _options(dispatch["options"])} if dispatch.get("options") else {}),
         "Proved": proof,
         "Not run": _listed(dispatch["not_run"], dispatch["not_run_count"]),
     }
+
+
+def _options(options: Json) -> str:
+    """Variables are shown by name alone."""
+    shown = {name: list(v) if isinstance(v, dict) else v for name, v in options.items()}
+    return ", ".join(f"{name} {json.dumps(v, ensure_ascii=False)}" for name, v in shown.items())
 
 
 def _listed(names: list[str], count: int) -> str:

@@ -6,7 +6,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from google.protobuf.message import Message
 
-from cloche.client import runs
+from cloche.client import kept, runs
 from cloche.client.session import Reply, Session
 from cloche.v1 import archive_pb2
 from cloche.v1 import service_pb2 as pb
@@ -99,6 +99,9 @@ class Methods:
     cancel = Unary(runs.cancel)
     toolchain = Unary(runs.toolchain)
     upload = Unary(runs.upload)
+    kept_files = Unary(kept.kept_files)
+    write_snapshots = Unary(kept.write_snapshots)
+    write_outputs = Unary(kept.write_outputs)
     call = Unary(_call)
 
     describe_daemon = _rpc(pb.DescribeDaemonRequest, pb.DescribeDaemonResponse)

@@ -2,10 +2,12 @@
 
 import os
 import time
+import warnings
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing
 from typing import Any, TypedDict, Unpack
 
+from cloche.client import kept
 from cloche.client.ignore import global_ignore
 from cloche.client.node import find_node
 from cloche.client.session import Session, T
@@ -55,6 +57,7 @@ class Options(TypedDict, total=False):
     force_exit: bool
     update_snapshots: bool
     outputs: Iterable[str]
+    output_dir: Location | None
     env: Mapping[str, str] | None
     runner_arguments: Iterable[str]
     inspect_port: int | None
@@ -66,6 +69,8 @@ async def request(
     """The request that `test` would send, with its toolchain accepted and a `request_id`."""
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    if options.get("output_dir") and not options.get("outputs"):
+        raise Refusal(Reason.INVALID_REQUEST, "--output-dir needs an --output, to say which files.")
     workspace = os.path.abspath(repo)
     session.directories.add(workspace)
     runner = options.get("runner")
@@ -236,10 +241,21 @@ async def cancel(session: Session, message: pb.DispatchRequest) -> None:
 async def run_tests(
     session: Session, repo: Location, files: Iterable[Location] = (), **options: Unpack[Options]
 ) -> result_pb2.Result:
-    """Run tests of the checkout at `repo`, and wait for the result."""
+    """Run tests of the checkout at `repo`, and wait for the result.
+
+    Snapshots and outputs are written if that was asked for. Each that is refused gives a warning.
+    """
     message = await request(session, repo, files, **options)
     message.wait = True
-    return (await submit(session, message)).result
+    result = (await submit(session, message)).result
+    refused: dict[str, str] = {}
+    if message.options.update_snapshots:
+        refused |= (await kept.write_snapshots(session, result, repo)).refused
+    if directory := options.get("output_dir"):
+        refused |= (await kept.write_outputs(session, result, directory)).refused
+    for path, reason in refused.items():
+        warnings.warn(f"{path!r} was not written, because {reason}.", stacklevel=1)
+    return result
 
 
 async def _accept(session: Session, path: str, stamp: object, profile: str) -> str:

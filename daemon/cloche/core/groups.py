@@ -1,5 +1,7 @@
 """Reading a plan: its files' names, the trees that they run on, and its place in a dispatch."""
 
+from collections.abc import Sequence
+
 from cloche.v1 import dispatch_pb2 as pb
 
 # The manifests of the source and of the dependencies.
@@ -9,6 +11,10 @@ Trees = tuple[str, str]
 def name_of(file: pb.TestFile) -> str:
     """What results, progress and workers call it."""
     return file.label or file.path
+
+
+def is_one_file(groups: Sequence[pb.Group]) -> bool:
+    return len(groups) == 1 and len(groups[0].files) == 1 and not groups[0].command
 
 
 def world_trees(dispatch: pb.FrozenDispatch) -> Trees:

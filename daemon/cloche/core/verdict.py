@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from cloche.v1 import result_pb2 as pb
+from cloche.v1.dispatch_pb2 import RunOptions
 
 _GRAVEST_FIRST = (
     pb.VERDICT_CANCELLED,
@@ -16,6 +17,11 @@ _GRAVEST_FIRST = (
 CLEAN = frozenset({pb.VERDICT_PASSED, pb.VERDICT_NO_TESTS})
 # This is why each file of an `unobserved` dispatch runs.
 UNOBSERVED = "nothing is reused on this host, whose sandbox cannot see what tests read"
+
+
+def proves_a_pass(options: RunOptions) -> bool:
+    """A snapshot that is being written cannot differ, and a debugger can change anything."""
+    return not (options.update_snapshots or options.inspect_port)
 
 
 def verdict_of(verdicts: Collection[pb.Verdict]) -> pb.Verdict:

@@ -89,9 +89,10 @@ class WorkerService:
     async def take_batch(self, caller: str, request: pb.TakeBatchRequest) -> pb.TakeBatchResponse:
         name = shorten(clean(request.worker), 64) or "worker"
         worker = name if caller == LOCAL_CALLER else f"{caller}/{name}"
-        return pb.TakeBatchResponse(
-            paths=self._run(request.operation_id).take(caller, worker, request)
-        )
+        run = self._run(request.operation_id)
+        paths = run.take(caller, worker, request)
+        env = run.work.env.values if paths else {}
+        return pb.TakeBatchResponse(paths=paths, env=env, attempt=run.work.attempt)
 
     async def report_files(
         self, caller: str, request: pb.ReportFilesRequest

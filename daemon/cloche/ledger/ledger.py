@@ -23,6 +23,7 @@ from cloche.ledger.receipts import make_receipt
 from cloche.ledger.scanner import GENESIS, RememberedPast, Scanner
 from cloche.ledger.scanner import Stored as Stored
 from cloche.ledger.table import ARCHIVED, GUARDS, INDEXES, Checkpoint, Row, Table
+from cloche.ledger.vault import Vault
 from cloche.v1 import ledger_pb2 as pb
 from cloche.v1.dispatch_pb2 import FrozenDispatch, Plan
 from cloche.v1.result_pb2 import Result
@@ -40,6 +41,7 @@ class Ledger:
     def __init__(self, path: Path, keys: Keys, *, alone: bool = False) -> None:
         """With `alone` it keeps readers out, and so needs no room for shared memory."""
         self.keys = keys
+        self.vault = Vault(path.with_name("secrets"), keys)
         self._path = path
         self._lock = threading.RLock()
         self._damage: str | None = None

@@ -5,8 +5,9 @@ from itertools import islice
 
 from cloche.core.groups import name_of
 from cloche.core.limits import LIMITS
-from cloche.core.proto_json import Json, to_full_json
+from cloche.core.proto_json import Json, to_full_json, to_json
 from cloche.core.text import shorten
+from cloche.core.verdict import proves_a_pass
 from cloche.ledger.keys import Keys, PublicKey, signed_payload
 from cloche.ledger.scanner import Stored
 from cloche.v1 import dispatch_pb2, result_pb2
@@ -14,7 +15,8 @@ from cloche.v1 import dispatch_pb2, result_pb2
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "https://in-toto.io/attestation/test-result/v0.1"
-
+# This is the verdict of a pass that proves none, so that no verifier of any release accepts it.
+UNPROVEN = "UNPROVEN"
 
 _PARTS = {"dispatch", "world", "dependencies", "toolchain", "profile", "result"}
 
@@ -23,12 +25,14 @@ def make_receipt(keys: Keys, stored: Stored, result: result_pb2.Result, digest: 
     dispatch = stored.dispatch
     whole = [name_of(group.files[0]) for group in dispatch.groups if group.command]
     not_run = list(dict.fromkeys((*map(_short, dispatch.not_run), *result.not_run)))
-    world = dispatch.world
+    world, verdict = dispatch.world, _verdict_name(result.verdict)
+    if result.verdict == result_pb2.VERDICT_PASSED and not proves_a_pass(dispatch.options):
+        verdict = UNPROVEN
     configuration = [
         _part(
             "dispatch",
             stored.prepared.dispatch_digest,
-            whole_suite=dispatch.whole_suite,
+            whole_suite=dispatch.whole_suite and not result.counts.files_bailed,
             file_count=sum(len(group.files) for group in dispatch.groups),
             files=_sample(name_of(file) for group in dispatch.groups for file in group.files),
             runners=sorted({dispatch_pb2.Runner.Name(group.runner) for group in dispatch.groups}),
@@ -37,6 +41,7 @@ def make_receipt(keys: Keys, stored: Stored, result: result_pb2.Result, digest: 
             plan_digest=stored.planned.plan_digest if stored.planned else "",
             script=dispatch.options.script or "test",
             checks=dispatch.options.checks,
+            options=_options(dispatch.options),
             not_run=not_run[: LIMITS.receipt_names],
             not_run_count=len(not_run),
             whole_commands=_sample(whole),
@@ -79,7 +84,7 @@ def make_receipt(keys: Keys, stored: Stored, result: result_pb2.Result, digest: 
             "result",
             digest,
             operation_id=result.operation_id,
-            verdict=_verdict_name(result.verdict),
+            verdict=verdict,
             counts=to_full_json(result.counts),
             reused_from=_sample(sorted({file.reused_from for file in result.files} - {""})),
         ),
@@ -89,7 +94,7 @@ def make_receipt(keys: Keys, stored: Stored, result: result_pb2.Result, digest: 
         "subject": [{"name": "source", "digest": {"gitTree": world.git_tree}}],
         "predicateType": PREDICATE_TYPE,
         "predicate": {
-            "result": "PASSED" if result.verdict == result_pb2.VERDICT_PASSED else "FAILED",
+            "result": {"VERDICT_PASSED": "PASSED", UNPROVEN: "WARNED"}.get(verdict, "FAILED"),
             "configuration": configuration,
         },
     }
@@ -110,6 +115,21 @@ def read_receipt(text: str | bytes, keys: Sequence[PublicKey]) -> dict[str, Json
     except (LookupError, TypeError):
         pass
     raise ValueError("it is not a Cloche test result")
+
+
+def _options(options: dispatch_pb2.RunOptions) -> Json:
+    """Those that are set, each within a receipt's bounds. The dispatch's digest covers them all."""
+
+    def brief(value: object) -> object:
+        if isinstance(value, dict):
+            names = sorted(value)[: LIMITS.receipt_names]
+            return {_short(name): value[name] for name in names}
+        if isinstance(value, list):
+            return _sample(value)
+        return _short(value) if isinstance(value, str) else value
+
+    given = to_json(options).items()
+    return {name: brief(value) for name, value in given if name not in ("script", "checks")}
 
 
 def _verdict_name(verdict: result_pb2.Verdict) -> str:

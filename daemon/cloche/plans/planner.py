@@ -5,12 +5,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from cloche.core.env import Env
 from cloche.core.errors import Fault, Reason, Refusal
 from cloche.core.groups import world_trees
 from cloche.core.identities import Identities
 from cloche.execution.room import Room
 from cloche.execution.slots import Slots
 from cloche.execution.trace import saw_any
+from cloche.plans.asked import without_secrets
 from cloche.plans.draft import Planned
 from cloche.plans.sandboxes import Sandboxes, Stepping
 from cloche.plans.selection import select
@@ -42,23 +44,23 @@ class Planner:
     images: Images
     identities: Identities
 
-    async def probe(self, dispatch: FrozenDispatch, image: Image, kept: Pins) -> Plan:
+    async def probe(self, dispatch: FrozenDispatch, env: Env, image: Image, kept: Pins) -> Plan:
         """Runs no step. Raises NeedsSteps at the first that cannot be reused."""
         try:
-            return (await self._plan(dispatch, image, kept, None)).plan
+            return (await self._plan(dispatch, env, image, kept, None)).plan
         except SandboxError as error:
             message = f"A sandbox failed: {error} Run `cloche doctor`."
             raise Refusal(Reason.SANDBOX_UNAVAILABLE, message) from None
 
     @asynccontextmanager
     async def with_steps(
-        self, dispatch: FrozenDispatch, stepping: Stepping
+        self, dispatch: FrozenDispatch, env: Env, stepping: Stepping
     ) -> AsyncIterator[Planned]:
         """The plan's layers stay in the store for as long as the block lasts."""
         async with self.store.pinned() as kept:
             try:
                 image = await asyncio.to_thread(self.images.frozen, dispatch)
-                planned = await self._plan(dispatch, image, kept, stepping)
+                planned = await self._plan(dispatch, env, image, kept, stepping)
             except SandboxError as error:
                 raise Fault("SANDBOX_FAILED", f"{error} Run `cloche doctor`.") from None
             except (Damaged, Missing) as error:
@@ -67,7 +69,12 @@ class Planner:
             yield planned
 
     async def _plan(
-        self, dispatch: FrozenDispatch, image: Image, kept: Pins, stepping: Stepping | None
+        self,
+        dispatch: FrozenDispatch,
+        env: Env,
+        image: Image,
+        kept: Pins,
+        stepping: Stepping | None,
     ) -> Planned:
         checkout = dispatch.workspace
         if self.identities.limiting(dispatch.caller) or checkout.startswith(UPLOADED):
@@ -90,8 +97,11 @@ class Planner:
             return found
 
         services = self.store, kept, self.cache, self.records, self.host, self.slots, self.room
-        sandboxes = Sandboxes(*services, dispatch, image, probe_image, stepping)
-        planned = await select(sandboxes, snapshot)
+        sandboxes = Sandboxes(*services, dispatch, env, image, probe_image, stepping)
+        try:
+            planned = without_secrets(await select(sandboxes, snapshot), env)
+        except Refusal as refusal:
+            raise Refusal(refusal.reason, env.masked(str(refusal))) from None
         empty = tuple(dispatch.world.empty_directories)
         planned.plan.saw_empty_directory = any(saw_any(each, empty) for each in sandboxes.inputs)
         return planned

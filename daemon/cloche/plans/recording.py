@@ -125,7 +125,9 @@ async def record(
     if is_reusable and recording.trace and (not recording.failed or is_lacking):
         outcome = recording.outcome if is_lacking else None
         kept = pickle.dumps(replace(recording, outcome=outcome, trace=None, ran=None))
-        sandboxes.records.add(key, script.trees, recording.trace.inputs, kept)
+        # A script can copy a value of `--env` into a command, and no cache may hold that.
+        if sandboxes.env.masked(kept) == kept:
+            sandboxes.records.add(key, script.trees, recording.trace.inputs, kept)
     return recording
 
 

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from cloche.core.env import Env
 from cloche.core.groups import Trees
 from cloche.execution.room import Room, Share
 from cloche.execution.root_reads import verify_root
@@ -15,6 +16,7 @@ from cloche.execution.slots import Slots
 from cloche.execution.trace import WHOLE_WORLD, Trace, trace
 from cloche.execution.views import view_of
 from cloche.reuse.records import Records
+from cloche.runners.asking import with_env
 from cloche.store.cache import Cache
 from cloche.store.pins import Pins
 from cloche.store.store import Store
@@ -56,6 +58,7 @@ class Sandboxes:
     slots: Slots
     room: Room
     dispatch: FrozenDispatch
+    env: Env
     image: Image
     # With the default profile's programs, no network and no host path.
     probe_image: Callable[[], Awaitable[Image]]
@@ -101,7 +104,7 @@ class Sandboxes:
             self.inputs.append(traced.inputs if traced else WHOLE_WORLD)
             return task.read(outcome, traced)
 
-        boot, message = task.launch(image)
+        boot, message = with_env(task.launch(image), self.env)
         job, share = (
             Job(view.layers, view.changes, message, timeout_s, task.tracking),
             Share(self.room),

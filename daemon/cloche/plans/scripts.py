@@ -85,7 +85,9 @@ class Scripts:
         # A script that failed with no runner may not have got as far as its own.
         known = "" if why == NO_RUNNER and recording.failed else why
         if known or self._sandboxes.dispatch.fresh:
-            self._sandboxes.cache.put("whole", {self._key(project, script): known.encode()})
+            self._sandboxes.cache.put(
+                "whole", {self._key(project, script): self._sandboxes.env.masked(known).encode()}
+            )
         if why:
             return replace(self._whole(script, why), ran=ran)
         if recording.failed and recording.calls:
@@ -247,7 +249,8 @@ class Scripts:
         words = (name,) if name == USUAL_SCRIPT else ("run", name)
         settings = self._projects.settings_for(project.directory)
         # The project's NODE_OPTIONS are for its tests, and would be loaded into npm too.
-        variables = {k: v for each in settings for k, v in each.env if k != "NODE_OPTIONS"}
+        left_out = {"NODE_OPTIONS", *self._sandboxes.env.values}
+        variables = {k: v for each in settings for k, v in each.env if k not in left_out}
         if roots := [each for each in self._projects.around(project.directory) if each.members]:
             workspace = {"root": roots[-1].directory, "members": roots[-1].members}
             variables["CLOCHE_WORKSPACE"] = json.dumps(workspace)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from cloche.core.errors import Reason, Refusal
 from cloche.plans import names
+from cloche.plans.asked import apply_options
 from cloche.plans.discovery import Discovery
 from cloche.plans.draft import Draft, Planned, check_count
 from cloche.plans.pacing import aside, paced
@@ -26,7 +27,10 @@ async def select(sandboxes: Sandboxes, snapshot: Snapshot) -> Planned:
     scripts = Scripts(sandboxes, projects)
     ways = Ways(sandboxes, projects)
     try:
-        return await _Selector(sandboxes, snapshot, projects, scripts, ways).plan()
+        planned = await _Selector(sandboxes, snapshot, projects, scripts, ways).plan()
+        count = sum(len(group.files) for group in planned.plan.groups)
+        given = planned, sandboxes.dispatch, projects, ways, snapshot.source
+        return await aside(count, lambda: apply_options(*given))
     finally:
         ways.close()
         await scripts.close()
@@ -65,11 +69,19 @@ class _Selector:
                 check_count(len(self._named))
             if not asked.files and not asked.patterns:
                 await self._discover(self._snapshot.place)
+                self._add_failed()
             await self._place_named()
         except _StepFailed:
             pass
         draft, from_root = self._draft, self._from_root and self._projects.script == USUAL_SCRIPT
         return await aside(draft.count, lambda: draft.finish(self._ways, from_root=from_root))
+
+    def _add_failed(self) -> None:
+        """A file that failed when it was named may be in no call, or in one that runs whole."""
+        source, place = self._snapshot.source, self._snapshot.place
+        for path in self._asked.failed:
+            if globs.is_below(path, place) and source.entry(path):
+                self._named |= dict.fromkeys(followed(source, [path]))
 
     async def _add_file(self, name: str) -> None:
         path = names.resolved(self._snapshot, name)

@@ -36,7 +36,7 @@ def _node_arguments(words: Sequence[str]) -> Sequence[str]:
     return words
 
 
-def _variables(table: dict[str, str]) -> dict[str, str]:
+def check_variables(table: dict[str, str]) -> dict[str, str]:
     if reserved := next(filter(is_reserved_variable, table), None):
         raise ValueError(f"cannot set {quoted(reserved)}. Remove it.")
     try:
@@ -57,6 +57,7 @@ _Words = tuple[Annotated[str, Check(_word)], ...]
 class _Lists:
     files: _Words = ()
     exclude: _Words = ()
+    never_reuse: _Words = ()
     node_arguments: Annotated[_Words, Check(_node_arguments)] = ()
     runner_arguments: _Words = ()
 
@@ -64,7 +65,7 @@ class _Lists:
 @dataclass(frozen=True)
 class _File(_Lists, Table):
     runner: Annotated[str, one_of(_RUNNERS, "runner")] = ""
-    env: Annotated[Variables, Check(_variables)] = field(default_factory=dict)
+    env: Annotated[Variables, Check(check_variables)] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import cachetools
@@ -20,6 +20,7 @@ from cloche.plans.projects import Project, Projects
 from cloche.plans.recording import RecordedCall
 from cloche.plans.sandboxes import Sandboxes, Task
 from cloche.reuse.keys import dispatch_key
+from cloche.runners.asking import before_the_rest
 from cloche.runners.known import DEFAULT, RUNNERS
 from cloche.runners.launching import launch
 from cloche.runners.listing import Listing, read_listing
@@ -99,6 +100,8 @@ class Ways:
         return way.by(project.installed) if project.installed and way.runner is DEFAULT else way
 
     async def files(self, way: Way, reading: Reading) -> Listing:
+        if (words := self._sandboxes.dispatch.options.runner_arguments) and not reading.whole:
+            reading = replace(reading, whole=self.read_words(way.runner, words).whole)
         if reading.files is not None:
             return Listing(reading.files, reading.whole)
         if way not in self._listings:
@@ -106,6 +109,12 @@ class Ways:
         files, whole, problem = await self._listings[way]
         files, lost = await aside(len(files), lambda: _in_source(self.source(way.trees), files))
         return Listing(files, reading.whole or whole or lost, problem)
+
+    def read_words(self, runner: Runner, words: Sequence[str]) -> Reading:
+        """What a runner makes of arguments that the caller adds to its calls."""
+        program, needed = next(iter(runner.programs.items()), ("", ""))
+        arguments, tree = (*filter(None, [needed]), *words), self._store.tree(EMPTY)
+        return runner.read(Call(program, (), arguments, "", {}, tree, self.node_version))
 
     def is_installed(self, way: Way) -> bool:
         name = f"node_modules/{way.runner.package}"
@@ -146,7 +155,9 @@ class Ways:
         if not chain:
             return way
         own = self._projects.owner(way.directory, way.directory).settings
-        variables = dict(way.variables) | {name: v for each in chain for name, v in each.env}
+        asked = self._sandboxes.env.values
+        variables = dict(way.variables)
+        variables |= {name: v for each in chain for name, v in each.env if name not in asked}
         node = next((each.node_arguments for each in chain[::-1] if each.node_arguments), ())
         words = own.runner_arguments if own else ()
         way = replace(
@@ -201,6 +212,8 @@ class Ways:
     async def _ask_runner(self, way: Way) -> Listing:
         sandboxes, group = self._sandboxes, self.group(way)
         group.ClearField("layer")
+        added = sandboxes.dispatch.options.runner_arguments
+        group.runner_arguments[:] = before_the_rest(group.runner_arguments, added)
         digest = sha256(group.SerializeToString(deterministic=True))
         key = f"listing:{dispatch_key(sandboxes.dispatch)}:{digest}"
         if not sandboxes.dispatch.fresh:

@@ -1,13 +1,16 @@
 """How the options of a run reach a runner: as its own words, in the job, or as variables."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 
 from cloche.core.env import Env
 from cloche.core.proto_json import Json, to_json
 from cloche.runners.known import RUNNERS
-from cloche.runners.runner import Runner
-from cloche.v1.dispatch_pb2 import RunOptions
+from cloche.runners.node_flags import split_at_operands
+from cloche.runners.node_options import node_options, option_name
+from cloche.runners.runner import Reading, Runner
+from cloche.v1.dispatch_pb2 import Group, RunOptions
 from cloche_sandbox.job import Boot
 
 Launch = tuple[Boot, bytes]
@@ -74,3 +77,39 @@ def with_env(launch: Launch, env: Env) -> Launch:
         variables["NODE_OPTIONS"] += f" {flags}"
     directory = json.loads(message)["directory"]
     return replace(boot, env=tuple(variables.items()), directory=directory), message
+
+
+def why_refused(runner: Runner, options: RunOptions) -> str:
+    """What this runner would do wrong with these options, if anything."""
+    if not runner.is_direct:
+        return ""
+    if options.name and options.update_snapshots:
+        return (
+            "Node would drop the snapshots of the tests that --name leaves out."
+            " Update whole files, without --name."
+        )
+    flags, operands = split_at_operands(options.runner_arguments)
+    if operands or any(option_name(word) == "--test-shard" for word in flags):
+        return (
+            f"Under {runner.name}, --runner-arg cannot choose files."
+            " Name them to `cloche test`, or use --shard."
+        )
+    return ""
+
+
+def add_words(group: Group, reading: Reading, options: RunOptions) -> None:
+    """Adds to a group what its runner makes of `words_for`."""
+    if options.name:
+        # Node would run the tests that match either pattern.
+        given = list(node_options(group.node_arguments))
+        kept = (each for each in given if option_name(each[0]) != "--test-name-pattern")
+        group.node_arguments[:] = [word for each in kept for word in each]
+    group.node_arguments.extend(reading.node_arguments)
+    group.runner_arguments[:] = before_the_rest(group.runner_arguments, reading.runner_arguments)
+    group.variables.update(reading.variables)
+
+
+def before_the_rest(words: Sequence[str], added: Sequence[str]) -> list[str]:
+    """What follows `--` is no option."""
+    end = list(words).index("--") if "--" in words else len(words)
+    return [*words[:end], *added, *words[end:]]

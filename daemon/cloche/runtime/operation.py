@@ -9,7 +9,7 @@ from itertools import islice
 from cloche.archive.archive import Archive, ArchiveWriter
 from cloche.archive.result_builder import ResultBuilder
 from cloche.core.errors import Fault
-from cloche.core.groups import name_of
+from cloche.core.groups import is_one_file, name_of
 from cloche.core.limits import LIMITS
 from cloche.core.text import clean, shorten
 from cloche.core.verdict import CLEAN, verdict_of
@@ -66,6 +66,7 @@ class Operation:
         # What a step observed is not in the plan.
         self._saw_empty_directory = planned.saw_empty_directory
         self.builder.counts.files = len(self._unfinished)
+        self.builder.shows_output = is_one_file(planned.groups) and not planned.whole_suite
         for run in failed_runs(planned):
             self._unfinished.add(run.summary.path)
             self._finished(run, None)
@@ -83,7 +84,10 @@ class Operation:
         """Execution is over. A file with no outcome is then Cloche's fault, and never a pass."""
         if self.closed.done():
             return
-        if (self._unfinished or self.awaits_plan) and not (fault or self._endings):
+        has_failed = bool(self.builder.verdicts - CLEAN)
+        if self.dispatch.options.bail and has_failed and not (fault or self._endings):
+            self.builder.counts.files_bailed = len(self._unfinished)
+        elif (self._unfinished or self.awaits_plan) and not (fault or self._endings):
             fault = Fault("FILES_LOST", f"{len(self._unfinished)} files have no outcome.")
         self._fault = fault or self._fault
         self._wall_ms = round((time.monotonic() - self._started_s) * 1000)
@@ -146,7 +150,7 @@ class Operation:
             dispatch_digest=self._dispatch_digest,
             archives=[self._reference] if self._reference else [],
             usage=pb.Usage(wall_ms=self._wall_ms),
-            whole_suite=self.dispatch.whole_suite,
+            whole_suite=self.dispatch.whole_suite and not builder.counts.files_bailed,
             saw_empty_directory=self._saw_empty_directory or None,
             not_run=[
                 shorten(command, LIMITS.receipt_name_characters)

@@ -9,6 +9,7 @@ import structlog
 
 from cloche.admission.admission import Admission
 from cloche.archive.archive import Archive
+from cloche.core.env import Env
 from cloche.core.errors import Fault, Reason, Refusal
 from cloche.core.groups import all_manifests
 from cloche.core.limits import LIMITS
@@ -16,7 +17,9 @@ from cloche.core.proto_json import Json
 from cloche.core.records import record_digest
 from cloche.execution.executor import Executor, Work
 from cloche.ledger.drafts import Draft, planned_body, prepared_body
+from cloche.ledger.keys import Keys
 from cloche.ledger.ledger import Ledger, Stored
+from cloche.ledger.vault import keyed_digests
 from cloche.plans.planner import Planner
 from cloche.runtime.faults import as_fault, is_disk_full
 from cloche.runtime.operation import Operation
@@ -61,7 +64,9 @@ class Runtime:
         return bool(self.active or self._admitting)
 
     def recover(self) -> None:
-        for stored in self._ledger.unsettled():
+        unsettled = self._ledger.unsettled()
+        self._ledger.vault.erase_all_but({each.called.operation_id for each in unsettled})
+        for stored in unsettled:
             self._begin(stored, jobs=0, replay=True)
 
     async def accept_world(self, caller: str, request: pb.AcceptWorldRequest) -> WorldAccepted:
@@ -84,7 +89,7 @@ class Runtime:
             raise Refusal(Reason.INVALID_REQUEST, message)
         key = caller, request.request_id
         await self._admitted(key)
-        digest = _request_digest(request)
+        digest = _request_digest(caller, request, self._ledger.keys)
         if stored := self._ledger.request(*key):
             if stored.called.request_digest != digest:
                 message = (
@@ -165,7 +170,11 @@ class Runtime:
             request_digest=digest,
         )
         try:
+            self._ledger.vault.keep(called.operation_id, request.options.env)
             stored = await self._commit_prepared(called, request)
+        except BaseException:
+            self._ledger.vault.erase(called.operation_id)
+            raise
         finally:
             del self._admitting[caller, request.request_id]
         self._announce()
@@ -212,6 +221,8 @@ class Runtime:
             operation.close()
             await operation.finish_large_archive()
             result = await _when_there_is_room(operation, lambda: self._commit(operation))
+            if dispatch.options.env:
+                self._ledger.vault.erase(operation.id)
             operation.settled.set_result(result)
             self._announce()
             log.info("settled", operation=operation.id, verdict=Verdict.Name(result.verdict))
@@ -229,17 +240,18 @@ class Runtime:
         self._announce()
 
     async def _execute(self, operation: Operation, jobs: int) -> None:
-        ran = await self._plan(operation) if operation.awaits_plan else {}
+        env = self._ledger.vault.load(operation.id, operation.dispatch)
+        ran = await self._plan(operation, env) if operation.awaits_plan else {}
         if operation.closed.done():
             return
         # The ledger's own copy is out of the executor's reach.
         dispatch = FrozenDispatch()
         dispatch.CopyFrom(operation.dispatch)
         groups = [(group, group.files) for group in dispatch.groups]
-        work = Work(operation.id, dispatch, groups, jobs, ran=ran)
+        work = Work(operation.id, dispatch, groups, jobs, ran=ran, env=env)
         await self._executor.execute(work, operation.progress)
 
-    async def _plan(self, operation: Operation) -> Mapping[str, Outcome]:
+    async def _plan(self, operation: Operation, env: Env) -> Mapping[str, Outcome]:
         """Runs the script's steps, and commits the plan that they lead to."""
 
         def commit() -> None:
@@ -248,7 +260,7 @@ class Runtime:
                     self._ledger.commit_plan(operation.id, planned.plan, draft).dispatch
                 )
 
-        async with self._planner.with_steps(operation.dispatch, operation.stepping) as planned:
+        async with self._planner.with_steps(operation.dispatch, env, operation.stepping) as planned:
             draft = None
             if planned.plan.ByteSize() > LIMITS.large_event_bytes:
                 draft = await _drafted(lambda: planned_body(operation.id, planned.plan))
@@ -332,10 +344,13 @@ def _heard(future: asyncio.Future[_T]) -> None:
         future.exception()
 
 
-def _request_digest(request: pb.DispatchRequest) -> str:
+def _request_digest(caller: str, request: pb.DispatchRequest, keys: Keys) -> str:
     asked = {field.name: value for field, value in request.ListFields()}
     for name in ("pins", "options"):
         if not getattr(request, name).ByteSize():
             asked.pop(name, None)
     asked = {name: value for name, value in asked.items() if name not in _NOT_ASKED}
-    return record_digest("request", pb.DispatchRequest(**asked))
+    digested = pb.DispatchRequest(**asked)
+    if request.options.env:
+        digested.options.env.update(keyed_digests(keys, caller, request.options.env))
+    return record_digest("request", digested)

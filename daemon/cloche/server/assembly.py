@@ -5,7 +5,9 @@ from contextlib import AsyncExitStack, closing
 from cloche.admission.admission import Admission
 from cloche.archive.archive import open_archive
 from cloche.core.home import Home
+from cloche.execution.attempts import AttemptingExecutor
 from cloche.execution.executor import Executor
+from cloche.execution.screening import ScreeningExecutor
 from cloche.ledger.keys import Keys
 from cloche.ledger.ledger import Ledger
 from cloche.plans.planner import Planner
@@ -62,6 +64,7 @@ def assemble(
         default_profile=config.profile,
         identities=identities,
         has_fleet=config.temporal is not None,
+        archive=archive,
     )
     executor: Executor = machine.local
     worker_service = None
@@ -72,6 +75,7 @@ def assemble(
         worker_service = WorkerService(store, machine.images, keys.public_pem)
         executor = fleet = FleetExecutor(config.temporal, worker_service, machine.local)
         stack.push_async_callback(fleet.close)
+    executor = ScreeningExecutor(AttemptingExecutor(executor), store)
     reusing = ReusingExecutor(executor, records, cache, ledger.is_settled)
     runtime = Runtime(ledger, archive, admission, planner, reusing)
     code = code_stamp() if auto_started else None

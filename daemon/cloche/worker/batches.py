@@ -3,12 +3,14 @@
 import asyncio
 import uuid
 from contextlib import suppress
+from dataclasses import replace
 
 import structlog
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from cloche.client.asynchronous import AsyncClient
+from cloche.core.env import Env
 from cloche.core.errors import Reason, Refusal
 from cloche.core.limits import LIMITS
 from cloche.execution.executor import Executor, Progress, Work
@@ -69,11 +71,11 @@ class Batches:
             claim=claim,
             worker=self._name,
         )
-        paths = set((await self._daemon.call(request, pb.TakeBatchResponse)).paths)
-        if not paths:
+        taken = await self._daemon.call(request, pb.TakeBatchResponse)
+        if not (paths := set(taken.paths)):
             return
         whole = Work(operation_id, dispatch, [(each, each.files) for each in dispatch.groups], 1)
-        work = whole.only(paths)
+        work = replace(whole.only(paths), env=Env(taken.env), attempt=taken.attempt)
         await self._supply(work)
         # Holds at most the batch's files.
         outbox: asyncio.Queue[pb.ReportFilesRequest | None] = asyncio.Queue()

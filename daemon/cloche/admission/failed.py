@@ -1,0 +1,40 @@
+"""Finds the files that did not pass in a workspace's last run."""
+
+from cloche.archive.archive import Archive
+from cloche.core.errors import Reason, Refusal
+from cloche.core.limits import LIMITS
+from cloche.core.verdict import CLEAN
+from cloche.ledger.ledger import Ledger
+from cloche.v1 import result_pb2 as pb
+
+# A run that ended so says nothing of the files that it did not reach.
+_CUT_SHORT = (pb.VERDICT_CANCELLED, pb.VERDICT_ERROR)
+_PAGE = 20
+
+
+def last_failed(ledger: Ledger, archive: Archive | None, caller: str, workspace: str) -> list[str]:
+    """Their names. Blocks."""
+    before = None
+    for _ in range(LIMITS.searched_operations // _PAGE):
+        if not (page := ledger.operations(caller, before, _PAGE)):
+            break
+        before = page[-1][0]
+        for _, each in page:
+            stored = ledger.operation(each.operation_id) if each.workspace == workspace else None
+            if stored and stored.settled:
+                names = _failed_in(stored.settled.result, archive, caller)
+                if names or each.verdict not in _CUT_SHORT:
+                    return names
+    return []
+
+
+def _failed_in(result: pb.Result, archive: Archive | None, caller: str) -> list[str]:
+    # Those that did not pass come first, so only a list that ends with one can lack some.
+    if result.omitted.files and not any(file.verdict in CLEAN for file in result.files[-1:]):
+        if not (archive and result.archives):
+            message = (
+                "More files failed in the last run than its result lists. Run without --failed."
+            )
+            raise Refusal(Reason.INVALID_REQUEST, message)
+        result = archive.hydrate(caller, result)
+    return [file.path for file in result.files if file.verdict not in CLEAN]

@@ -1,0 +1,121 @@
+"""What the options of a run do to its plan: fewer files, more arguments, and no secret in it."""
+
+import posixpath
+import re
+from collections.abc import Callable, Sequence
+
+from cloche.core.env import GROUP_TEXTS, Env
+from cloche.core.errors import Reason, Refusal
+from cloche.core.groups import is_one_file, name_of
+from cloche.core.verdict import proves_a_pass
+from cloche.execution.written import keeps_files
+from cloche.plans.draft import Planned
+from cloche.plans.names import quoted
+from cloche.plans.projects import SETTINGS, Projects
+from cloche.plans.scripts import NO_RUNNER
+from cloche.plans.ways import Ways
+from cloche.runners.asking import (
+    FLAGS,
+    add_words,
+    lacked_by,
+    needing_a_runner,
+    why_refused,
+    words_for,
+)
+from cloche.runners.known import RUNNERS
+from cloche.store.trees import Tree
+from cloche.v1 import dispatch_pb2 as pb
+from cloche.worlds import globs
+
+# Through these variables, a runner or a package manager can be told to leave tests out.
+_STEERING = re.compile(
+    r"NODE_OPTIONS|(p?npm_config|yarn|mocha|jest|vitest|node_tape)_.*", re.IGNORECASE
+)
+
+
+def apply_options(
+    planned: Planned, dispatch: pb.FrozenDispatch, projects: Projects, ways: Ways, source: Tree
+) -> Planned:
+    """Changes the plan in place. Blocks."""
+    plan, options = planned.plan, dispatch.options
+    if options.failed:
+        _keep(plan, set(dispatch.unplanned.failed).__contains__)
+    if options.shards:
+        names = sorted(name_of(file) for group in plan.groups for file in group.files)
+        _keep(plan, set(names[options.shard - 1 :: options.shards]).__contains__)
+    if options.inspect_port and plan.groups and not is_one_file(plan.groups):
+        raise Refusal(Reason.INVALID_REQUEST, "--inspect runs one file. Name only one.")
+    for group in plan.groups:
+        _give_options(group, options, ways)
+        _mark_never_reused(group, projects, source)
+    is_steered = options.runner_arguments or any(map(_STEERING.fullmatch, options.env))
+    if options.name or is_steered or not proves_a_pass(options):
+        plan.whole_suite = False
+    # What ran while it was planned had no attempt's number, and its files are gone.
+    must_run = options.retries or options.repeat or keeps_files(options)
+    return Planned(plan, {} if must_run else planned.ran)
+
+
+def _keep(plan: pb.Plan, is_wanted: Callable[[str], bool]) -> None:
+    for at, group in reversed(list(enumerate(plan.groups))):
+        wanted = [file for file in group.files if is_wanted(name_of(file))]
+        if len(wanted) < len(group.files):
+            plan.whole_suite = False
+            del group.files[:]
+            group.files.extend(wanted)
+        if not wanted:
+            del plan.groups[at]
+
+
+def _give_options(group: pb.Group, options: pb.RunOptions, ways: Ways) -> None:
+    """The runners inside a whole command get their words as they start."""
+    runner, needing = RUNNERS[group.runner], needing_a_runner(options)
+    if group.why_whole == NO_RUNNER and needing:
+        problem = f"{quoted(name_of(group.files[0]))} starts no runner that Cloche knows"
+        raise _cannot(f"{problem}, so nothing would take {FLAGS[needing[0]]}")
+    if group.command:
+        return
+    if lacked := lacked_by(runner, options):
+        raise _cannot(f"{quoted(group.files[0].path)} runs as {runner.name}, with no {lacked[0]}")
+    if why := why_refused(runner, options):
+        raise Refusal(Reason.INVALID_REQUEST, why)
+    if words := words_for(runner, options):
+        add_words(group, ways.read_words(runner, words), options)
+
+
+def _cannot(problem: str) -> Refusal:
+    return Refusal(Reason.INVALID_REQUEST, f"{problem}. Leave the option out, or name other files.")
+
+
+def _mark_never_reused(group: pb.Group, projects: Projects, source: Tree) -> None:
+    if group.command:
+        # Its files are not known, so any that is named around it or below it counts.
+        below = (path for path in globs.files_below(source, group.directory))
+        places = [posixpath.dirname(p) for p in below if posixpath.basename(p) == SETTINGS]
+        settings = (each for at in (group.directory, *places) for each in projects.settings_for(at))
+        group.files[0].never_reuse = any(each.never_reuse for each in settings)
+        return
+    patterns: dict[str, list[tuple[str, Sequence[str]]]] = {}
+    for file in group.files:
+        if (directory := file.path.rpartition("/")[0]) not in patterns:
+            around = (each for each in projects.around(directory) if each.settings)
+            patterns[directory] = [
+                (p.directory, p.settings.never_reuse) for p in around if p.settings
+            ]
+        for place, named in patterns[directory]:
+            file.never_reuse |= globs.matches(named, globs.relative(file.path, place))
+
+
+def without_secrets(planned: Planned, env: Env) -> Planned:
+    """A script can copy a value of `--env` into a command, and the ledger must not hold it."""
+    if not env:
+        return planned
+    plan = planned.plan
+    env.mask(plan, "not_run")
+    for step in plan.steps:
+        env.mask(step, "command", "output", "hint")
+    for group in plan.groups:
+        env.mask(group, *GROUP_TEXTS, "why_whole")
+        if group.command:
+            env.mask(group.files[0], "label")
+    return Planned(plan, {env.masked(name): outcome for name, outcome in planned.ran.items()})
