@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import IntFlag, StrEnum
 from typing import Literal
 
+from cloche_sandbox.journal import Journal
+
 # Backends differ in where they put things, so arguments and variables name these two places by
 # markers, which the backend replaces. No real argument can hold a NUL.
 ROOT = "\0root"
@@ -120,6 +122,8 @@ class Observations:
     paths: dict[str, int]
     # It tried to reach an address that is not loopback.
     wanted_network: bool
+    # This is there if the program asked for one.
+    journal: Journal | None = None
 
 
 @dataclass(frozen=True)

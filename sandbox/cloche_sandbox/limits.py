@@ -12,6 +12,8 @@ SETTINGS_FILE_BYTES = 1 << 20
 DISK_BYTES_PER_FILE = 4096
 # Past this many bytes of distinct paths, a run counts as not observed.
 OBSERVED_BYTES = 16 << 20
+# Past this many, a job has no journal.
+JOURNAL_BYTES = 48 << 20
 # Past either of these, a tracked job counts as not observed.
 TRACKED_PROCESSES = 50_000
 MARKS = 2_000

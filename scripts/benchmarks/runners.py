@@ -1,7 +1,6 @@
 """jest and vitest projects, from an edit to the whole suite's result, beside their own modes."""
 
 import functools
-import itertools
 import os
 import time
 
@@ -15,13 +14,12 @@ EDITS = 5
 PAUSE_S = 3
 RELATED = {"jest": ["--findRelatedTests"], "vitest": ["related", "--run"]}
 WHOLE = {"jest": [], "vitest": ["run"]}
-_numbers = itertools.count()
 
 
 def edit(root, path):
     """Adds code that runs, since a comment may leave the transformed module as it was."""
     with (root / path).open("a") as file:
-        file.write(f"\nexport const edit{next(_numbers)} = 1;\n")
+        file.write(f"\nObject({time.time_ns()});\n")
 
 
 def measure(bench):

@@ -4,6 +4,7 @@ import asyncio
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import ceil
 
 from cloche.core.env import Env
 from cloche.core.errors import Fault
@@ -11,15 +12,18 @@ from cloche.core.groups import Trees, name_of, trees_of
 from cloche.core.limits import LIMITS
 from cloche.core.turns import in_turns
 from cloche.execution import asked
+from cloche.execution.attribution import trace_batch
 from cloche.execution.executor import Progress, Work
 from cloche.execution.hints import hint
-from cloche.execution.order import Order
+from cloche.execution.order import Batch, Order
+from cloche.execution.parking import Parking, Visit
 from cloche.execution.pool import WarmPool
 from cloche.execution.room import Room, Share
 from cloche.execution.root_reads import verify_root
 from cloche.execution.slots import Slots
 from cloche.execution.snapshots import check_snapshots
-from cloche.execution.trace import Trace, trace
+from cloche.execution.spots import Launch
+from cloche.execution.trace import Trace
 from cloche.execution.views import view_of
 from cloche.execution.written import Keeper
 from cloche.runners.asking import with_env, with_options
@@ -48,6 +52,7 @@ class _Run:
     collided: set[str] | None
     env: Env
     attempt: int
+    visit: Visit
 
     def view(self, group: Group) -> View:
         return self.views[trees_of(self.dispatch, group)]
@@ -69,11 +74,18 @@ class _Run:
         boot, message = with_options(started, dispatch.options, self.attempt, is_whole=is_whole)
         return boot, Job(view.layers, view.changes, message, timeout_ms / 1000 * len(files))
 
+    def launch(self, group: Group, files: Sequence[TestFile]) -> Launch:
+        paths, view = tuple(file.path for file in files), self.view(group)
+        return Launch(self.dispatch.caller, self.image, *self.job(group, files), view, paths)
+
 
 class LocalExecutor:
     """The executor that starts sandboxes."""
 
-    def __init__(self, store: Store, images: Images, pool: WarmPool, slots: Slots) -> None:
+    def __init__(
+        self, store: Store, images: Images, pool: WarmPool, slots: Slots, parking: Parking
+    ) -> None:
+        self._parking = parking
         self._store = store
         self._images = images
         self._pool = pool
@@ -84,9 +96,10 @@ class LocalExecutor:
         lanes = min(work.jobs or self._slots.count, self._slots.count)
         try:
             run = await asyncio.to_thread(self._prepare, work, progress, lanes)
-            async with asyncio.TaskGroup() as tasks:
-                for _ in range(min(lanes, len(run.order))):
-                    tasks.create_task(self._lane(run, tasks))
+            with self._parking.during(work, run.visit, run.launch):
+                async with asyncio.TaskGroup() as tasks:
+                    for _ in range(min(lanes, len(run.order))):
+                        tasks.create_task(self._lane(run, tasks))
             if run.collided:
                 await self.execute(replace(work.only(run.collided), jobs=1), progress)
         except* SandboxError as errors:
@@ -102,10 +115,11 @@ class LocalExecutor:
         image = self._images.frozen(dispatch)
         # Landlock's sandboxes share the host's ports, where others each have their own.
         may_collide = dispatch.backend == "landlock" and image.profile.replay_safe and lanes > 1
-        order, collided = Order(work, lanes), set[str]() if may_collide else None
-        return _Run(
-            dispatch, work.ran, progress, image, views, order, collided, work.env, work.attempt
-        )
+        order, collided = Order(work.only(()), lanes), set[str]() if may_collide else None
+        given = work.env, work.attempt, Visit()
+        run = _Run(dispatch, work.ran, progress, image, views, order, collided, *given)
+        visit = self._parking.visit(work, image, run.launch)
+        return replace(run, order=Order(work, lanes, visit.batches), visit=visit)
 
     async def _lane(self, run: _Run, tasks: asyncio.TaskGroup) -> None:
         """Runs one batch after another, and reports each while the next is running."""
@@ -129,17 +143,24 @@ class LocalExecutor:
             boot, job = run.job(group, files)
             if not (outcome := run.ran.get(name_of(files[0]))):
                 async with self._slots.hold(run.dispatch.caller):
-                    sandbox = await self._pool.take(run.image, boot)
-                    if run.order or self._slots.contended:
-                        self._pool.refill(run.image, boot)
                     # A lane never shows two batches as running.
                     reporting.add_done_callback(functools.partial(_announce, run.progress, files))
-                    tests = None if group.command else {file.path for file in files}
-                    tree, temporary = run.view(group).tree, self._store.temporary
-                    keeper = Keeper(run.dispatch.options, tree, tests, temporary)
-                    outcome = await keeper.run(sandbox, job, share.admit)
+                    outcome = await run.visit.resume(files, job, share.admit)
+                    outcome = outcome or await self._run_cold(run, (group, files), boot, job, share)
+                run.visit.note(group, files, outcome)
         await reporting
         return tasks.create_task(self._report(run, boot, group, files, outcome))
+
+    async def _run_cold(
+        self, run: _Run, batch: Batch, boot: Boot, job: Job, share: Share
+    ) -> Outcome:
+        group, files = batch
+        sandbox = await self._pool.take(run.image, boot)
+        if run.order or self._slots.contended:
+            self._pool.refill(run.image, boot)
+        tests = None if group.command else {file.path for file in files}
+        keeper = Keeper(run.dispatch.options, run.view(group).tree, tests, self._store.temporary)
+        return await keeper.run(sandbox, job, share.admit)
 
     async def _report(
         self, run: _Run, boot: Boot, group: Group, files: Sequence[TestFile], outcome: Outcome
@@ -147,9 +168,13 @@ class LocalExecutor:
         loop, thread = asyncio.get_running_loop(), self.room.thread_for(outcome)
         judged, traced = await loop.run_in_executor(thread, self._judge, run, group, files, outcome)
         asked.add_kept(judged, outcome)
+        for each in judged:
+            # A runner's own clock went on while it was parked.
+            each.summary.duration_ms = min(each.summary.duration_ms, ceil(outcome.wall_s * 1000))
         port_was_taken = run.collided is not None and _PORT_TAKEN in outcome.report + outcome.output
         # It can be large, and reporting takes memory too.
         del outcome
+        paths = {name_of(file): file.path for file in files}
         async for each in in_turns(judged):
             if each.failures and port_was_taken and run.collided is not None:
                 run.collided.add(each.summary.path)
@@ -158,14 +183,15 @@ class LocalExecutor:
                 each.failures[0].hint = hint(each, traced, run.dispatch, run.image)
             # A batch that bailed has no proof of its own end, so its passes are not for reuse.
             is_cut_short = len(judged) < len(files) and not each.failures
-            run.progress.finished(each, None if is_cut_short else traced)
+            own = traced and traced.of(paths[each.summary.path])
+            run.progress.finished(each, None if is_cut_short else own)
         loop.call_later(LIMITS.warm_refill_delay_s, self._pool.refill, run.image, boot)
 
     def _judge(
         self, run: _Run, group: Group, files: Sequence[TestFile], outcome: Outcome
     ) -> tuple[list[FileRun], Trace | None]:
         view, paths = run.view(group), [file.path for file in files]
-        traced = trace(outcome.observations, view.tree, paths) if outcome.observations else None
+        traced = outcome.observations and trace_batch(outcome.observations, view.tree, paths)
         # A verdict stands only if the bytes that the run read were the frozen ones.
         self._store.verify(view, traced.read if traced else paths)
         verify_root(self._store, run.image, view.tree, outcome.observations, traced)

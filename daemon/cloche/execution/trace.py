@@ -10,8 +10,8 @@ import os
 import re
 import zlib
 from array import array
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from cloche.core.limits import LIMITS
 from cloche.store.trees import Entry, Mode, Tree
@@ -19,6 +19,8 @@ from cloche.toolchains.libraries.elf_headers import parse_elf
 from cloche_sandbox.job import Access, Observations
 
 _EXAMINED, _READ, _LISTED = (int(kind) for kind in (Access.EXAMINED, Access.READ, Access.LISTED))
+# These two are questions that no single call asks: a path's type, and which paths hold a name.
+_TYPE, _NAMED = -1, -2
 _CONTENT = int(Access.READ | Access.EXECUTED | Access.MOVED)
 _RESHAPES = int(Access.EXECUTED | Access.MOVED | Access.REMOVED | Access.LINKED)
 # Going through one of the kernel's own links leads to a place that the path does not name.
@@ -48,9 +50,35 @@ class Trace:
     # These names were looked for in the sandbox's /usr/bin.
     programs: tuple[str, ...] = ()
     wanted_network: bool = False
+    # These files of a batch depend on only a part of `inputs`.
+    inputs_of: Mapping[str, bytes] = field(default_factory=dict)
+
+    def of(self, path: str) -> "Trace":
+        return replace(self, inputs=self.inputs_of.get(path, self.inputs), inputs_of={})
 
 
-def trace(observations: Observations, tree: Tree, files: list[str]) -> Trace:
+def merged(parts: Sequence[Trace]) -> Trace:
+    tokens = set[int]().union(*(array("I", part.inputs) for part in parts))
+    return Trace(
+        inputs=WHOLE_WORLD * (_EVERYTHING in tokens) + array("I", tokens).tobytes(),
+        read=tuple({path for part in parts for path in part.read}),
+        absent=tuple(dict.fromkeys(path for part in parts for path in part.absent)),
+        escaping={path: to for part in parts for path, to in part.escaping.items()},
+        programs=tuple(dict.fromkeys(name for part in parts for name in part.programs)),
+        wanted_network=any(part.wanted_network for part in parts),
+    )
+
+
+def named_inputs(names: Iterable[str]) -> bytes:
+    """The inputs of a search for the paths that hold one of these names, or end in `*.EXT`."""
+    return array("I", (_token(_NAMED, name) for name in names)).tobytes()
+
+
+def trace(
+    observations: Observations, tree: Tree, files: list[str], *, by_type: bool = False
+) -> Trace:
+    """With `by_type`, a file that was only examined may change its size."""
+    examined = _TYPE if by_type else _EXAMINED
     walk = _Walk(tree, observations.world)
     for path in files:
         walk.visit(f"{observations.world}/{path}", _READ)
@@ -58,7 +86,7 @@ def trace(observations: Observations, tree: Tree, files: list[str]) -> Trace:
         walk.visit(path, access)
     tokens = array("I", [_EVERYTHING] if walk.everything else [])
     for path, kinds in walk.asked.items():
-        tokens.append(_token(_READ if kinds & _READ else _EXAMINED, path))
+        tokens.append(_token(_READ if kinds & _READ else examined, path))
         if kinds & _LISTED:
             tokens.append(_token(_LISTED, path))
     return Trace(
@@ -88,8 +116,12 @@ def changes(before: Tree, after: Tree) -> dict[int, str] | None:
         tokens[_token(_READ, path)] = path
         if old is None or new is None or old.mode != new.mode:
             tokens[_token(_LISTED, path.rpartition("/")[0])] = path
-            tokens[_token(_EXAMINED, path)] = path
-        elif old.mode == Mode.LINK or old.size_bytes != new.size_bytes:
+            tokens[_token(_EXAMINED, path)] = tokens[_token(_TYPE, path)] = path
+            for name in (*path.split("/"), f"*.{path.rpartition('.')[2]}"):
+                tokens[_token(_NAMED, name)] = path
+        elif old.mode == Mode.LINK:
+            tokens[_token(_EXAMINED, path)] = tokens[_token(_TYPE, path)] = path
+        elif old.size_bytes != new.size_bytes:
             tokens[_token(_EXAMINED, path)] = path
     return tokens
 
@@ -111,7 +143,7 @@ def saw_any(inputs: bytes, directories: tuple[str, ...]) -> bool:
 
 @functools.lru_cache(8)
 def _tokens_of_presence(paths: tuple[str, ...]) -> dict[int, str]:
-    tokens = {_token(_EXAMINED, path): path for path in paths}
+    tokens = {_token(kind, path): path for path in paths for kind in (_EXAMINED, _TYPE)}
     tokens |= {_token(_LISTED, path.rpartition("/")[0]): path for path in paths}
     return tokens | {_EVERYTHING: "."} if paths else {}
 

@@ -6,8 +6,9 @@ from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
 
 from cloche.core.home import Home
-from cloche.core.limits import MIB
+from cloche.core.limits import LIMITS, MIB
 from cloche.execution.local import LocalExecutor
+from cloche.execution.parking import Parking
 from cloche.execution.pool import WarmPool
 from cloche.execution.slots import Slots
 from cloche.runners.launching import SCRIPTS
@@ -40,6 +41,8 @@ def assemble_machine(
     home: Home,
     config: Config,
     in_flight: Callable[[], Iterable[FrozenDispatch]],
+    *,
+    parks: bool = True,
 ) -> Machine:
     cache = stack.enter_context(closing(Cache(home.cache)))
     store = Store(home.store, cache, sandbox_owner(config.sandbox_uid))
@@ -52,5 +55,8 @@ def assemble_machine(
     janitor = Janitor(store, cache, in_flight, images, toolchains, config.store_mib * MIB)
     stack.push_async_callback(asyncio.to_thread, janitor.close)
     slots = Slots(config.slots)
-    local = LocalExecutor(store, images, pool, slots)
+    # A fleet's next batch comes from whatever world, and not from the next edit.
+    most = LIMITS.parked_runs if config.warm and parks else 0
+    parking = stack.enter_context(closing(Parking(host, store, slots, most)))
+    local = LocalExecutor(store, images, pool, slots, parking)
     return Machine(cache, store, host, slots, images, toolchains, janitor, local)

@@ -55,7 +55,7 @@ async def _work(home: Home, config: Config, daemon: AsyncClient, temporal: str, 
     state.on_stop(home, stop.set)
     running: dict[str, FrozenDispatch] = {}
     async with AsyncExitStack() as stack:
-        machine = assemble_machine(stack, home, config, lambda: [*running.values()])
+        machine = assemble_machine(stack, home, config, lambda: [*running.values()], parks=False)
         stack.callback(asyncio.create_task(machine.janitor.watch()).cancel)
         fetcher = Fetcher(daemon, machine)
         batches = Batches(name, daemon, fetcher, machine.local, running)

@@ -54,6 +54,11 @@ FREEING_CALLS = frozenset(
 )
 # With O_TRUNC in this argument, so can these.
 OPEN_FLAGS = {"open": 1, "openat": 2}
+# These alter what is at their paths, whatever their flags.
+CHANGING_CALLS = FREEING_CALLS | {
+    *("mkdir", "mkdirat", "mknod", "mknodat", "link", "linkat", "symlink", "symlinkat"),
+    *("chmod", "fchmodat", "utime", "utimes", "futimesat", "utimensat"),
+}
 
 _instruction = struct.Struct("HBBI").pack
 _LOAD_NUMBER = _instruction(0x20, 0, 0, 0)

@@ -20,6 +20,7 @@ from cloche_sandbox.linux.calls import (
     OPEN_FLAGS,
     PATH_CALLS,
 )
+from cloche_sandbox.linux.journaling import PREFIXES, Journaling
 from cloche_sandbox.linux.parking import Place
 from cloche_sandbox.linux.tracker import Tracker
 
@@ -98,6 +99,7 @@ class Observer:
         self._tracker: Tracker | None = None
         # With one, `answer` raises `Reached` when the job gets there.
         self.place: Place | None = None
+        self._journaling: Journaling | None = None
         self._room_bytes = OBSERVED_BYTES
         self._complete = False
         self._wanted_network = False
@@ -117,9 +119,12 @@ class Observer:
     def observations(self, world: str) -> Observations | None:
         if not self._complete:
             return None
-        named = self._tracker.all_paths() if self._tracker else self._paths
-        paths = {os.fsdecode(path): access for path, access in named.items()}
-        return Observations(world, paths, self._wanted_network)
+        paths = {os.fsdecode(path): access for path, access in self._named().items()}
+        journal = self._journaling.journal() if self._journaling else None
+        return Observations(world, paths, self._wanted_network, journal)
+
+    def _named(self) -> dict[bytes, int]:
+        return self._tracker.all_paths() if self._tracker else self._paths
 
     def answer(self) -> None:
         """Handles one notification. This is the hot path: a file makes thousands."""
@@ -187,8 +192,16 @@ class Observer:
         if path[:1] != b"/":
             directory = AT_FDCWD if directory_at is None else call[_ARGUMENTS + directory_at]
             path = absolute(call[1], directory & INT, path)
+        if path.startswith(PREFIXES):
+            self._journaling = self._journaling or Journaling(self._named())
+            self._journaling.hear(call[1], path)
+            return
         if self.place:
             self.place.check(path, self._calls[call[3]][0], call)
+        if self._journaling:
+            name, _, flags_at, _ = self._calls[call[3]]
+            flags = call[_ARGUMENTS + flags_at] if flags_at else 0
+            self._journaling.record(call[1], path, access, name, flags)
         known = self._paths.get(path)
         if self._tracker and path.startswith(_MARK):
             self._tracker.mark(call[1], os.fsdecode(path.removeprefix(_MARK)))
@@ -210,7 +223,9 @@ class Observer:
         family = int.from_bytes(address[:2], sys.byteorder)
         if family == _AF_UNIX:
             if path := address[2:].partition(b"\0")[0]:
-                self._add(absolute(call[1], AT_FDCWD, path), int(Access.EXAMINED))
+                self._add(path := absolute(call[1], AT_FDCWD, path), int(Access.EXAMINED))
+                if self._journaling:
+                    self._journaling.record(call[1], path, int(Access.EXAMINED), name, 0)
         elif family in (_AF_INET, _AF_INET6) and name != "bind":
             host = address[4:8] if family == _AF_INET else address[8:24]
             self._wanted_network |= is_outside(host, int.from_bytes(address[2:4]))

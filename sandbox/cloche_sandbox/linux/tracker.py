@@ -73,7 +73,7 @@ class Tracker:
         while ancestor and ancestor not in self._by_thread:
             ancestor = _parent(ancestor)
         if not ancestor:
-            self._add(ancestor := _ids(thread)[0], None)
+            self._add(ancestor := leader_and_parent(thread)[0], None)
         self._by_thread[thread] = self._by_thread[ancestor]
         return self._by_thread[thread]
 
@@ -112,7 +112,7 @@ def _stream(thread: int, descriptor: int) -> str:
     return ""
 
 
-def _ids(thread: int) -> tuple[int, int]:
+def leader_and_parent(thread: int) -> tuple[int, int]:
     """The thread's leader, and that process's parent."""
     with open(f"/proc/{thread}/status", "rb", buffering=0) as file:
         ids = _IDS.search(file.readall())
@@ -122,7 +122,7 @@ def _ids(thread: int) -> tuple[int, int]:
 def _parent(thread: int) -> int:
     """The leader of a thread, or the parent of a leader. Zero when it has gone."""
     with contextlib.suppress(OSError):
-        leader, parent = _ids(thread)
+        leader, parent = leader_and_parent(thread)
         return parent if leader == thread else leader
     return 0
 

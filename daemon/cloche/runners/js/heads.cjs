@@ -14,6 +14,8 @@ const sticky = (...choices) => new RegExp(choices.join('|'), 'y');
 const INERT = sticky(
   String.raw`[\s;]+|${COMMENT}|(["'])use strict\1${END}`,
   String.raw`Object\.defineProperty\(exports, "__esModule", \{\s*value: true\s*\}\);`,
+  String.raw`(?:exports\.[\w$]+ = )+(?:void 0|[\w$]+);`,
+  String.raw`__vite_ssr_exportName__\("[\w$]+", \(\) => \{ try \{ return [\w$.]+ \} catch \{\} \}\);`,
   String.raw`var __\w+ = \(this && this\.__\w+\) \|\| .*\{\r?\n(?:(?: .*|\}\) : .*)\r?\n)+\}[()]*;`,
 );
 const DECLARED = String.raw`(?:const|let|var) (?:[\w$]+|(?<pattern>\{[\w$\s,:]*\})) = (?:\/\*#__PURE__\*\/ )?`;

@@ -68,12 +68,14 @@ class Reporter {
     this.#options = options;
   }
 
-  onTestStart({ path }) {
+  onTestStart({ path, context }) {
+    this.#options.inputs?.begin(path, context.config);
     this.#started.set(path, performance.now());
     report.begin(path);
   }
 
-  onTestResult({ path }, result) {
+  onTestResult({ path, context }, result) {
+    this.#options.inputs?.end(path, context.config);
     const logs = (this.#options.printsLogs && result.console) || [];
     for (const { message } of logs) report.print(`${message}\n`);
     report.queue('file', path);

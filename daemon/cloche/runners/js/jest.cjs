@@ -5,9 +5,13 @@
 const path = require('node:path');
 const batch = require('./batch.cjs');
 const ending = require('./ending.cjs');
+const runAhead = require('./jest-ahead.cjs');
+const crawlByName = require('./jest-haste.cjs');
+const inputs = require('./jest-inputs.cjs');
 const Reporter = require('./jest-reporter.cjs');
 const { forJest } = require('./options.cjs');
-const { around, directoryOf, programOf, whenLoaded, whyUnchecked } = require('./packages.cjs');
+const notes = require('./notes.cjs');
+const { around, directoryOf, extended, programOf, whenLoaded, whyUnchecked } = require('./packages.cjs');
 const report = require('./report.cjs');
 const { withoutWriting } = require('./snapshots.cjs');
 
@@ -33,6 +37,7 @@ const FEW_FILES = 20;
 const LATE_FAILURE =
   'The exit code was set outside any test: by a global set-up or teardown, or by jest for a log ' +
   'or an import after a file had ended. The output has the cause.';
+const STANDARD_STREAMS = ['PipeWrap', 'TTYWrap'];
 const LINGER_MS = 1000;
 const LINGER_WITH_ONE_WORKER_MS = 5000;
 
@@ -40,7 +45,6 @@ const isHarmless = (name) => BUILT_IN.has(name) || HARMLESS.test(name);
 // Before version 28, a reporter without options is a bare name.
 const withOptions = (reporter) => (Array.isArray(reporter) ? reporter : [reporter, {}]);
 const reportersOf = (config) => (config.reporters ?? ['default']).map(withOptions);
-const extended = (exports, changes) => ({ ...exports, __esModule: true, ...changes });
 
 function unfocus(options) {
   whenLoaded(CIRCUS, (adapter, file) => {
@@ -100,6 +104,7 @@ function list() {
   if (unchecked) report.found([], unchecked);
   hook({
     configure(own) {
+      if (!own.findRelatedTests) crawlByName([]);
       around(console, 'log', (log, ...values) => {
         const files = report.attempt(() => JSON.parse(values[0]));
         return Array.isArray(files) ? report.found(files, whyWhole(own)) : log(...values);
@@ -134,16 +139,25 @@ function linger(inBand, config, job) {
 
 function run(job) {
   let own;
-  let fileCount = 0;
-  const forgivesLateLogs = () => howOftenInBand(own, fileCount) === 'never';
+  const suite = [];
+  // Something that a test left behind may fail a suite with fewer files.
+  const needSuite = () => suite.forEach(notes.exists);
+  function forgivesLateLogs() {
+    if (process.exitCode) needSuite();
+    return howOftenInBand(own, suite.length) === 'never';
+  }
+  inputs.follow();
   around(ending, 'prove', (prove, code) => {
     if (code) report.failure('', { message: LATE_FAILURE });
+    if (process.getActiveResourcesInfo().some((kind) => !STANDARD_STREAMS.includes(kind))) needSuite();
     prove(code);
   });
   unfocus({ silent: false });
+  runAhead(job);
   hook({
     configure(config, argv) {
       own = { ...config, runInBand: argv.runInBand };
+      if (!own.findRelatedTests) crawlByName(job.files);
       const { testResultsProcessor: processor } = own;
       const kept = reportersOf(own).filter(([name]) => !isHarmless(name));
       return {
@@ -159,18 +173,18 @@ function run(job) {
         // Each failure is its own file's, and the exit code is everyone's.
         testFailureExitCode: 0,
         json: false,
-        reporters: [...kept, [REPORTER, { printsLogs: true, forgivesLateLogs }]],
+        reporters: [...kept, [REPORTER, { inputs, printsLogs: true, forgivesLateLogs }]],
         testResultsProcessor: processor && isHarmless(processor) ? undefined : processor,
       };
     },
     choose(tests, source) {
-      fileCount += tests.length;
+      for (const test of tests) suite.push(test.path);
       return source.findTestsByPaths(job.files).tests;
     },
     finish(results) {
       Reporter.explain(results);
       ending.finished = () => true;
-      if (!own.forceExit) linger(howOftenInBand(own, fileCount), own, job);
+      if (!own.forceExit) linger(howOftenInBand(own, suite.length), own, job);
     },
   });
 }

@@ -43,6 +43,20 @@ function whenLoaded(pattern, wrap) {
   };
 }
 
+// A file whose path matches gets `wrap(the module)` when it requires this name. Others are unaffected.
+function whenRequiredBy(pattern, name, wrap) {
+  const { load } = Module.prototype;
+  Module.prototype.load = function (file) {
+    if (pattern.test(file.replaceAll(path.sep, '/'))) {
+      around(this, 'require', (require, id) => (id === name ? wrap(require(id)) : require(id)));
+    }
+    load.call(this, file);
+  };
+}
+
+// A compiled module's exports cannot be assigned to, so this is a copy.
+const extended = (exports, changes) => ({ ...exports, __esModule: true, ...changes });
+
 // Replaces a method with `replacement(the original, bound to its receiver, ...its arguments)`.
 function around(owner, name, replacement) {
   const original = owner[name];
@@ -74,12 +88,14 @@ const plainProperty = (value) => ({ value, writable: true, enumerable: true, con
 module.exports = {
   around,
   directoryOf,
+  extended,
   majorIn,
   nearMain,
   onThrow,
   plainProperty,
   programOf,
   whenLoaded,
+  whenRequiredBy,
   whyUnchecked,
 };
 

@@ -13,7 +13,7 @@ function importHead({ transport, evaluator }) {
   let fetchReal;
   around(transport, 'invoke', (invoke, name, given) => {
     const [url, importer] = given;
-    const isFile = name === 'fetchModule' && !importer && [file, `/@fs${file}`].includes(url);
+    const isFile = name === 'fetchModule' && !importer && file.endsWith(url.replace(/^\/@fs/, ''));
     if (fetchReal || !isFile) return invoke(name, given);
     fetchReal = () => invoke(name, given);
     return Promise.resolve({ code: ' ', file, id: file, url, invalidate: false });

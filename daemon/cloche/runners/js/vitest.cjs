@@ -8,9 +8,12 @@ const { pathToFileURL } = require('node:url');
 const batch = require('./batch.cjs');
 const ending = require('./ending.cjs');
 const { forVitest } = require('./options.cjs');
+const notes = require('./notes.cjs');
 const packages = require('./packages.cjs');
 const report = require('./report.cjs');
 const { withoutWriting } = require('./snapshots.cjs');
+const runAhead = require('./vitest-ahead.cjs');
+const inputs = require('./vitest-inputs.cjs');
 const { Reporter, fileOf } = require('./vitest-reporter.cjs');
 
 const { around } = packages;
@@ -118,13 +121,23 @@ async function list(vitest, filters) {
   report.found([...new Set(files)], whyWhole(vitest, filters));
 }
 
-function unfocus({ config, vite, server }) {
+function addSetUp({ config, vite, server }, file) {
+  config.setupFiles = [file, ...config.setupFiles];
+  // Under jsdom and happy-dom, Vite serves no other files.
+  (vite ?? server).config.server.fs.allow.push(file);
+}
+
+// Pools of different kinds run side by side.
+function takesTurns(vitest) {
+  const projects = vitest.projects.map(({ config }) => config);
+  const isAlone = (each) => isInNode(each) && !sharesWorkers(each) && !each.typecheck?.enabled;
+  return projects.every((each) => isAlone(each) && each.pool === projects[0].pool && !each.poolMatchGlobs?.length);
+}
+
+function unfocus(project) {
+  const { config } = project;
   // Where the project forbids `.only`, or it cannot be undone, it fails its file.
-  if (config.allowOnly && isInNode(config)) {
-    config.setupFiles = [SETUP, ...config.setupFiles];
-    // Under jsdom and happy-dom, Vite serves no other files.
-    (vite ?? server).config.server.fs.allow.push(SETUP);
-  }
+  if (config.allowOnly && isInNode(config)) addSetUp(project, SETUP);
   config.allowOnly = false;
 }
 
@@ -138,6 +151,9 @@ function observe(vitest) {
   }
   vitest.projects.forEach(unfocus);
   forVitest(configsOf(vitest));
+  // A checkout may hold vitest's cache of modules, whose keys leave out what a plugin read.
+  const modules = vitest._fsCache ?? vitest.cache?._modules ?? {};
+  Object.assign(modules, { getCacheRoot: () => null, generateCachePath: () => null });
   // Parsing ahead would leave out files, for another's `.only`, with no report of them.
   if (vitest.config.experimental?.preParse) vitest.config.experimental.preParse = false;
   around(vitest, 'runFiles', (runFiles, specifications, ...rest) => {
@@ -167,7 +183,8 @@ function leave() {
   process.exit();
 }
 
-function run(vitest, files) {
+function run(vitest, job) {
+  const { files } = job;
   vitest.reporters = vitest.reporters.filter((_, at) => !isHarmless(vitest.config.reporters[at]));
   vitest.reporters.push({ onUserConsoleLog: (log) => printLog(vitest, log) });
   const reporter = observe(vitest);
@@ -180,9 +197,13 @@ function run(vitest, files) {
     // A threshold would be held against a part of the suite.
     config.coverage.enabled = false;
   }
+  if (takesTurns(vitest)) inputs.follow(vitest, files, addSetUp);
+  runAhead(vitest, job, addSetUp);
   // Vitest's own filters match parts of names, so the choice is made after its search.
   around(...searchOf(vitest), async (search) => {
+    notes.searching();
     const chosen = (await search([])).filter((each) => files.includes(fileOf(each)));
+    notes.forAll();
     return chosen.length ? chosen : leave();
   });
   around(vitest, 'runFiles', async (runFiles, ...given) => {
@@ -198,7 +219,7 @@ function start(job) {
   const directory = packages.directoryOf('vitest');
   const unchecked = packages.whyUnchecked(directory, MAJORS);
   if (unchecked && !job.files.length) report.found([], unchecked);
-  beforeStart(directory, job.files.length ? (vitest) => run(vitest, job.files) : list);
+  beforeStart(directory, job.files.length ? (vitest) => run(vitest, job) : list);
   return [packages.programOf('vitest'), ...words(job.arguments)];
 }
 

@@ -1,0 +1,129 @@
+// Has jest run ahead of an edit: into a test file's imports, but never into its tests.
+'use strict';
+
+const fs = require('node:fs');
+const vm = require('node:vm');
+const ahead = require('./ahead.cjs');
+const { headOf, replaying } = require('./heads.cjs');
+const { around, extended, whenLoaded } = require('./packages.cjs');
+const report = require('./report.cjs');
+
+const CIRCUS = /\/jest-circus\/(build\/)?runner\.js$/;
+const TRANSFORM = /\/@jest\/transform\/build\/index\.js$/;
+// Up to version 29, a module's script gives an object that has its function under this name.
+const MODULE = 'Object.<anonymous>';
+
+const transformerOf = (runtime) => runtime._scriptTransformer ?? runtime.transformCache?.scriptTransformer;
+
+// Jest compiles the file as if it were empty, and gets a function that has `codeOf(require)` make
+// the real code. The imports so find their parent and the main module as they always do.
+function postpone(runtime, file, codeOf) {
+  let isDue = true;
+  function standIn(compile) {
+    isDue = false;
+    return function (module, exports, load, ...rest) {
+      const [code, replayed] = codeOf(load);
+      return compile(code).call(this, module, exports, replayed, ...rest);
+    };
+  }
+  around(runtime, 'createScriptFromCode', (create, code, name) => {
+    if (!isDue || name !== file) return create(code, name);
+    const compileIn = (context) => (real) => create(real, name).runInContext(context)[MODULE];
+    return { runInContext: (context) => ({ [MODULE]: standIn(compileIn(context)) }) };
+  });
+  around(vm, 'compileFunction', (compile, code, names, options) => {
+    if (!isDue || options?.filename !== file) return compile(code, names, options);
+    return standIn((real) => compile(real, names, options));
+  });
+  return () => isDue && ahead.giveUp();
+}
+
+// `texts` holds the files that the runtime has read.
+function importHead(runtime, texts, file, head) {
+  const transformer = transformerOf(runtime);
+  const { transform } = transformer;
+  texts.set(file, '');
+  const empty = { code: '', originalCode: '', sourceMapPath: null };
+  let options;
+  transformer.transform = function (name, given) {
+    if (name !== file) return Reflect.apply(transform, this, arguments);
+    transformer.transform = transform;
+    texts.delete(file);
+    options = given;
+    return empty;
+  };
+  return postpone(runtime, file, (load) => {
+    try {
+      const results = head.map(([name]) => load(name));
+      Object.assign(empty, transformer.transform(file, options));
+      if (empty.sourceMapPath) runtime.getSourceMaps().set(file, empty.sourceMapPath);
+      return [empty.code, replaying(load, head, results, empty.code)];
+    } catch {
+      // A cold run has the error's true stack.
+      return ahead.giveUp();
+    }
+  });
+}
+
+function runAhead({ files: [file], ahead: { pragmas, head } }) {
+  let texts, isFirst = true;
+  if (pragmas !== undefined) {
+    ahead.standIn(fs, 'readFileSync', file, /^runTestInternal$/, () => pragmas);
+  }
+  whenLoaded(TRANSFORM, (exported) => {
+    function createScriptTransformer(config, given) {
+      texts = given ?? texts;
+      // Jest keeps the text that it took the docblock from.
+      if (pragmas !== undefined) given?.delete(file);
+      // Only jest-circus tells when tests are about to start.
+      if (given && !CIRCUS.test(config.testRunner)) ahead.park();
+      return exported.createScriptTransformer(config, given);
+    }
+    return extended(exported, { createScriptTransformer });
+  });
+  aroundAdapter((environment, runtime, path) => {
+    if (!isFirst) return;
+    isFirst = false;
+    ahead.watchDate(environment.global);
+    const inherited = environment.handleTestEvent?.bind(environment);
+    environment.handleTestEvent = (event, state) => {
+      if (event.name === 'run_start') ahead.park();
+      return inherited?.(event, state);
+    };
+    if (!head?.length || path !== file || !texts || !transformerOf(runtime)) return;
+    around(runtime, 'requireModule', (load, from, ...rest) => {
+      if (from !== file || rest.length) return load(from, ...rest);
+      const check = importHead(runtime, texts, file, head);
+      try {
+        return load(from);
+      } finally {
+        check();
+      }
+    });
+  });
+}
+
+function aroundAdapter(prepare) {
+  whenLoaded(CIRCUS, (adapter) => (globalConfig, config, environment, runtime, path, ...rest) => {
+    prepare(environment, runtime, path);
+    return (adapter.default ?? adapter)(globalConfig, config, environment, runtime, path, ...rest);
+  });
+}
+
+function reportHead(file) {
+  let isDue = true;
+  aroundAdapter((_, runtime) => {
+    around(transformerOf(runtime) ?? {}, 'transform', (transform, name, ...rest) => {
+      const result = transform(name, ...rest);
+      if (isDue && name === file) report.send('head', JSON.stringify(headOf(result.code)));
+      isDue &&= name !== file;
+      return result;
+    });
+  });
+}
+
+module.exports = (job) => {
+  if (job.ahead) runAhead(job);
+  // This wraps first, so it sees the real code and not the empty stand-in.
+  if (job.files.length === 1) reportHead(job.files[0]);
+};

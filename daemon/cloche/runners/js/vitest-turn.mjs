@@ -1,0 +1,30 @@
+// Runs in vitest's worker before each file. It starts that file's turn, and notes each module that
+// the worker takes from Vite.
+import { existsSync } from 'node:fs';
+
+// The module of any other environment is loaded before this one, and listed nowhere.
+const BUILT_IN = ['node', 'jsdom', 'happy-dom', 'edge-runtime'];
+
+// These are the notes of notes.cjs, which Vite would not serve.
+function uses(id) {
+  const file = /^(?:mock:)?(?:\/@fs)?(\/[^?#]*)/.exec(id)?.[1];
+  if (file) existsSync(`/cloche-note/uses${file}`);
+}
+
+const { config, ctx, evaluatedModules, filepath, moduleCache } = globalThis.__vitest_worker__ ?? {};
+const [modules, add] = evaluatedModules
+  ? [evaluatedModules.idToModuleMap, 'set']
+  : [moduleCache, 'setByModuleId'];
+
+if (modules?.[add] && BUILT_IN.includes(ctx?.environment?.name)) {
+  existsSync(`/cloche-turn/file${filepath}`);
+  if ((ctx.pool ?? config.pool) === 'forks') existsSync('/cloche-note/worker');
+  for (const id of modules.keys()) uses(id);
+  const original = Object.getPrototypeOf(modules)[add];
+  modules[add] = function (id, module) {
+    uses(id);
+    return original.call(this, id, module);
+  };
+} else {
+  existsSync('/cloche-note/blind');
+}
