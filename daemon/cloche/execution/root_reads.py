@@ -10,6 +10,9 @@ from cloche.toolchains.host_files import ON_PATH
 from cloche.toolchains.images import NODE, Image
 from cloche_sandbox.job import Access, Observations
 
+# An enum's own operators are slow, and a run names thousands of paths.
+_EXECUTED = int(Access.EXECUTED)
+
 
 def verify_root(
     store: Store, image: Image, world: Tree, observations: Observations | None, traced: Trace | None
@@ -38,7 +41,7 @@ def _places(tree: Tree, observations: Observations) -> Iterator[str]:
     tops, world = tree.children(""), f"{observations.world}/"
     executed = False
     for path, access in observations.paths.items():
-        executed = executed or bool(access & Access.EXECUTED and not path.endswith(NODE))
+        executed = executed or bool(access & _EXECUTED and not path.endswith(NODE))
         if not path.startswith(world):
             # Some backends show the root beneath a path of their own, so any name may begin it.
             names = path.split("/")

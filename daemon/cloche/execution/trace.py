@@ -21,6 +21,7 @@ from cloche_sandbox.job import Access, Observations
 _EXAMINED, _READ, _LISTED = (int(kind) for kind in (Access.EXAMINED, Access.READ, Access.LISTED))
 # These two are questions that no single call asks: a path's type, and which paths hold a name.
 _TYPE, _NAMED = -1, -2
+_LISTS = int(Access.LISTED | Access.REMOVED)
 _CONTENT = int(Access.READ | Access.EXECUTED | Access.MOVED)
 _RESHAPES = int(Access.EXECUTED | Access.MOVED | Access.REMOVED | Access.LINKED)
 # Going through one of the kernel's own links leads to a place that the path does not name.
@@ -158,8 +159,11 @@ class _Walk:
 
     def __init__(self, tree: Tree, world: str) -> None:
         self._tree = tree
-        self._world = world
+        self._prefix = f"{world}/"
+        # A run names thousands of paths, which mostly begin alike.
         self._directories = {"": ""}
+        self._listings = {"": tree.children("")}
+        self._looks: dict[str, tuple[str | None, Entry | None]] = {}
         self.asked: dict[str, int] = {}
         self.read: set[str] = set()
         self.absent: dict[str, None] = {}
@@ -177,7 +181,7 @@ class _Walk:
             return
         if entry.mode == Mode.DIRECTORY:
             # Removing a directory tells whether it is empty.
-            if access & (Access.LISTED | Access.REMOVED):
+            if access & _LISTS:
                 self.asked[inside] |= _LISTED
         elif access & _CONTENT:
             self.asked[inside] |= _READ
@@ -197,7 +201,13 @@ class _Walk:
 
     def _directory(self, path: str) -> str:
         if (place := self._directories.get(path)) is None:
-            place = self._directories[path] = self._follow("", path + "/.", [LIMITS.link_hops])
+            parent, _, name = path.rpartition("/")
+            start, rest = self._directories.get(parent), name
+            if start != parent:
+                # The links on the way count towards one limit.
+                start, rest = "", path
+            place = self._follow(start or "", f"{rest}/.", [LIMITS.link_hops])
+            self._directories[path] = place
         return place
 
     def _follow(self, place: str, path: str, hops: list[int]) -> str:
@@ -223,20 +233,30 @@ class _Walk:
         hops[0] -= 1
         target = os.fsdecode(self._tree.read(inside))
         place = self._follow("" if target.startswith("/") else directory, target, hops)
-        if not f"{place}/".startswith(f"{self._world}/"):
+        if not f"{place}/".startswith(self._prefix):
             self.escaping[inside] = place
         return place
 
     def _look(self, place: str) -> tuple[str | None, Entry | None]:
-        if not f"{place}/".startswith(f"{self._world}/"):
+        if found := self._looks.get(place):
+            return found
+        if not f"{place}/".startswith(self._prefix):
             return None, None
-        inside = place[len(self._world) + 1 :]
-        entry = self._tree.entry(inside)
-        if inside not in self.asked:
-            self.asked[inside] = _EXAMINED
-            if entry is None and self._tree.entry(inside.rpartition("/")[0]):
-                self.absent[inside] = None
-        return inside, entry
+        inside = place[len(self._prefix) :]
+        entry = self._entry(inside)
+        self.asked.setdefault(inside, _EXAMINED)
+        if entry is None and self._entry(inside.rpartition("/")[0]):
+            self.absent[inside] = None
+        found = self._looks[place] = inside, entry
+        return found
+
+    def _entry(self, inside: str) -> Entry | None:
+        if not inside:
+            return self._tree.entry("")
+        directory, _, name = inside.rpartition("/")
+        if (listing := self._listings.get(directory)) is None:
+            listing = self._listings[directory] = self._tree.children(directory)
+        return listing.get(name)
 
 
 def _has_system_interpreter(program: bytes) -> bool:
