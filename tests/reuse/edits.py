@@ -129,8 +129,10 @@ def compare(daemon, project, seed, edits, looks):
         result = daemon.run(project)
         assert result.counts.passed == len(looks), result
         if files := [file.path for file in result.files if file.reused_from]:
-            # Another deadline makes it another dispatch, whose passes the next round cannot reuse.
-            fresh = seen(daemon, daemon.run(project, files=files, fresh=True, deadline_ms=600_000))
+            # Another timeout makes it another dispatch, whose passes the next round cannot reuse.
+            fresh = seen(
+                daemon, daemon.run(project, files=files, fresh=True, file_timeout_ms=99_000)
+            )
             answers = seen(daemon, result)
             for file in files:
                 assert answers[file] == fresh[file], (seed, change, tree[file])

@@ -263,8 +263,8 @@ def compare(daemon, root, runner, seed, edits, installed=None):
         change = project.edit(root)
         result = daemon.run(root, jobs=1, files=files)
         if kept := [file.path for file in result.files if file.reused_from]:
-            # Another deadline makes it another dispatch, whose passes the next round cannot reuse.
-            again = daemon.run(root, jobs=1, files=kept, fresh=True, deadline_ms=600_000)
+            # Another timeout makes it another dispatch, whose passes the next round cannot reuse.
+            again = daemon.run(root, jobs=1, files=kept, fresh=True, file_timeout_ms=99_000)
             answers, fresh = seen(daemon, result), seen(daemon, again)
             for file in kept:
                 assert answers[file][1], (seed, number, file)

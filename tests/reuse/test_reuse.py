@@ -128,5 +128,7 @@ def test_each_way_of_looking_sees_an_edit_to_what_it_looked_at(daemon, repo):
         change()
         result = daemon.run(project)
         files = [file.path for file in result.files if file.reused_from] or list(tests)
-        fresh = edits.seen(daemon, daemon.run(project, files=files, fresh=True, deadline_ms=99_000))
+        fresh = edits.seen(
+            daemon, daemon.run(project, files=files, fresh=True, file_timeout_ms=99_000)
+        )
         assert fresh.items() <= edits.seen(daemon, result).items()

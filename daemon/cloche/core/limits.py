@@ -30,6 +30,10 @@ class Limits(NamedTuple):
     # `--failed` looks this far back in the caller's runs for the workspace's last.
     searched_operations: int = 1_000
     shown_flaky: int = 10
+    # This much is remembered of a file that failed, to tell later which of its tests are flaky.
+    flake_history_bytes: int = 512 * KIB
+    # After more edits among a file's inputs, it may reach any source.
+    followed_edits: int = 64
 
     # Worlds. Each holds for the source and for the dependencies apart.
     world_files: int = 1_000_000

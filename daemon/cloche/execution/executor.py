@@ -21,6 +21,8 @@ class Past:
     duration_ms: int
     failed: bool
     cpu_ms: int
+    # Its last run with no filter of names has its record under this key of reuse.
+    key: str = ""
 
 
 @dataclass(frozen=True)

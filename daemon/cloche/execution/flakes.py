@@ -1,7 +1,13 @@
 """Tells which tests have both passed and failed, over several runs of one file."""
 
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from cloche.core.limits import LIMITS
 from cloche.core.verdict import CLEAN
 from cloche.v1 import result_pb2 as pb
+
+_Item = TypeVar("_Item", pb.Failure, pb.TestRecord)
 
 
 class History:
@@ -18,7 +24,8 @@ class History:
             if failure.test not in self._failures:
                 self._failures[failure.test] = copy = pb.Failure()
                 copy.CopyFrom(failure)
-        self._passed |= _passed_in(run) | {each.test for each in run.failures if each.flaky}
+        self._passed |= _passed_in(run)
+        self._passed |= {each.test for each in (*run.failures, *run.flaky) if each.flaky}
         self.all_passed |= run.summary.verdict in CLEAN
 
     def mark(self, run: pb.FileRun) -> None:
@@ -34,14 +41,24 @@ class History:
         run.counts.flaky = len(flaky)
 
     def encode(self) -> bytes:
-        passed = [pb.TestRecord(name=name, status=pb.TEST_STATUS_PASSED) for name in self._passed]
+        """The failures and the names that passed each get half of the room."""
+        passed = (pb.TestRecord(name=name, status=pb.TEST_STATUS_PASSED) for name in self._passed)
         verdict = pb.VERDICT_PASSED if self.all_passed else pb.VERDICT_FAILED
-        summary = pb.FileSummary(verdict=verdict)
-        stored = pb.FileRun(summary=summary, tests=passed, flaky=self._failures.values())
+        stored = pb.FileRun(summary=pb.FileSummary(verdict=verdict))
+        stored.flaky.extend(_fitting(self._failures.values()))
+        stored.tests.extend(_fitting(passed))
         return stored.SerializeToString()
 
     def add_encoded(self, data: bytes) -> None:
         self.add(pb.FileRun.FromString(data))
+
+
+def _fitting(items: Iterable[_Item]) -> Iterator[_Item]:
+    room_bytes = LIMITS.flake_history_bytes // 2
+    for item in items:
+        if (room_bytes := room_bytes - item.ByteSize()) < 0:
+            return
+        yield item
 
 
 def _passed_in(run: pb.FileRun) -> set[str]:

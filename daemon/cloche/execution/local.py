@@ -183,7 +183,9 @@ class LocalExecutor:
                 each.failures[0].hint = hint(each, traced, run.dispatch, run.image)
             # A batch that bailed has no proof of its own end, so its passes are not for reuse.
             is_cut_short = len(judged) < len(files) and not each.failures
-            own = traced and traced.of(paths[each.summary.path])
+            # A fault outside the tests may be another file's, and mending that is no flake.
+            is_shared = any(not failure.test for failure in each.failures)
+            own = traced and traced.of("" if is_shared else paths[each.summary.path])
             run.progress.finished(each, None if is_cut_short else own)
         loop.call_later(LIMITS.warm_refill_delay_s, self._pool.refill, run.image, boot)
 

@@ -3,6 +3,7 @@
 import functools
 import marshal
 import time
+from array import array
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ class Record(NamedTuple):
     inputs: bytes
     # What it gave, or None for a run that must not be reused.
     value: bytes | None
+    # A pass that had `CLOCHE_ATTEMPT` serves only a run that has it. A failure counts for both.
+    is_numbered: bool = False
 
 
 class Records:
@@ -36,7 +39,7 @@ class Records:
     def load(self, key: str) -> list[Record]:
         """Newest first."""
         stored = self._cache.get("reuse", key)
-        records = map(Record._make, marshal.loads(stored) if stored else ())
+        records = (Record(*row) for row in (marshal.loads(stored) if stored else ()))
         now = time.time()
         return [each for each in records if 0 <= now - each.time_s < LIMITS.reuse_age_s]
 
@@ -64,6 +67,16 @@ class Records:
             return "too much has changed to compare"
         path = changed_input(record.inputs, changed)
         return "" if path is None else f"{clean(path)} changed"
+
+    def changed_inputs(self, record: Record, trees: Trees) -> set[str] | None:
+        """The paths at which the record's inputs differ in these trees. None when not known."""
+        try:
+            changed = {} if record.trees == trees else self._changes(record.trees, trees)
+        except (Damaged, Missing):
+            return None
+        if changed is None:
+            return None
+        return {changed[token] for token in changed.keys() & array("I", record.inputs)}
 
     def _compare(self, before: Trees, after: Trees) -> dict[int, str] | None:
         tree = self._store.tree
