@@ -65,7 +65,8 @@ class Spot:
     async def park(self, host: Host) -> Waiting:
         launch, started_s = self.launch, time.time()
         self._pragmas = await asyncio.to_thread(self._pragmas_in, launch.view.tree)
-        message = running_ahead(launch.job.message, self._pragmas, self._head)
+        drafts = await asyncio.to_thread(self._drafts)
+        message = running_ahead(launch.job.message, self._pragmas, self._head, drafts)
         job = replace(launch.job, message=message, timeout_s=LIMITS.parking_s)
         sandbox = await host.start(launch.image.profile, launch.boot)
         try:
@@ -77,6 +78,15 @@ class Spot:
             sandbox.discard()
             raise
         return Waiting(sandbox, seen, parked.memory_bytes, started_s)
+
+    def _drafts(self) -> dict[str, bytes]:
+        tree = self.launch.view.tree
+        entries = ((path, tree.entry(path)) for path in self.edited[: LIMITS.edited_files])
+        return {
+            path: tree.read(path)
+            for path, entry in entries
+            if entry and entry.mode in _FILES and entry.size_bytes <= LIMITS.parked_head_bytes
+        }
 
     def _pragmas_in(self, tree: Tree) -> str | None:
         path, *others = self.launch.paths

@@ -8,12 +8,17 @@ import functools
 import io
 import os
 import re
+import sys
+import threading
 import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from cachetools import LRUCache
+
 from cloche.core.limits import LIMITS
+from cloche.store.errors import Damaged, Missing
 from cloche.store.trees import Entry, Mode, Tree
 from cloche.toolchains.libraries.elf_headers import parse_elf
 from cloche_sandbox.job import Access, Observations
@@ -27,6 +32,10 @@ _RESHAPES = int(Access.EXECUTED | Access.MOVED | Access.REMOVED | Access.LINKED)
 # Going through one of the kernel's own links leads to a place that the path does not name.
 _KERNEL_LINK = re.compile(r"/proc/.+/(cwd|root|fd/[^/]+)|/dev/(fd/[^/]+|std(in|out|err))")
 _KERNEL_DIRECTORY = re.compile(r"/proc/.+|/dev/fd")
+_FEW_TOKENS = 16
+_WORTH_REMEMBERING, _REMEMBERED_PATHS = 300, 30_000
+# This is a path, and how it was accessed.
+_Named = tuple[str, int]
 
 
 def _token(kind: int, path: str) -> int:
@@ -79,25 +88,59 @@ def trace(
     observations: Observations, tree: Tree, files: list[str], *, by_type: bool = False
 ) -> Trace:
     """With `by_type`, a file that was only examined may change its size."""
+    world = observations.world
+    named = [*((f"{world}/{path}", _READ) for path in files), *observations.paths.items()]
+    installed = frozenset(each for each in named if "/node_modules/" in each[0])
+    if _WORTH_REMEMBERING <= len(installed) <= _REMEMBERED_PATHS:
+        own = _followed((each for each in named if each not in installed), world, tree, by_type)
+        found = merged([own, _remembered(installed, world, tree, by_type)])
+    else:
+        found = _followed(named, world, tree, by_type)
+    programs = tuple(_programs(observations))
+    return replace(found, programs=programs, wanted_network=observations.wanted_network)
+
+
+_traces = LRUCache[tuple[frozenset[_Named], str, bool], tuple[int, Tree, Trace]](
+    _REMEMBERED_PATHS, lambda known: known[0]
+)
+_traces_lock = threading.Lock()
+
+
+def _remembered(named: frozenset[_Named], world: str, tree: Tree, by_type: bool) -> Trace:
+    """After an edit, a file names the same thousands of dependencies, which lead where they did."""
+    key = named, world, by_type
+    with _traces_lock:
+        known = _traces.get(key)
+    if known and _has_same_shape(known[1], tree):
+        return known[2]
+    found = _followed(sorted(named), world, tree, by_type)
+    with _traces_lock:
+        _traces[key] = len(named), tree, found
+    return found
+
+
+def _has_same_shape(before: Tree, after: Tree) -> bool:
+    """Whether they differ only in the content of a few files that cannot be executed."""
+    try:
+        return all(
+            old and new and old.mode == new.mode == Mode.FILE and count < LIMITS.view_changes
+            for count, (_, old, new) in enumerate(before.diff(after))
+        )
+    except (Damaged, Missing):
+        return False
+
+
+def _followed(named: Iterable[_Named], world: str, tree: Tree, by_type: bool) -> Trace:
     examined = _TYPE if by_type else _EXAMINED
-    walk = _Walk(tree, observations.world)
-    for path in files:
-        walk.visit(f"{observations.world}/{path}", _READ)
-    for path, access in observations.paths.items():
+    walk = _Walk(tree, world)
+    for path, access in named:
         walk.visit(path, access)
     tokens = array("I", [_EVERYTHING] if walk.everything else [])
     for path, kinds in walk.asked.items():
         tokens.append(_token(_READ if kinds & _READ else examined, path))
         if kinds & _LISTED:
             tokens.append(_token(_LISTED, path))
-    return Trace(
-        inputs=tokens.tobytes(),
-        read=tuple(walk.read),
-        absent=tuple(walk.absent),
-        escaping=walk.escaping,
-        programs=tuple(_programs(observations)),
-        wanted_network=observations.wanted_network,
-    )
+    return Trace(tokens.tobytes(), tuple(walk.read), tuple(walk.absent), walk.escaping)
 
 
 def _programs(observations: Observations) -> Iterator[str]:
@@ -129,9 +172,12 @@ def changes(before: Tree, after: Tree) -> dict[int, str] | None:
 
 def changed_input(inputs: bytes, changed: dict[int, str]) -> str | None:
     """A changed path that a run with these inputs depended on."""
-    if not changed:
-        return None
-    return min((changed[token] for token in changed.keys() & array("I", inputs)), default=None)
+    tokens = [*changed]
+    if len(tokens) <= _FEW_TOKENS:
+        # A search of the bytes is far quicker, though it can match across two tokens.
+        tokens = [token for token in tokens if token.to_bytes(4, sys.byteorder) in inputs]
+    found = changed.keys() & array("I", inputs) if tokens else ()
+    return min((changed[token] for token in found), default=None)
 
 
 def saw_any(inputs: bytes, directories: tuple[str, ...]) -> bool:

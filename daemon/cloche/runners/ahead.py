@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 
 from cloche.core.limits import LIMITS
 
@@ -26,7 +27,13 @@ def head_in(report: bytes) -> object:
         return None
 
 
-def running_ahead(message: bytes, pragmas: str | None, head: object) -> bytes:
-    """A job's message, for the job that runs ahead of it."""
-    ahead = {} if pragmas is None else {"pragmas": pragmas, "head": head}
+def running_ahead(
+    message: bytes, pragmas: str | None, head: object, drafts: Mapping[str, bytes]
+) -> bytes:
+    """A job's message, for the job that runs ahead of it.
+
+    `drafts` has the edited files as they last were, for a transformer to warm up on.
+    """
+    ahead: dict[str, object] = {} if pragmas is None else {"pragmas": pragmas, "head": head}
+    ahead["drafts"] = {path: data.decode(errors="replace") for path, data in drafts.items()}
     return json.dumps(json.loads(message) | {"ahead": ahead}).encode()

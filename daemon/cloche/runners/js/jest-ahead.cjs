@@ -5,6 +5,7 @@ const fs = require('node:fs');
 const vm = require('node:vm');
 const ahead = require('./ahead.cjs');
 const { headOf, replaying } = require('./heads.cjs');
+const inputs = require('./jest-inputs.cjs');
 const { around, extended, whenLoaded } = require('./packages.cjs');
 const report = require('./report.cjs');
 
@@ -12,6 +13,9 @@ const CIRCUS = /\/jest-circus\/(build\/)?runner\.js$/;
 const TRANSFORM = /\/@jest\/transform\/build\/index\.js$/;
 // Up to version 29, a module's script gives an object that has its function under this name.
 const MODULE = 'Object.<anonymous>';
+// With these, Babel runs code of the file that it transforms.
+const RUNS_EARLY = /macro|preval|codegen/;
+const REHEARSALS = 3;
 
 const transformerOf = (runtime) => runtime._scriptTransformer ?? runtime.transformCache?.scriptTransformer;
 
@@ -65,7 +69,19 @@ function importHead(runtime, texts, file, head) {
   });
 }
 
-function runAhead({ files: [file], ahead: { pragmas, head } }) {
+// A transformer's first few modules take it several times as long as later ones.
+function rehearse(scripts, file, text) {
+  const { transformer, transformerConfig = {} } = scripts._getTransformer(file) ?? {};
+  if (!transformer?.process || !scripts.shouldTransform(file) || RUNS_EARLY.test(text)) return;
+  const [config, { configString }] = [scripts._config, scripts._cache];
+  const options = { cacheFS: new Map(), config, configString, instrument: false, transformerConfig };
+  // Only now does ts-jest read whether it checks types.
+  transformer._configsFor?.(options);
+  if (!inputs.isForgetful(inputs.transformerOf(config, file))) return;
+  for (let round = 0; round < REHEARSALS; round++) transformer.process(text, file, options);
+}
+
+function runAhead({ world, files: [file], ahead: { drafts, pragmas, head } }) {
   let texts, isFirst = true;
   if (pragmas !== undefined) {
     ahead.standIn(fs, 'readFileSync', file, /^runTestInternal$/, () => pragmas);
@@ -90,6 +106,9 @@ function runAhead({ files: [file], ahead: { pragmas, head } }) {
       if (event.name === 'run_start') ahead.park();
       return inherited?.(event, state);
     };
+    for (const [name, text] of Object.entries(drafts)) {
+      report.attempt(() => rehearse(transformerOf(runtime), `${world}/${name}`, text));
+    }
     if (!head?.length || path !== file || !texts || !transformerOf(runtime)) return;
     around(runtime, 'requireModule', (load, from, ...rest) => {
       if (from !== file || rest.length) return load(from, ...rest);

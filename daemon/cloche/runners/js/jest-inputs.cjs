@@ -84,4 +84,4 @@ function follow() {
   });
 }
 
-module.exports = { begin, end, follow };
+module.exports = { begin, end, follow, isForgetful, transformerOf };
