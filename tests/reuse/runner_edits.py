@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.support import TOOLS, Daemon, make_repo, write
+from tests.support import NODES, TOOLS, Daemon, make_repo, write
 
 EDITS_OF_A_PROJECT = 25
 # A module imports only later ones, so there is no cycle.
@@ -249,27 +249,36 @@ def seen(daemon, result):
     }
 
 
-def compare(daemon, root, runner, seed, edits, installed=None):
-    """Edits a new project, and returns how many files were reused and how many ran."""
+def create(root, runner, seed, installed=None):
     project = {"jest": Jest, "vitest": Vitest}[runner](seed)
     make_repo(root, {".gitignore": "node_modules/\n", "cloche.toml": f'runner = "{runner}"'})
     installed = installed or TOOLS / f"packages-{runner}/node_modules"
     subprocess.run(["cp", "-al", installed, root / "node_modules"], check=True)
     write(root, project.fixed() | project.first())
+    return project
+
+
+def compare(daemon, root, runner, seed, edits, installed=None):
+    """Edits a new project, and returns how many files would be reused and how many would run.
+
+    After each edit the daemon says which passes it would reuse, and a fresh run checks them all.
+    """
+    project = create(root, runner, seed, installed)
+    toolchain = daemon.call("AcceptToolchain", path=NODES[24]).digest
     # One sandbox has every file, so that each can find in memory what another made the runner read.
-    daemon.run(root, jobs=1, files=(files := [f"{name}.test.js" for name in TESTS]))
-    reused = 0
-    for number in range(edits):
-        change = project.edit(root)
-        result = daemon.run(root, jobs=1, files=files)
-        if kept := [file.path for file in result.files if file.reused_from]:
-            # Another timeout makes it another dispatch, whose passes the next round cannot reuse.
-            again = daemon.run(root, jobs=1, files=kept, fresh=True, file_timeout_ms=99_000)
-            answers, fresh = seen(daemon, result), seen(daemon, again)
-            for file in kept:
-                assert answers[file][1], (seed, number, file)
-                assert answers[file] == fresh[file], (seed, number, change, answers, fresh)
-        reused += len(kept)
+    asked = {"jobs": 1, "files": [f"{name}.test.js" for name in TESTS]}
+    asked |= {"workspace": str(root), "toolchain_digest": toolchain}
+    answers, reused = {}, 0
+    for number in range(edits + 1):
+        change = number and project.edit(root)
+        forecast = daemon.call("Admit", dispatch=asked, forecast=True).files
+        result = daemon.run(**asked, fresh=True)
+        fresh = answers[result.operation_id] = seen(daemon, result)
+        for file in (file for file in forecast if file.reused_from):
+            kept = answers[file.reused_from][file.path]
+            assert kept[1], (seed, number, file.path)
+            assert kept == fresh[file.path], (seed, number, change, file.path, kept, fresh)
+            reused += 1
     return reused, edits * len(TESTS) - reused
 
 
