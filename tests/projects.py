@@ -4,7 +4,7 @@
 |---|---|
 | tree, remove, executable, links | Files to write, delete, make executable and link. |
 | commit | Commit them. The first tree always is. |
-| needs | The set of data/packages.toml that is in `node_modules`. |
+| needs | The set of data/packages.toml, or "runners", that is in `node_modules`. |
 | args | The run's arguments. |
 | verdict | Any one of the list, which may hold REFUSED. |
 | counts, mentions, result | Equal counts, text in the output, and equal fields of the result. |
@@ -28,7 +28,9 @@ CASES = {
 
 
 def install(root, packages):
-    source = TOOLS / f"packages-{packages}/node_modules"
+    source = (
+        TOOLS / (packages if packages == "runners" else f"packages-{packages}") / "node_modules"
+    )
     subprocess.run(["cp", "-al", source, root / "node_modules"], check=True)
 
 

@@ -8,8 +8,7 @@ from cloche.core.verdict import CLEAN
 from cloche.execution.executor import Executor, Progress, Work
 from cloche.execution.flakes import History
 from cloche.execution.trace import Trace
-from cloche.runners.known import RUNNERS
-from cloche.runners.runner import Sharing
+from cloche.runners.launching import shares_a_realm
 from cloche.v1.result_pb2 import FileRun, KeptFile
 
 _UINT32_MAX = 2**32 - 1
@@ -105,7 +104,7 @@ class _Attempts:
         wanted = set(names)
         for group, files in self._work.groups:
             together = set(map(name_of, files))
-            if RUNNERS[group.runner].sharing is Sharing.REALM and together & names:
+            if shares_a_realm(group) and together & names:
                 wanted |= together
         return wanted
 

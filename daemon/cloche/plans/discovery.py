@@ -132,7 +132,7 @@ class Discovery:
             if not self._ways.is_started_by(way, start.package):
                 why = f"its runner comes from the package {start.package}"
                 way, reading = way.by(BY_EXIT_CODE), Reading(files=(), whole=why)
-            files, whole, problem = await self._ways.files(way, reading)
+            files, whole, problem, _ = await self._ways.files(way, reading)
             if reading.files is None and not files:
                 # The runner knows whether that fails, and has the words for it.
                 whole = "it cannot list its files" if problem else whole or "it finds no file"
@@ -196,7 +196,7 @@ class Discovery:
         return found or [(self._ways.usual(project, runner), Reading())]
 
     async def _listed(self, way: Way, reading: Reading) -> tuple[tuple[str, ...], str]:
-        files, whole, problem = await self._ways.files(way, reading)
+        files, whole, problem, _ = await self._ways.files(way, reading)
         if problem:
             raise Refusal(
                 Reason.PROJECT_INVALID,

@@ -60,6 +60,8 @@ class _Lists:
     never_reuse: _Words = ()
     node_arguments: Annotated[_Words, Check(_node_arguments)] = ()
     runner_arguments: _Words = ()
+    # With None, the runner's own options say whether its files are independent.
+    isolate: bool | None = None
 
 
 @dataclass(frozen=True)

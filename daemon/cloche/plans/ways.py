@@ -24,7 +24,7 @@ from cloche.runners.asking import before_the_rest
 from cloche.runners.known import DEFAULT, RUNNERS
 from cloche.runners.launching import launch
 from cloche.runners.listing import Listing, read_listing
-from cloche.runners.runner import Call, Reading, Runner
+from cloche.runners.runner import Call, Reading, Runner, Sharing
 from cloche.store.nodes import EMPTY
 from cloche.store.trees import Mode, Tree, join
 from cloche.v1 import dispatch_pb2 as pb
@@ -67,6 +67,7 @@ class Ways:
         self._projects = projects
         self._store = sandboxes.store
         self._listings: dict[Way, asyncio.Future[Listing]] = {}
+        self._independent: set[Way] = set()
         major, minor = re.findall(r"\d+", sandboxes.dispatch.node_version)[:2]
         self.node_version = int(major), int(minor)
 
@@ -106,7 +107,9 @@ class Ways:
             return Listing(reading.files, reading.whole)
         if way not in self._listings:
             self._listings[way] = asyncio.ensure_future(self._ask_runner(way))
-        files, whole, problem = await self._listings[way]
+        files, whole, problem, is_independent = await self._listings[way]
+        if is_independent:
+            self._independent.add(way)
         files, lost = await aside(len(files), lambda: _in_source(self.source(way.trees), files))
         return Listing(files, reading.whole or whole or lost, problem)
 
@@ -144,7 +147,12 @@ class Ways:
             runner_arguments=way.runner_arguments,
             variables=dict(way.variables),
             layer=pb.Layer(source=way.trees[0], dependencies=way.trees[1]) if is_layered else None,
+            isolate=way.runner.sharing is Sharing.REALM and self._isolates(way),
         )
+
+    def _isolates(self, way: Way) -> bool:
+        said = (each.isolate for each in self._projects.settings_for(way.directory)[::-1])
+        return next((each for each in said if each is not None), way in self._independent)
 
     def source(self, trees: Trees) -> Tree:
         return self._store.tree(trees[0])
@@ -220,13 +228,13 @@ class Ways:
             found = await asyncio.to_thread(sandboxes.records.find, key, way.trees)
             if found and found.value:
                 sandboxes.inputs.append(found.inputs)
-                files, whole = json.loads(found.value)
-                return Listing(tuple(files), whole)
+                files, *rest = json.loads(found.value)
+                return Listing(tuple(files), *rest)
 
         def read(outcome: Outcome, traced: Trace | None) -> Listing:
             if not (listing := read_listing(outcome)).problem:
                 inputs = traced.inputs if traced else WHOLE_WORLD
-                sandboxes.records.add(key, way.trees, inputs, json.dumps(listing[:2]).encode())
+                sandboxes.records.add(key, way.trees, inputs, json.dumps(listing).encode())
             return listing
 
         task = Task(way.trees, lambda image: launch(image.root, group, []), read)

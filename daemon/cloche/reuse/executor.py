@@ -14,9 +14,10 @@ from cloche.core.turns import in_turns
 from cloche.core.verdict import CLEAN, UNOBSERVED
 from cloche.execution.executor import Executor, Past, Progress, Work
 from cloche.execution.trace import WHOLE_WORLD, Trace, saw_any
-from cloche.reuse.keys import file_keys, shares_a_realm
+from cloche.reuse.keys import file_keys
 from cloche.reuse.passes import Passes
 from cloche.reuse.records import Record, Records
+from cloche.runners.launching import shares_a_realm
 from cloche.store.cache import Cache
 from cloche.v1 import dispatch_pb2 as pb
 from cloche.v1.result_pb2 import FileRun, FileSummary

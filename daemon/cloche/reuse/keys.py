@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from cloche.core.groups import name_of
 from cloche.core.records import sha256
-from cloche.runners.known import RUNNERS
-from cloche.runners.runner import Sharing
+from cloche.runners.launching import shares_a_realm
 from cloche.v1 import dispatch_pb2 as pb
 
 # These say where a run happened and what else ran, and cannot reach a file's sandbox.
@@ -31,10 +30,6 @@ def _reaching_tests(options: pb.RunOptions) -> bytes:
         runner_arguments=options.runner_arguments,
         retries=int(bool(options.retries or options.repeat)),
     ).SerializeToString(deterministic=True)
-
-
-def shares_a_realm(group: pb.Group) -> bool:
-    return RUNNERS[group.runner].sharing is Sharing.REALM
 
 
 def file_keys(

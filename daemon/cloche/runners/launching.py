@@ -31,10 +31,14 @@ _READS_NOTHING = re.compile(
 )
 
 
+def shares_a_realm(group: pb.Group) -> bool:
+    return RUNNERS[group.runner].sharing is Sharing.REALM and not group.isolate
+
+
 def batches(group: pb.Group, files: Sequence[pb.TestFile], jobs: int) -> list[list[pb.TestFile]]:
     """Split `files` into those that share a sandbox."""
     sharing = RUNNERS[group.runner].sharing
-    if sharing is Sharing.NOTHING or group.command:
+    if sharing is Sharing.NOTHING or group.command or group.isolate:
         return [[file] for file in files]
     if sharing is Sharing.REALM:
         # They keep the frozen order, since one that followed durations could change the verdict.
@@ -68,7 +72,11 @@ def launch(
         "arguments": list(group.runner_arguments),
         "variables": dict(sorted(late.items())),
         "timeout_ms": file_timeout_ms,
+        "isolate": group.isolate,
     }
+    if files and runner.sharing is not Sharing.NOTHING:
+        # A batch has a second process, which can start before the job is known too.
+        early["CLOCHE_BATCH"] = "1"
     boot = booting(root, runner.name, group.node_arguments, flags, early, directory)
     return boot, json.dumps(message).encode()
 

@@ -15,6 +15,8 @@ class Listing(NamedTuple):
     whole: str = ""
     # What the runner said in place of a list.
     problem: str = ""
+    # The runner's options say that no file needs another.
+    independent: bool = False
 
 
 def read_listing(outcome: Outcome) -> Listing:
@@ -24,6 +26,5 @@ def read_listing(outcome: Outcome) -> Listing:
     if report.found is None:
         said = "\n".join(failure.message for failure in report.shared.failures)
         return Listing((), problem=said or output_tail(outcome).strip() or "It said nothing.")
-    return Listing(
-        tuple(each.removeprefix(f"{report.world}/") for each in report.found), report.whole
-    )
+    files = tuple(each.removeprefix(f"{report.world}/") for each in report.found)
+    return Listing(files, report.whole, independent=report.independent)

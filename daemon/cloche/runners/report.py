@@ -76,6 +76,7 @@ class Report:
     # A listing answers with the runner's files, and with why it must run whole, if it must.
     found: list[str] | None = None
     whole: str = ""
+    independent: bool = False
     # Each marker in the output starts that of a file, or with "" the shared output. In order.
     markers: dict[bytes, str] = field(default_factory=dict)
     calls: list[CallReport] = field(default_factory=list)
@@ -220,6 +221,8 @@ class _BatchReader(_Reader):
                 self.report.markers[clean(marker).encode()] = owned.path
             case ["found", list(paths), str(whole)] if all(isinstance(p, str) for p in paths):
                 self.report.found, self.report.whole = paths, bounded(whole, NAME_CHARACTERS)
+            case ["independent", *_]:
+                self.report.independent = True
             case ["bailed", *_]:
                 self.report.bailed = True
             case ["pid", int(), *_]:

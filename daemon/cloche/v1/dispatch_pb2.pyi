@@ -141,7 +141,7 @@ class Layer(_message.Message):
     def __init__(self, source: _Optional[str] = ..., dependencies: _Optional[str] = ...) -> None: ...
 
 class Group(_message.Message):
-    __slots__ = ("directory", "runner", "node_arguments", "runner_arguments", "variables", "files", "layer", "command", "why_whole", "by_function", "coverage", "coverage_tool", "has_thresholds", "until")
+    __slots__ = ("directory", "runner", "node_arguments", "runner_arguments", "variables", "files", "layer", "command", "why_whole", "by_function", "coverage", "coverage_tool", "has_thresholds", "until", "isolate")
     class VariablesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -163,6 +163,7 @@ class Group(_message.Message):
     COVERAGE_TOOL_FIELD_NUMBER: _ClassVar[int]
     HAS_THRESHOLDS_FIELD_NUMBER: _ClassVar[int]
     UNTIL_FIELD_NUMBER: _ClassVar[int]
+    ISOLATE_FIELD_NUMBER: _ClassVar[int]
     directory: str
     runner: Runner
     node_arguments: _containers.RepeatedScalarFieldContainer[str]
@@ -177,7 +178,8 @@ class Group(_message.Message):
     coverage_tool: _containers.RepeatedScalarFieldContainer[str]
     has_thresholds: bool
     until: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, directory: _Optional[str] = ..., runner: _Optional[_Union[Runner, str]] = ..., node_arguments: _Optional[_Iterable[str]] = ..., runner_arguments: _Optional[_Iterable[str]] = ..., variables: _Optional[_Mapping[str, str]] = ..., files: _Optional[_Iterable[_Union[TestFile, _Mapping]]] = ..., layer: _Optional[_Union[Layer, _Mapping]] = ..., command: _Optional[_Iterable[str]] = ..., why_whole: _Optional[str] = ..., by_function: _Optional[bool] = ..., coverage: _Optional[bool] = ..., coverage_tool: _Optional[_Iterable[str]] = ..., has_thresholds: _Optional[bool] = ..., until: _Optional[_Iterable[str]] = ...) -> None: ...
+    isolate: bool
+    def __init__(self, directory: _Optional[str] = ..., runner: _Optional[_Union[Runner, str]] = ..., node_arguments: _Optional[_Iterable[str]] = ..., runner_arguments: _Optional[_Iterable[str]] = ..., variables: _Optional[_Mapping[str, str]] = ..., files: _Optional[_Iterable[_Union[TestFile, _Mapping]]] = ..., layer: _Optional[_Union[Layer, _Mapping]] = ..., command: _Optional[_Iterable[str]] = ..., why_whole: _Optional[str] = ..., by_function: _Optional[bool] = ..., coverage: _Optional[bool] = ..., coverage_tool: _Optional[_Iterable[str]] = ..., has_thresholds: _Optional[bool] = ..., until: _Optional[_Iterable[str]] = ..., isolate: _Optional[bool] = ...) -> None: ...
 
 class Base(_message.Message):
     __slots__ = ("commit", "manifest", "operation_id")

@@ -23,13 +23,36 @@ function bail() {
   return false;
 }
 
+// This child has booted, and waits for its job.
+let early;
+
+const words = () => [...process.execArgv, process.argv[1]];
+
+function startEarly(env) {
+  // Only the job places such a value, and Node may read it as it starts. Windows has no pipe for it.
+  if (process.platform === 'win32' || Object.values(env).some((value) => value.includes('$CLOCHE_HOME'))) return;
+  const child = spawn(process.execPath, words(), { env, stdio: [0, 1, 2, 'pipe', 'pipe'] });
+  early = child.pid ? child : undefined;
+  child.on('error', () => {});
+}
+
+function startChild(job, part, channel) {
+  const child = early;
+  if (!child) return spawn(process.execPath, words(), job.spawnOptions(part, channel.stdio));
+  early = undefined;
+  const message = /** @type {import('node:net').Socket} */ (child.stdio[4]);
+  // A child that has died is judged by its exit.
+  message.on('error', () => {}).resume();
+  message.end(JSON.stringify({ ...job, ...part, restarted: true, lateVariables: process.env }));
+  return child;
+}
+
 // Resolves to whether the child died in a file. `waiting` loses the files that need no further run,
 // and `living` the one that it died in.
 async function supervise(job, waiting, living, shared) {
-  const words = [...process.execArgv, process.argv[1]];
   const part = { files: [...waiting], living: [...living] };
   const channel = openChannel();
-  const child = spawn(process.execPath, words, job.spawnOptions(part, channel.stdio));
+  const child = startChild(job, part, channel);
   let current, timer, timedOut, ended, failed, reporter, bailed;
   function kill() {
     if (reporter) report.attempt(() => process.kill(reporter, 'SIGKILL'));
@@ -89,3 +112,5 @@ module.exports = (start, { shared = false } = {}) => (job) => {
   })();
   return process.argv.slice(1);
 };
+
+module.exports.startEarly = startEarly;

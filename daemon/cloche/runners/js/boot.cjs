@@ -9,26 +9,33 @@ const Module = require('node:module');
 const path = require('node:path');
 const placesOf = require('./directories.cjs');
 
-// How to spawn another Node that boots as this one did, with some of the job's fields changed.
+// With these variables, another Node boots as this one did.
+function bootVariables(world, runner) {
+  const options = process.env.NODE_OPTIONS ?? '';
+  return {
+    ...process.env,
+    CLOCHE_WORLD: world,
+    CLOCHE_RUNNER: runner,
+    CLOCHE_NODE_OPTIONS: options,
+    NODE_OPTIONS: `--require=${JSON.stringify(__filename)} ${options}`,
+  };
+}
+
+// How to spawn that Node, with some of the job's fields changed.
 function spawnOptions(job, runner, changes, reportTo) {
   const file = path.join(require('node:os').tmpdir(), `cloche-job-${process.pid}`);
   fs.writeFileSync(file, JSON.stringify({ ...job, ...changes, restarted: true }));
   const message = fs.openSync(file, 'r');
   fs.unlinkSync(file);
-  const options = process.env.NODE_OPTIONS ?? '';
-  const env = {
-    ...process.env,
-    CLOCHE_WORLD: job.world,
-    CLOCHE_RUNNER: runner,
-    CLOCHE_NODE_OPTIONS: options,
-    NODE_OPTIONS: `--require=${JSON.stringify(__filename)} ${options}`,
-  };
-  return { env, stdio: [0, 1, 2, reportTo, message] };
+  return { env: bootVariables(job.world, runner), stdio: [0, 1, 2, reportTo, message] };
 }
 
 function enter(job) {
   process.chdir(path.join(job.world, job.directory));
   process.env.PWD = process.cwd();
+  // A process that was started before its job lacks the variables that came with that.
+  Object.assign(process.env, job.lateVariables);
+  delete job.lateVariables;
   if (job.restarted) return;
   job.given = { ...process.env };
   const { placed } = placesOf(job.world, process.env.HOME);
@@ -46,16 +53,19 @@ function enter(job) {
 }
 
 /** @param {NodeJS.ProcessEnv} variables */
-function boot({ CLOCHE_WORLD: world, CLOCHE_RUNNER: runner, CLOCHE_NODE_OPTIONS: options }) {
+function boot(variables) {
+  const { CLOCHE_WORLD: world, CLOCHE_RUNNER: runner, CLOCHE_NODE_OPTIONS: options } = variables;
+  const isBatch = Boolean(variables.CLOCHE_BATCH);
   // A profile that sets NODE_OPTIONS displaces the preload. Then this is the main module.
   const preloaded = require.main !== module;
   const report = require('./report.cjs');
   const start = require(`./${runner}.cjs`);
   const { adopt } = require('./options.cjs');
   start.prepare?.();
-  for (const name of ['WORLD', 'RUNNER', 'NODE_OPTIONS']) delete process.env[`CLOCHE_${name}`];
+  for (const name of ['WORLD', 'RUNNER', 'NODE_OPTIONS', 'BATCH']) delete process.env[`CLOCHE_${name}`];
   if (preloaded && options) process.env.NODE_OPTIONS = options;
   else if (preloaded) delete process.env.NODE_OPTIONS;
+  if (isBatch) require('./batch.cjs').startEarly(bootVariables(world, runner));
   report.send('world', world);
 
   const job = { ...JSON.parse(fs.readFileSync(MESSAGE_FD, 'utf8')), world };

@@ -107,11 +107,33 @@ function setUpFiles(mocha) {
 
 function list(mocha, found) {
   const setUp = setUpFiles(mocha);
+  if (isParallel(mocha)) report.send('independent');
   report.found(found.filter((file) => !setUp.has(file)));
+}
+
+// A search would make every other test file an input of a lone one. Mocha begins it with this very
+// file, and takes any pattern for a file's name if there seems to be such a file.
+function skipSearch() {
+  const { existsSync } = fs;
+  let own;
+  const replace = (functions) => Object.assign(fs, functions) && Module.syncBuiltinESMExports();
+  // Until then, a module of `--require` may wrap these functions too.
+  around(fs, 'existsSync', (exists, name) => {
+    if (own || name !== __filename) return exists(name);
+    own = { existsSync: fs.existsSync === watching ? existsSync : fs.existsSync, statSync: fs.statSync };
+    const file = fs.statSync(name);
+    replace({ existsSync: () => true, statSync: () => file });
+    return true;
+  });
+  const watching = fs.existsSync;
+  Module.syncBuiltinESMExports();
+  return () => replace(own);
 }
 
 function run(mocha, found, job) {
   let complete = false;
+  // Another file may have the tests, and a run in which none has any does not pass.
+  if (job.isolate) mocha.options.failZero = false;
   if (isParallel(mocha)) mocha.bail(false).options.bail = false;
   else followLoading(mocha, job);
   takeRun(mocha, (runner) => followRun(runner, job));
@@ -137,7 +159,12 @@ function start(job) {
   const directory = packages.directoryOf('mocha');
   const unchecked = packages.whyUnchecked(directory, MAJORS);
   if (unchecked && !job.living) report.found([], unchecked);
-  takeFiles(load(directory), job.living ? (mocha, found) => run(mocha, found, job) : list);
+  const Mocha = load(directory);
+  const endSearch = job.living?.length === 1 ? skipSearch() : undefined;
+  takeFiles(Mocha, (mocha, found) => {
+    endSearch?.();
+    return job.living ? run(mocha, found, job) : list(mocha, found);
+  });
   if (job.flagged) {
     report.send('pid', process.pid);
     return process.argv.slice(1);
