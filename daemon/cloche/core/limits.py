@@ -112,6 +112,11 @@ class Limits(NamedTuple):
     # A list in a receipt is a sample beside its count. The digests cover the rest.
     receipt_names: int = 20
     receipt_name_characters: int = 200
+    # A receipt, a file of keys or a policy.
+    verified_file_bytes: int = 1 * MIB
+    # An installer's record or shim that is larger counts byte for byte in an install's digest.
+    installer_record_bytes: int = 32 * MIB
+    remembered_installs: int = 256
     # Each of a result's lists of tests or of changed lines has this much, as JSON.
     listed_bytes: int = 2 * KIB
     # A longer file is compared with its base without regard to the order of its lines.

@@ -1,5 +1,6 @@
 """Finding events through SQLite's indexes, which are hints: each row found is checked."""
 
+import json
 from dataclasses import replace
 
 from cloche.ledger.drafts import decode_once
@@ -49,6 +50,14 @@ class Index:
                 self._remember(event_of(row).world_accepted)
         return self._worlds.get((caller, workspace))
 
+    def accepted_as(self, caller: str, workspace: str, **pin: int | str) -> pb.WorldAccepted | None:
+        ((name, value),) = pin.items()
+        # Events are canonical JSON, in which a quote inside a string has a backslash before it.
+        text = f'"{name}":{json.dumps(value)}{"," * isinstance(value, int)}'
+        labels = {"name": workspace, "kind": "world_accepted", "caller": caller}
+        rows = self.find(1, before=self.head + 1, after=0, holding=text, **labels)
+        return event_of(rows[0]).world_accepted if rows else None
+
     def operation(self, operation_id: str) -> Stored | None:
         if not operation_id or not (rows := self.find(-1, operation_id=operation_id)):
             return None
@@ -67,15 +76,18 @@ class Index:
                 stored = replace(stored, settled=event.settled)
         return stored
 
-    def find(self, count: int, *, after: int = 0, before: int = 0, **labels: str) -> list[Row]:
+    def find(
+        self, count: int, *, after: int = 0, before: int = 0, holding: str = "", **labels: str
+    ) -> list[Row]:
         """Sealed rows with these labels: oldest first, or newest first with `before`."""
         # The index of names is partial, and SQLite uses it only when the query says so.
         terms = [f"{label} = ?" for label in labels] + ["name != ''"] * ("name" in labels)
+        terms += ["instr(event, ?)"] * bool(holding)
         index = "name" if "name" in labels else "caller" if "caller" in labels else "operation"
         order = "DESC" if before else "ASC"
         rest = f"{' AND '.join(terms)} AND sequence > ? AND sequence <= ? ORDER BY sequence {order}"
         last = min(before - 1, self.head) if before else self.head
-        values = (*labels.values(), min(after, last), last, count)
+        values = (*labels.values(), *filter(None, [holding]), min(after, last), last, count)
 
         def through(index: str) -> list[int]:
             query = f"SELECT sequence FROM events INDEXED BY by_{index} WHERE {rest} LIMIT ?"

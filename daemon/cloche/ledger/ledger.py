@@ -131,6 +131,10 @@ class Ledger:
     def accepted(self, caller: str, workspace: str) -> pb.WorldAccepted | None:
         return self._read(lambda: self._index.accepted(caller, workspace))
 
+    def accepted_as(self, caller: str, workspace: str, **pin: int | str) -> pb.WorldAccepted | None:
+        """The newest with this `epoch` or this `world_digest`."""
+        return self._read(lambda: self._index.accepted_as(caller, workspace, **pin))
+
     def operation(self, operation_id: str) -> Stored | None:
         return self._read(lambda: self._operation(operation_id))
 

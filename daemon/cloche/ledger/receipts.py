@@ -1,5 +1,6 @@
 """Receipts: in-toto test-result statements that name a result and all that it depended on."""
 
+import time
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
@@ -28,10 +29,16 @@ def make_receipt(keys: Keys, stored: Stored, result: result_pb2.Result, digest: 
     world, verdict = dispatch.world, _verdict_name(result.verdict)
     if result.verdict == result_pb2.VERDICT_PASSED and not proves_a_pass(dispatch.options):
         verdict = UNPROVEN
+    now_ms, oldest_ms = time.time_ns() // 1_000_000, result.oldest_pass_unix_ms
+    variables = {name for group in dispatch.groups for name in group.variables}
+    flaky = *result.flaky, *(failure for failure in result.failures if failure.flaky)
     configuration = [
         _part(
             "dispatch",
             stored.prepared.dispatch_digest,
+            caller=dispatch.caller,
+            time=_time(stored.prepared_unix_ms),
+            suite_digest="" if result.counts.files_bailed else dispatch.suite_digest,
             whole_suite=dispatch.whole_suite and not result.counts.files_bailed,
             file_count=sum(len(group.files) for group in dispatch.groups),
             files=_sample(name_of(file) for group in dispatch.groups for file in group.files),
@@ -42,6 +49,8 @@ def make_receipt(keys: Keys, stored: Stored, result: result_pb2.Result, digest: 
             script=dispatch.options.script or "test",
             checks=dispatch.options.checks,
             options=_options(dispatch.options),
+            **_counted("node_arguments", (" ".join(g.node_arguments) for g in dispatch.groups)),
+            **_counted("variables", (*sorted(dispatch.options.env), *sorted(variables))),
             not_run=not_run[: LIMITS.receipt_names],
             not_run_count=len(not_run),
             whole_commands=_sample(whole),
@@ -61,11 +70,13 @@ def make_receipt(keys: Keys, stored: Stored, result: result_pb2.Result, digest: 
             "dependencies",
             dispatch.dependencies.manifest,
             lockfile_digest=dispatch.dependencies.lockfile_digest,
+            install_digest=dispatch.install_digest,
         ),
         _part(
             "toolchain",
             dispatch.toolchain_digest,
             node_version=dispatch.node_version,
+            node_build=dispatch.node_build,
             platform=dispatch.platform,
         ),
         _part(
@@ -85,7 +96,11 @@ def make_receipt(keys: Keys, stored: Stored, result: result_pb2.Result, digest: 
             digest,
             operation_id=result.operation_id,
             verdict=verdict,
+            time=_time(now_ms),
+            oldest_pass_age_s=max(0, now_ms - oldest_ms) // 1000 if oldest_ms else 0,
             counts=to_full_json(result.counts),
+            flaky=_sample(" > ".join(filter(None, (each.file, each.test))) for each in flaky),
+            **({"base": _comparison(result.base)} if result.HasField("base") else {}),
             reused_from=_sample(sorted({file.reused_from for file in result.files} - {""})),
         ),
     ]
@@ -130,6 +145,26 @@ def _options(options: dispatch_pb2.RunOptions) -> Json:
 
     given = to_json(options).items()
     return {name: brief(value) for name, value in given if name not in ("script", "checks")}
+
+
+def _comparison(base: result_pb2.Comparison) -> Json:
+    return {
+        "commit": base.commit,
+        "verdict": _verdict_name(base.verdict) if base.operation_id else "",
+        "removed": _sample(f"{test.file} > {test.name}" for test in base.removed),
+        "removed_count": base.removed_count,
+        "newly_skipped": _sample(f"{test.file} > {test.name}" for test in base.newly_skipped),
+        "newly_skipped_count": base.newly_skipped_count,
+    }
+
+
+def _time(unix_ms: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(unix_ms // 1000))
+
+
+def _counted(key: str, names: Iterable[str]) -> Json:
+    distinct = list(dict.fromkeys(filter(None, names)))
+    return {key: _sample(distinct), f"{key}_count": len(distinct)}
 
 
 def _verdict_name(verdict: result_pb2.Verdict) -> str:

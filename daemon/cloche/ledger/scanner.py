@@ -41,6 +41,9 @@ class Past(Protocol):
     def knows(self, operation_id: str) -> bool: ...
     def request_digest(self, caller: str, request_id: str) -> str | None: ...
     def accepted(self, caller: str, workspace: str) -> pb.WorldAccepted | None: ...
+    def accepted_as(
+        self, caller: str, workspace: str, *, epoch: int
+    ) -> pb.WorldAccepted | None: ...
     def add(self, event: pb.Event) -> None: ...
 
 
@@ -51,6 +54,7 @@ class RememberedPast:
         self._operations: set[str] = set()
         self._requests: dict[tuple[str, str], str] = {}
         self._worlds: dict[tuple[str, str], pb.WorldAccepted] = {}
+        self._epochs: dict[tuple[str, str, int], bytes] = {}
 
     def knows(self, operation_id: str) -> bool:
         return operation_id in self._operations
@@ -61,6 +65,10 @@ class RememberedPast:
     def accepted(self, caller: str, workspace: str) -> pb.WorldAccepted | None:
         return self._worlds.get((caller, workspace))
 
+    def accepted_as(self, caller: str, workspace: str, *, epoch: int) -> pb.WorldAccepted | None:
+        stored = self._epochs.get((caller, workspace, epoch))
+        return pb.WorldAccepted.FromString(stored) if stored else None
+
     def add(self, event: pb.Event) -> None:
         if event.HasField("called"):
             self._operations.add(event.called.operation_id)
@@ -70,6 +78,14 @@ class RememberedPast:
         elif event.HasField("world_accepted"):
             accepted = event.world_accepted
             self._worlds[accepted.caller, accepted.workspace] = accepted
+            # Every epoch is kept, so each has only what a dispatch is compared with.
+            brief = pb.WorldAccepted(
+                epoch=accepted.epoch,
+                world_digest=accepted.world_digest,
+                dependencies=accepted.dependencies,
+            )
+            key = accepted.caller, accepted.workspace, accepted.epoch
+            self._epochs[key] = brief.SerializeToString()
 
 
 @dataclass
@@ -142,6 +158,9 @@ class Scanner:
         if dispatch.caller != call.caller:
             raise Unsound(Finding.IDENTITY_CONFLICT, "the dispatch is another caller's")
         world = self.past.accepted(dispatch.caller, dispatch.workspace) or pb.WorldAccepted()
+        if dispatch.earlier_world:
+            place = dispatch.caller, dispatch.workspace
+            world = self.past.accepted_as(*place, epoch=dispatch.epoch) or world
         _check_epoch(dispatch.epoch, world.epoch)
         if (dispatch.world_digest, dispatch.dependencies) != (
             world.world_digest,

@@ -11,6 +11,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, InputRequiredResult, Tool, ToolAnnotations
 from pydantic import Field
 
+from cloche.archive.layout import URI_PREFIX
 from cloche.client.asynchronous import AsyncClient
 from cloche.client.errors import Unavailable
 from cloche.client.runs import Options
@@ -19,6 +20,7 @@ from cloche.core.errors import Reason, Refusal
 from cloche.core.text import shorten
 from cloche.core.version import VERSION
 from cloche.mcp import answers
+from cloche.mcp.worktrees import is_worktree_of, repository_of
 from cloche.v1.service_pb2 import DispatchRequest, WatchOperationResponse
 from cloche.worlds.host_paths import checkouts_around
 
@@ -83,6 +85,7 @@ class Tools:
         self._directory = directory
         self._fixed = Options(node=node, profile=profile)
         self._checkout = _checkout_of(directory)
+        self._repository = repository_of(self._checkout)
         # The daemon knows only the user, who may have runs of other checkouts too.
         self._archives: set[str] = set()
         self._unanswered: dict[str, DispatchRequest] = {}
@@ -154,8 +157,7 @@ class Tools:
                 raise Refusal(Reason.INVALID_REQUEST, f"The action {action} takes no {unused[0]}.")
             fields: Any = {_FILTERS[action][name]: value for name, value in filters.items()}
             if archive not in self._archives:
-                advice = "Take it from run_tests, or call get_result first."
-                raise Refusal(Reason.ARCHIVE_UNKNOWN, f"No result here has that archive. {advice}")
+                await self._adopt(archive)
             response = await self._client.archive_read(
                 uri=archive,
                 page_token=page_token,
@@ -194,6 +196,16 @@ class Tools:
     async def _cancel(self, request: DispatchRequest) -> None:
         with anyio.move_on_after(CANCEL_PATIENCE_S, shield=True), suppress(Refusal, Unavailable):
             await self._client.cancel(request)
+
+    async def _adopt(self, archive: str) -> None:
+        """Takes a reference that an agent in a worktree of this repository has handed over."""
+        with suppress(Refusal):
+            reply = await self._client.get_operation(operation_id=archive.removeprefix(URI_PREFIX))
+            if is_worktree_of(self._repository, reply.dispatch.workspace):
+                self._archives.update(each.uri for each in reply.result.archives)
+        if archive not in self._archives:
+            problem = "No run of this repository's worktrees has that archive."
+            raise Refusal(Reason.ARCHIVE_UNKNOWN, f"{problem} Take it from run_tests.")
 
     def _note(self, answer: answers.Answer) -> answers.Answer:
         if "archive" in answer:

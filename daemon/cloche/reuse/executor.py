@@ -31,6 +31,7 @@ class _Pass(NamedTuple):
     operation_id: str
     ticket: bytes
     saw_empty_directory: bool
+    time_s: float
 
 
 @dataclasses.dataclass
@@ -89,6 +90,7 @@ class ReusingExecutor:
             if run := self._passes.load(decision.keys[name], found.ticket):
                 run.summary.path, run.summary.reused_from = name, found.operation_id
                 run.saw_empty_directory = found.saw_empty_directory
+                run.passed_unix_ms = int(found.time_s * 1000)
                 run.ClearField("usage")
                 progress.finished(run, None)
             else:
@@ -149,7 +151,8 @@ class ReusingExecutor:
                 if not self._passes.has(key, record.value):
                     return _LOST
                 empty = tuple(dispatch.world.empty_directories)
-                return _Pass(record.operation_id, record.value, saw_any(record.inputs, empty))
+                saw_empty = saw_any(record.inputs, empty)
+                return _Pass(record.operation_id, record.value, saw_empty, record.time_s)
         return earlier[0][1] if earlier else ""
 
     def _remember(

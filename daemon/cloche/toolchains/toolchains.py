@@ -76,6 +76,9 @@ class Toolchains:
         except Refusal:
             raise _unknown(digest) from None
 
+    def build_of(self, digest: str) -> str:
+        return self._builds.of(digest)
+
     def renewed(self, digest: str) -> str:
         """This toolchain, or after an upgrade the same Node with this Cloche's JavaScript.
 

@@ -55,20 +55,22 @@ REUSE_FILES: Reuse
 REUSE_FUNCTIONS: Reuse
 
 class World(_message.Message):
-    __slots__ = ("object_format", "base_commit", "git_tree", "manifest", "included", "empty_directories")
+    __slots__ = ("object_format", "base_commit", "git_tree", "manifest", "included", "empty_directories", "dependencies")
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
     BASE_COMMIT_FIELD_NUMBER: _ClassVar[int]
     GIT_TREE_FIELD_NUMBER: _ClassVar[int]
     MANIFEST_FIELD_NUMBER: _ClassVar[int]
     INCLUDED_FIELD_NUMBER: _ClassVar[int]
     EMPTY_DIRECTORIES_FIELD_NUMBER: _ClassVar[int]
+    DEPENDENCIES_FIELD_NUMBER: _ClassVar[int]
     object_format: str
     base_commit: str
     git_tree: str
     manifest: str
     included: _containers.RepeatedScalarFieldContainer[str]
     empty_directories: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, object_format: _Optional[str] = ..., base_commit: _Optional[str] = ..., git_tree: _Optional[str] = ..., manifest: _Optional[str] = ..., included: _Optional[_Iterable[str]] = ..., empty_directories: _Optional[_Iterable[str]] = ...) -> None: ...
+    dependencies: str
+    def __init__(self, object_format: _Optional[str] = ..., base_commit: _Optional[str] = ..., git_tree: _Optional[str] = ..., manifest: _Optional[str] = ..., included: _Optional[_Iterable[str]] = ..., empty_directories: _Optional[_Iterable[str]] = ..., dependencies: _Optional[str] = ...) -> None: ...
 
 class Dependencies(_message.Message):
     __slots__ = ("manifest", "lockfile_digest")
@@ -210,18 +212,20 @@ class Step(_message.Message):
     def __init__(self, directory: _Optional[str] = ..., command: _Optional[str] = ..., exit_code: _Optional[int] = ..., limit: _Optional[str] = ..., output: _Optional[str] = ..., reused: _Optional[bool] = ..., hint: _Optional[str] = ...) -> None: ...
 
 class Plan(_message.Message):
-    __slots__ = ("groups", "whole_suite", "steps", "not_run", "saw_empty_directory")
+    __slots__ = ("groups", "whole_suite", "steps", "not_run", "saw_empty_directory", "suite_digest")
     GROUPS_FIELD_NUMBER: _ClassVar[int]
     WHOLE_SUITE_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     NOT_RUN_FIELD_NUMBER: _ClassVar[int]
     SAW_EMPTY_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    SUITE_DIGEST_FIELD_NUMBER: _ClassVar[int]
     groups: _containers.RepeatedCompositeFieldContainer[Group]
     whole_suite: bool
     steps: _containers.RepeatedCompositeFieldContainer[Step]
     not_run: _containers.RepeatedScalarFieldContainer[str]
     saw_empty_directory: bool
-    def __init__(self, groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., not_run: _Optional[_Iterable[str]] = ..., saw_empty_directory: _Optional[bool] = ...) -> None: ...
+    suite_digest: str
+    def __init__(self, groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., not_run: _Optional[_Iterable[str]] = ..., saw_empty_directory: _Optional[bool] = ..., suite_digest: _Optional[str] = ...) -> None: ...
 
 class RunOptions(_message.Message):
     __slots__ = ("script", "checks", "name", "failed", "bail", "shard", "shards", "retries", "repeat", "force_exit", "update_snapshots", "outputs", "env", "runner_arguments", "inspect_port", "reuse", "coverage", "base")
@@ -295,7 +299,7 @@ class Capabilities(_message.Message):
     def __init__(self, archive: _Optional[bool] = ...) -> None: ...
 
 class FrozenDispatch(_message.Message):
-    __slots__ = ("version", "caller", "workspace", "epoch", "world", "world_digest", "dependencies", "toolchain_digest", "node_version", "platform", "profile_name", "profile_digest", "backend", "guarantees", "file_timeout_ms", "deadline_ms", "effect_class", "capabilities", "groups", "whole_suite", "fresh", "fleet", "left_out", "options", "steps", "not_run", "unplanned", "saw_empty_directory", "host_limits", "unobserved", "base")
+    __slots__ = ("version", "caller", "workspace", "epoch", "world", "world_digest", "dependencies", "toolchain_digest", "node_version", "platform", "profile_name", "profile_digest", "backend", "guarantees", "file_timeout_ms", "deadline_ms", "effect_class", "capabilities", "groups", "whole_suite", "fresh", "fleet", "left_out", "options", "steps", "not_run", "unplanned", "saw_empty_directory", "host_limits", "unobserved", "base", "install_digest", "node_build", "earlier_world", "suite_digest")
     class HostLimitsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -334,6 +338,10 @@ class FrozenDispatch(_message.Message):
     HOST_LIMITS_FIELD_NUMBER: _ClassVar[int]
     UNOBSERVED_FIELD_NUMBER: _ClassVar[int]
     BASE_FIELD_NUMBER: _ClassVar[int]
+    INSTALL_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    NODE_BUILD_FIELD_NUMBER: _ClassVar[int]
+    EARLIER_WORLD_FIELD_NUMBER: _ClassVar[int]
+    SUITE_DIGEST_FIELD_NUMBER: _ClassVar[int]
     version: int
     caller: str
     workspace: str
@@ -365,4 +373,8 @@ class FrozenDispatch(_message.Message):
     host_limits: _containers.ScalarMap[str, str]
     unobserved: bool
     base: Base
-    def __init__(self, version: _Optional[int] = ..., caller: _Optional[str] = ..., workspace: _Optional[str] = ..., epoch: _Optional[int] = ..., world: _Optional[_Union[World, _Mapping]] = ..., world_digest: _Optional[str] = ..., dependencies: _Optional[_Union[Dependencies, _Mapping]] = ..., toolchain_digest: _Optional[str] = ..., node_version: _Optional[str] = ..., platform: _Optional[str] = ..., profile_name: _Optional[str] = ..., profile_digest: _Optional[str] = ..., backend: _Optional[str] = ..., guarantees: _Optional[_Iterable[_Union[Guarantee, _Mapping]]] = ..., file_timeout_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., effect_class: _Optional[_Union[EffectClass, str]] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., fresh: _Optional[bool] = ..., fleet: _Optional[bool] = ..., left_out: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[RunOptions, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., not_run: _Optional[_Iterable[str]] = ..., unplanned: _Optional[_Union[Selection, _Mapping]] = ..., saw_empty_directory: _Optional[bool] = ..., host_limits: _Optional[_Mapping[str, str]] = ..., unobserved: _Optional[bool] = ..., base: _Optional[_Union[Base, _Mapping]] = ...) -> None: ...
+    install_digest: str
+    node_build: str
+    earlier_world: bool
+    suite_digest: str
+    def __init__(self, version: _Optional[int] = ..., caller: _Optional[str] = ..., workspace: _Optional[str] = ..., epoch: _Optional[int] = ..., world: _Optional[_Union[World, _Mapping]] = ..., world_digest: _Optional[str] = ..., dependencies: _Optional[_Union[Dependencies, _Mapping]] = ..., toolchain_digest: _Optional[str] = ..., node_version: _Optional[str] = ..., platform: _Optional[str] = ..., profile_name: _Optional[str] = ..., profile_digest: _Optional[str] = ..., backend: _Optional[str] = ..., guarantees: _Optional[_Iterable[_Union[Guarantee, _Mapping]]] = ..., file_timeout_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., effect_class: _Optional[_Union[EffectClass, str]] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., fresh: _Optional[bool] = ..., fleet: _Optional[bool] = ..., left_out: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[RunOptions, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., not_run: _Optional[_Iterable[str]] = ..., unplanned: _Optional[_Union[Selection, _Mapping]] = ..., saw_empty_directory: _Optional[bool] = ..., host_limits: _Optional[_Mapping[str, str]] = ..., unobserved: _Optional[bool] = ..., base: _Optional[_Union[Base, _Mapping]] = ..., install_digest: _Optional[str] = ..., node_build: _Optional[str] = ..., earlier_world: _Optional[bool] = ..., suite_digest: _Optional[str] = ...) -> None: ...

@@ -43,6 +43,8 @@ class Snapshot:
     installed: Tree
     # These paths of the checkout are ignored.
     left_out: tuple[str, ...] = ()
+    # This is zero unless it is a world that was accepted before, and not read now.
+    epoch: int = 0
 
 
 @dataclass

@@ -1,17 +1,24 @@
-"""The world that a request means: a checkout, a commit, an upload or the last accepted one."""
+"""The world that a request means: a checkout, a commit, an upload or an accepted one."""
 
+import functools
 import os
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from cloche.core.errors import Reason, Refusal
 from cloche.core.identities import Identities
+from cloche.core.limits import LIMITS
 from cloche.ledger.ledger import Ledger
+from cloche.store.nodes import EMPTY
 from cloche.store.store import Missing, Store
+from cloche.store.trees import Tree
+from cloche.v1.dispatch_pb2 import World
 from cloche.v1.ledger_pb2 import WorldAccepted
 from cloche.v1.service_pb2 import AcceptWorldRequest, DispatchRequest
 from cloche.worlds import confinement
 from cloche.worlds.checkouts import Checkouts, Snapshot
+from cloche.worlds.installs import install_digest
 from cloche.worlds.kept_includes import Includes, included
 from cloche.worlds.uploads import UPLOADED, Uploads
 
@@ -29,12 +36,21 @@ class RequestedWorlds:
     includes: Includes
     identities: Identities
     bubblewrap: str | None
+    # It is worked out once for each set of dependencies.
+    install_digest: Callable[[Tree], str] = field(
+        default_factory=lambda: functools.lru_cache(LIMITS.remembered_installs)(install_digest)
+    )
 
     def snapshot(self, caller: str, request: Request) -> Snapshot:
         with self._confined(caller):
             if isinstance(request, DispatchRequest) and request.use_accepted_world:
-                return self._last_accepted(caller, request)
-            return self._taken(caller, request)
+                return self._accepted(caller, request)
+            snapshot = self._taken(caller, request)
+        if snapshot.installed.digest == EMPTY:
+            return snapshot
+        world = World(dependencies=snapshot.installed.digest)
+        world.MergeFrom(snapshot.world)
+        return replace(snapshot, world=world)
 
     def remember(self, caller: str, request: Request) -> None:
         """Called once the request has committed, since a refusal leaves nothing."""
@@ -73,7 +89,7 @@ class RequestedWorlds:
             request.workspace, rev=request.rev, include=include, global_ignore=request.global_ignore
         )
 
-    def _last_accepted(self, caller: str, request: DispatchRequest) -> Snapshot:
+    def _accepted(self, caller: str, request: DispatchRequest) -> Snapshot:
         if request.rev or request.include or request.remember:
             message = (
                 "`use_accepted_world` reads no checkout. Give `rev` and `include` to AcceptWorld."
@@ -88,14 +104,20 @@ class RequestedWorlds:
             raise Refusal(Reason.WORLD_NOT_ACCEPTED, message)
         if not workspace.startswith(UPLOADED):
             confinement.checked(workspace)  # The identity's roots may have changed since.
+        # If no world has what is pinned, the checks of the pins say how the last one differs.
+        pins, found = request.pins, last
+        if pins.HasField("epoch") and pins.epoch != last.epoch:
+            found = self.ledger.accepted_as(caller, workspace, epoch=pins.epoch) or last
+        elif not pins.HasField("epoch") and pins.world_digest not in ("", last.world_digest):
+            digest = pins.world_digest.lower()
+            found = self.ledger.accepted_as(caller, workspace, world_digest=digest) or last
+        world, dependencies = found.world, found.dependencies
         try:
-            source, installed = (
-                self.store.tree(m.manifest) for m in (last.world, last.dependencies)
-            )
+            source, installed = (self.store.tree(each.manifest) for each in (world, dependencies))
         except Missing:
-            message = f"The world of {workspace} was evicted. Call AcceptWorld again."
+            message = f"Epoch {found.epoch} of {workspace} was evicted. Call AcceptWorld again."
             raise Refusal(Reason.WORLD_NOT_ACCEPTED, message) from None
-        return Snapshot(workspace, place, last.world, last.dependencies, source, installed)
+        return Snapshot(workspace, place, world, dependencies, source, installed, (), found.epoch)
 
     def _locate(self, directory: str) -> tuple[str, str]:
         if not os.path.isabs(directory) or "\0" in directory:
