@@ -70,6 +70,12 @@ def reason(error):
     return info.reason
 
 
+def patched(**limits):
+    """The command of a daemon with other limits."""
+    change = f"import runpy, cloche.core.limits as m; m.LIMITS = m.LIMITS._replace(**{limits}); "
+    return [sys.executable, "-I", "-c", f"{change}runpy.run_module('cloche.server')"]
+
+
 class Daemon:
     """A daemon process, called over a plain gRPC channel: `daemon.call("Dispatch", wait=True)`."""
 

@@ -17,7 +17,17 @@ import cloche
 import cloche_sandbox
 from cloche.v1.result_pb2 import VERDICT_PASSED
 from tests.client.daemons import started_by_clients
-from tests.support import CLOCHE, NODES, PASSING, Daemon, reason, sleeping, wait_until, write
+from tests.support import (
+    CLOCHE,
+    NODES,
+    PASSING,
+    Daemon,
+    patched,
+    reason,
+    sleeping,
+    wait_until,
+    write,
+)
 
 READS_LATE = """
 require('node:test')('reads', async () => {
@@ -25,12 +35,6 @@ require('node:test')('reads', async () => {
   require('node:assert').equal(require('package'), require('./data.json'));
 });
 """
-
-
-def patched(**limits):
-    """The command of a daemon with other limits."""
-    change = f"import runpy, cloche.core.limits as m; m.LIMITS = m.LIMITS._replace(**{limits}); "
-    return [sys.executable, "-I", "-c", f"{change}runpy.run_module('cloche.server')"]
 
 
 def test_gc_during_eight_concurrent_runs_breaks_none(new_daemon, repo):

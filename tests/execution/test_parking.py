@@ -1,0 +1,120 @@
+"""Runs that went ahead of an edit: what they give, and what they may hold."""
+
+import json
+
+import psutil
+import pytest
+
+from cloche.v1 import result_pb2 as pb
+from tests.execution.parked import Editor, series
+from tests.support import patched, sleeping, wait_until
+
+SOURCE = "exports.value = {};\n"
+USES_SOURCE = """const { value } = require('./source.js');
+require('node:test')('tells', () => console.log(`said=${value}`));
+"""
+TYPESCRIPT = {
+    "package.json": json.dumps({"jest": {"preset": "ts-jest"}}),
+    "tsconfig.json": json.dumps(
+        {"compilerOptions": {"isolatedModules": True, "module": "commonjs"}}
+    ),
+    "source.ts": "export const value: number = 0;\n",
+}
+TYPED_TEST = "import { value } from './source';\ntest('equals', () => expect(value).toBe(%d));\n"
+
+
+def start(new_daemon, **limits):
+    return new_daemon("slots = 2", start=False).start(patched(**limits))
+
+
+def editing(daemon, root, count=1):
+    """A checkout whose source has been edited once, which is what makes runs park."""
+    tests = {f"{number}.test.js": USES_SOURCE for number in range(count)}
+    editor = Editor(daemon, root, "node", {"source.js": SOURCE.format(0), **tests})
+    editor.run()
+    editor.run({"source.js": SOURCE.format(1)})
+    editor.rest()
+    return editor
+
+
+def parked(daemon):
+    def is_parked(process):
+        try:
+            # The thread that is held at its call only sleeps.
+            states = (psutil.Process(thread.id).status() for thread in process.threads())
+            return process.name() != "bwrap" and psutil.STATUS_STOPPED in states
+        except psutil.Error:
+            return False
+
+    return [*filter(is_parked, psutil.Process(daemon.process.pid).children(recursive=True))]
+
+
+@pytest.mark.parametrize(
+    ("runner", "kinds", "due"),
+    [
+        ("node", "source source test test import set-up set-up other", {1, 3, 6}),
+        ("jest", "test test mock", {1}),
+        ("vitest", "test test docblock", {1}),
+        ("mocha", "source source", {1}),
+        ("tape", "test test", {1}),
+    ],
+)
+def test_a_parked_run_gives_what_a_cold_one_gives(new_daemon, tmp_path, runner, kinds, due):
+    served = list(series(new_daemon(), tmp_path / "repo", runner, kinds.split()))
+    assert due <= {number for number, each in enumerate(served) if each}
+
+
+def test_a_transformer_that_warmed_up_on_the_old_text_runs_the_new(new_daemon, tmp_path):
+    files = TYPESCRIPT | {"a.test.ts": TYPED_TEST % 1}
+    editor = Editor(new_daemon(), tmp_path / "repo", "jest", files)
+    editor.run()
+    assert editor.run({"a.test.ts": TYPED_TEST % 0})[0]["verdict"] == pb.VERDICT_PASSED
+    editor.rest()
+    answer, resumed = editor.run({"a.test.ts": "\n" + TYPED_TEST % 2})
+    assert resumed
+    assert [(test, line) for _, test, _, line, _ in answer["failures"]] == [("equals", 3)]
+
+
+def test_parked_runs_are_few_serve_only_a_like_run_and_end_when_idle(new_daemon, tmp_path):
+    daemon = start(new_daemon, parked_runs=2, warm_idle_s=20)
+    editor = editing(daemon, tmp_path / "repo", count=5)
+    assert len(parked(daemon)) == 2
+    for number, unlike in enumerate(({"fresh": True}, {"options": {"env": {"A": "1"}}}), 2):
+        answer, resumed = editor.run({"source.js": SOURCE.format(number)}, **unlike)
+        assert (answer["said"], resumed) == ([f"said={number}"] * 5, False)
+    answer, resumed = editor.run({"source.js": SOURCE.format(4)})
+    assert (answer["said"], resumed) == (["said=4"] * 5, True)
+    editor.rest()
+    assert parked(daemon)
+    wait_until(lambda: not parked(daemon))
+
+
+def test_a_run_that_needs_more_memory_than_there_is_room_for_is_ended(new_daemon, tmp_path):
+    daemon = start(new_daemon, parked_bytes=1)
+    editor = editing(daemon, tmp_path / "repo")
+    assert editor.events["parked"] == 1
+    wait_until(lambda: not parked(daemon))
+    assert not editor.run({"source.js": SOURCE.format(2)})[1]
+
+
+def test_nothing_parks_while_real_work_runs(new_daemon, tmp_path, repo):
+    daemon = start(new_daemon)
+    other = daemon.dispatch(repo({"a.test.js": sleeping(100_000)})).operation_id
+    next(each for each in daemon.call("WatchOperation", operation_id=other) if each.running)
+    files = {"source.js": SOURCE.format(0), "a.test.js": USES_SOURCE}
+    editor = Editor(daemon, tmp_path / "repo", "node", files)
+    editor.run()
+    editor.run({"source.js": SOURCE.format(1)})
+    editor.run({"b.test.js": sleeping(1000)}, fresh=True)
+    assert (editor.events["parking"], editor.events["parked"]) == (1, 0)
+    daemon.call("CancelOperation", operation_id=other)
+    wait_until(lambda: parked(daemon))
+
+
+def test_a_parked_run_is_renewed_before_its_clock_is_old(new_daemon, tmp_path):
+    daemon = start(new_daemon, parked_renewal_s=0.5)
+    editor = editing(daemon, tmp_path / "repo")
+    first = wait_until(lambda: parked(daemon))[0]
+    wait_until(lambda: not first.is_running())
+    answer, resumed = editor.run({"source.js": SOURCE.format(2)})
+    assert (answer["said"], resumed) == (["said=2"], True)
