@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from cloche.admission import options, pins
+from cloche.admission import base, options, pins
 from cloche.admission.failed import last_failed
 from cloche.archive.archive import Archive
 from cloche.core.env import Env
@@ -47,9 +47,16 @@ class Admission:
     archive: Archive | None = None
 
     async def admit(
-        self, caller: str, request: DispatchRequest, capabilities: pb.Capabilities
+        self,
+        caller: str,
+        request: DispatchRequest,
+        capabilities: pb.Capabilities,
+        base_of: pb.FrozenDispatch | None = None,
     ) -> pb.FrozenDispatch:
-        """The dispatch to commit. Its epoch holds until the caller next awaits."""
+        """The dispatch to commit. Its epoch holds until the caller next awaits.
+
+        With `base_of`, it is the run that another is compared with, or raises NothingSelected.
+        """
         check_count(max(len(request.files), len(request.patterns)))
         self._check_fleet(request.fleet)
         options.check_options(caller, request, capabilities)
@@ -60,6 +67,12 @@ class Admission:
             image = self._check_profile(request, toolchain, dispatch)
             snapshot = self._check_world(request, dispatch)
             self._freeze_options(dispatch, env)
+            if base_of:
+                base.narrow(dispatch.unplanned, snapshot, self.store.tree(base_of.world.manifest))
+                dispatch.workspace += base.BASE_SUFFIX
+                snapshot = replace(snapshot, workspace=dispatch.workspace)
+            elif request.options.base:
+                self._check_base(request, dispatch)
             trees = snapshot.source.digest, snapshot.installed.digest
             kept.add(trees, blobs=(dispatch.toolchain_digest, dispatch.profile_digest))
             self.store.sync()
@@ -130,6 +143,12 @@ class Admission:
         into.left_out.extend(snapshot.left_out)
         into.unplanned.place = snapshot.place
         return snapshot
+
+    def _check_base(self, request: DispatchRequest, into: pb.FrozenDispatch) -> None:
+        base.check_base(request, into)
+        commit = self.worlds.snapshot(into.caller, base.request_on(request, request.options.base))
+        into.base.commit, into.base.manifest = commit.world.base_commit, commit.world.manifest
+        self.store.keep([commit.world.manifest], safe_s=into.deadline_ms / 1000)
 
     def _freeze_options(self, into: pb.FrozenDispatch, env: Env) -> None:
         ledger, asked = self.worlds.ledger, into.options

@@ -110,6 +110,13 @@ class Archive:
         whole.omitted.CopyFrom(pb.Omitted(failures=max(0, failures)))
         return whole
 
+    def blocks(self, caller: str, result: pb.Result) -> Iterator[tuple[str, pb.FileRun]]:
+        """Every test and failure of a result, in parts. Each comes with the name of its file."""
+        for reference in result.archives:
+            with self._open(caller, reference.uri) as contents:
+                for entry in contents.entries:
+                    yield from ((entry.path, contents.block(span)) for span in entry.blocks)
+
     def expire(self, before_unix_ms: int) -> tuple[int, int]:
         """Expires what was prepared before then. Returns the archives and the bytes that went."""
         count, unread = 0, set[str]()

@@ -67,6 +67,8 @@ class ResultBuilder:
             if count := getattr(run.counts, name):
                 setattr(counts, name, min(getattr(counts, name) + count, _UINT32_MAX))
                 tests += count
+        counts.failed_before += run.counts.failed_before
+        counts.files_reused_by_function += summary.by_function
         counts.files_without_tests += summary.verdict == pb.VERDICT_NO_TESTS and not tests
         if summary.reused_from:
             counts.files_reused += 1

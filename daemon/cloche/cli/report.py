@@ -37,6 +37,8 @@ def verdict_colour(verdict: pb.Verdict) -> str:
 def test_counts(counts: pb.Counts) -> str:
     others = ("failed", "flaky", "skipped", "todo")
     parts = [f"{number} {name}" for name in others if (number := getattr(counts, name))]
+    if counts.failed_before:
+        parts[0] += f" ({counts.failed_before} on the base too)"
     return ", ".join([f"{counts.passed} passed", *parts])
 
 
@@ -80,6 +82,10 @@ def _report(result: pb.Result) -> Iterator[str]:
             yield paint(f"All of them: cloche show {result.operation_id} --hydrate", "dim")
     if (result.failures or result.output.startswith("…")) and result.archives:
         yield paint(f"Whole output: cloche archive read {result.operation_id}", "dim")
+    if result.HasField("base"):
+        from cloche.cli.measures import comparison_lines
+
+        yield from comparison_lines(result.base)
     if any(file.why == UNOBSERVED for file in result.files):
         yield paint(NOTHING_REUSED, "dim")
     if not _fit_the_summary(result.not_run):
@@ -141,6 +147,10 @@ def failure_lines(failure: pb.Failure, label: str = "FAIL") -> Iterator[str]:
     heading = paint(label, "bold", "red" if label == "FAIL" else "yellow")
     note = paint(" (flaky: it has also passed on the same inputs)", "yellow")
     title_line = f"{heading} {paint(one_line(_in_project(failure, title)), 'bold')}"
+    if failure.HasField("failed_before"):
+        title_line += paint(
+            " (fails on the base too)" if failure.failed_before else " (new)", "dim"
+        )
     yield title_line + note * (failure.flaky and label == "FAIL")
     if title != failure.file or failure.line:
         yield paint(f"  at {one_line(place)}", "cyan")

@@ -31,6 +31,13 @@ def name_pattern(argument: str) -> str:
     return options.text(argument)
 
 
+def revision(argument: str) -> str:
+    # `--base "$UNSET"` must not pass for a run with nothing to compare.
+    if not argument:
+        raise argparse.ArgumentTypeError("name a commit, such as HEAD or main")
+    return options.text(argument)
+
+
 def shard(argument: str) -> tuple[int, int]:
     number, _, count = argument.partition("/")
     if not (number.isdecimal() and count.isdecimal() and 0 < int(number) <= int(count) < 2**32):

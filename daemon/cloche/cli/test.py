@@ -34,6 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--deadline", type=seconds, metavar="SECONDS", help="for the run (default: one hour)")
     add("-j", "--jobs", type=options.count, default=0, metavar="N", help="files at once, at most")
     add("--bail", action="store_true", help="start no file after a failure")
+    add("--base", type=selection.revision, metavar="REV", help="compare the tests with a commit's")
     add("--inspect", action="store_true", help="one file, which waits for a debugger")
     add("--inspect-port", type=options.count, metavar="PORT", help=f"default: {INSPECTOR_PORT}")
     add("--request-id", type=text, default="", metavar="ID", help="a repeat joins the first run")
@@ -85,6 +86,7 @@ def run(arguments: argparse.Namespace) -> int:
             jobs=arguments.jobs,
             request_id=arguments.request_id,
             bail=arguments.bail,
+            base=arguments.base,
             update_snapshots=arguments.update_snapshots,
             outputs=arguments.output or (),
             output_dir=arguments.output_dir,

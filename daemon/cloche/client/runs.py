@@ -61,6 +61,7 @@ class Options(TypedDict, total=False):
     env: Mapping[str, str] | None
     runner_arguments: Iterable[str]
     inspect_port: int | None
+    base: str | None
 
 
 async def request(

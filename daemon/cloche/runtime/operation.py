@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 
 from cloche.archive.archive import Archive, ArchiveWriter
+from cloche.archive.comparison import Comparer
 from cloche.archive.result_builder import ResultBuilder
 from cloche.core.errors import Fault
 from cloche.core.groups import is_one_file, name_of
@@ -43,6 +44,7 @@ class Operation:
         self._endings: set[pb.Verdict] = set()
         self._fault: Fault | None = None
         self.builder = ResultBuilder(0)
+        self.comparer: Comparer | None = None
         self.running: dict[str, None] = {}
         self.summaries: list[pb.FileSummary] = []
         self.blocked_by: Fault | None = None
@@ -160,6 +162,11 @@ class Operation:
         if fault and base.verdict == pb.VERDICT_ERROR:
             base.error.reason = fault.reason
             base.error.message = clean(str(fault))
+        if self.comparer and builder is self.builder:
+            options, counts = self.dispatch.options, builder.counts
+            has_stopped = fault or self._endings or counts.files_bailed
+            is_partial = options.failed or options.shards or any(failed_runs(self.dispatch))
+            base.base.CopyFrom(self.comparer.comparison(is_partial=bool(has_stopped or is_partial)))
         return builder.result(base)
 
     def _started(self, path: str) -> None:
@@ -181,6 +188,8 @@ class Operation:
             raise Fault("BAD_REPORT", f"The verdict that was reported for {path} cannot be right.")
         if verdict == pb.VERDICT_ERROR and not self._fault:
             self._fault = Fault("FILE_ERROR", f"Cloche could not run {path}.")
+        if self.comparer:
+            self.comparer.mark(run)
         if self._archive:
             self._writer = self._writer or self._archive.writer(self.id)
             self._writer.add(run)

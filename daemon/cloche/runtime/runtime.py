@@ -8,6 +8,7 @@ from typing import TypeVar
 import structlog
 
 from cloche.admission.admission import Admission
+from cloche.admission.base import NothingSelected, request_on
 from cloche.archive.archive import Archive
 from cloche.core.env import Env
 from cloche.core.errors import Fault, Reason, Refusal
@@ -21,6 +22,7 @@ from cloche.ledger.keys import Keys
 from cloche.ledger.ledger import Ledger, Stored
 from cloche.ledger.vault import keyed_digests
 from cloche.plans.planner import Planner
+from cloche.runtime.bases import call_on_base, comparer_of
 from cloche.runtime.faults import as_fault, is_disk_full
 from cloche.runtime.operation import Operation
 from cloche.runtime.recovery import check_replay
@@ -138,6 +140,10 @@ class Runtime:
             self._announce()
         if operation := self.active.get(operation_id):
             operation.cancel()
+            base = operation.dispatch.base.operation_id
+            waiting = (each for each in self.active.values() if not each.closed.done())
+            if base and all(each.dispatch.base.operation_id != base for each in waiting):
+                await self.cancel(caller, base)
         return True
 
     async def ledger_grew(self, head: int) -> None:
@@ -187,19 +193,48 @@ class Runtime:
         return called.operation_id
 
     async def _commit_prepared(self, called: Called, request: pb.DispatchRequest) -> Stored:
-        dispatch = await self.admit(called.caller, request)
-        if dispatch.ByteSize() > LIMITS.large_event_bytes:
+        dispatch, base = await self.admit(called.caller, request), ""
+        if dispatch.ByteSize() > LIMITS.large_event_bytes or dispatch.HasField("base"):
             workspace = called.caller, dispatch.workspace
             last = self._ledger.accepted(*workspace)
             async with self._admission.store.pinned() as pins:
                 records = dispatch.toolchain_digest, dispatch.profile_digest
                 pins.add(all_manifests(dispatch), records)
+                if dispatch.HasField("base"):
+                    base = dispatch.base.operation_id = await self._run_base(request, dispatch)
                 draft = await _drafted(lambda: prepared_body(called.operation_id, dispatch))
             if self._ledger.accepted(*workspace) == last:
                 return self._ledger.commit_prepared(called, dispatch, draft)
             # Another call accepted a world meanwhile, so the epoch no longer holds.
-            dispatch = await self.admit(called.caller, request)
+            compared, dispatch = dispatch.base, await self.admit(called.caller, request)
+            if base:
+                dispatch.base.CopyFrom(compared)
         return self._ledger.commit_prepared(called, dispatch)
+
+    async def _run_base(self, request: pb.DispatchRequest, compared: FrozenDispatch) -> str:
+        """The operation that runs this selection on the base, or none. An earlier one may do."""
+        caller, asked = compared.caller, request_on(request, compared.base.commit)
+        try:
+            dispatch = await self._admission.admit(caller, asked, self.capabilities, compared)
+        except NothingSelected:
+            return ""
+        except Refusal as refusal:
+            message = f"The tests cannot run on the base, {compared.base.commit[:12]}. {refusal}"
+            raise Refusal(refusal.reason, message) from None
+        assert self.archive
+        digest = _request_digest(caller, asked, self._ledger.keys)
+        called = call_on_base(self._ledger, self.archive, dispatch, digest)
+        if isinstance(called, Stored):
+            return called.called.operation_id
+        try:
+            self._ledger.vault.keep(called.operation_id, asked.options.env)
+            stored = self._ledger.commit_prepared(called, dispatch)
+        except BaseException:
+            self._ledger.vault.erase(called.operation_id)
+            raise
+        self._announce()
+        self._begin(stored, request.jobs, replay=False)
+        return called.operation_id
 
     def _begin(self, stored: Stored, jobs: int, *, replay: bool) -> None:
         operation = Operation(stored, self.archive)
@@ -241,6 +276,8 @@ class Runtime:
 
     async def _execute(self, operation: Operation, jobs: int) -> None:
         env = self._ledger.vault.load(operation.id, operation.dispatch)
+        if operation.dispatch.HasField("base"):
+            await self._await_base(operation)
         ran = await self._plan(operation, env) if operation.awaits_plan else {}
         if operation.closed.done():
             return
@@ -250,6 +287,16 @@ class Runtime:
         groups = [(group, group.files) for group in dispatch.groups]
         work = Work(operation.id, dispatch, groups, jobs, ran=ran, env=env)
         await self._executor.execute(work, operation.progress)
+
+    async def _await_base(self, operation: Operation) -> None:
+        """The base ends first, so that what passed there can be reused here."""
+        dispatch, result = operation.dispatch, Result()
+        if base := dispatch.base.operation_id:
+            with operation.stepping(f"the base, {dispatch.base.commit[:12]}"):
+                result = await self.result(dispatch.caller, base)
+        assert self.archive
+        given = self.archive, self._admission.store, dispatch, result
+        operation.comparer = await asyncio.to_thread(comparer_of, *given)
 
     async def _plan(self, operation: Operation, env: Env) -> Mapping[str, Outcome]:
         """Runs the script's steps, and commits the plan that they lead to."""

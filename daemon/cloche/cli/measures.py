@@ -1,0 +1,25 @@
+"""The lines of a report that compare a run with its base, and that give its coverage."""
+
+from collections.abc import Iterator
+
+from cloche.cli.terminal import counted, one_line, paint
+from cloche.core.verdict import CLEAN
+from cloche.v1 import result_pb2 as pb
+
+
+def comparison_lines(base: pb.Comparison) -> Iterator[str]:
+    commit = base.commit[:12]
+    if base.operation_id and base.verdict not in (*CLEAN, pb.VERDICT_FAILED):
+        advice = f"See `cloche show {base.operation_id}`."
+        yield paint(
+            f"Not all tests ran on {commit}, so the comparison has gaps. {advice}", "yellow"
+        )
+    for what, count, tests in (
+        ("Removed", base.removed_count, base.removed),
+        ("Newly skipped", base.newly_skipped_count, base.newly_skipped),
+    ):
+        if count:
+            yield paint(f"{what} since {commit}: {counted(count, 'test')}", "yellow")
+            yield from (one_line(f"  {test.file} > {test.name}") for test in tests)
+            if count > len(tests):
+                yield f"  … and {count - len(tests)} more"
