@@ -1,10 +1,11 @@
-"""Tells whether two versions of a test file differ only in their inline snapshots. No I/O.
+"""Takes the inline snapshots, and nothing else, from a test file that a runner rewrote. No I/O.
 
 It takes a real parser: to a pattern, a call inside a comment or a string looks like any other.
 """
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import tree_sitter_javascript
 import tree_sitter_typescript
@@ -18,34 +19,78 @@ _CALLS = """
 """
 # Between the arguments of a call there may be only these.
 _SPACING = re.compile(rb"[\s,]*")
+# jest prints a whole assertion anew, and may add or drop these.
+_LAYOUT = frozenset({",", ";", "(", ")", "'", '"', "comment"})
 
 
-def only_snapshots_differ(path: str, before: bytes, after: bytes) -> bool:
-    old = _around_snapshots(path, before)
-    return old is not None and old == _around_snapshots(path, after)
+class _Place(NamedTuple):
+    """The end of a call's arguments, which holds its snapshot or could."""
+
+    start: int
+    end: int
+    literal: bytes
 
 
-def _around_snapshots(path: str, source: bytes) -> list[bytes] | None:
-    """All of the file but its snapshots, in pieces. None when it cannot be parsed."""
+class _Parsed(NamedTuple):
+    root: Node
+    source: bytes
+    places: list[_Place]
+
+    def around(self) -> list[bytes]:
+        edges = [0, *(edge for place in self.places for edge in place[:2]), len(self.source)]
+        return [self.source[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+
+    def words(self) -> Iterator[bytes]:
+        """Its tokens, apart from its snapshots and its layout."""
+        places, rest = self.places[::-1], [self.root]
+        while rest:
+            node = rest.pop()
+            while places and places[-1].end <= node.start_byte:
+                places.pop()
+            if node.type in _LAYOUT or (places and places[-1].start <= node.start_byte):
+                continue
+            rest += node.children[::-1]
+            if not node.child_count:
+                yield from self.source[node.start_byte : node.end_byte].split()
+
+
+def with_snapshots(path: str, before: bytes, after: bytes) -> bytes | None:
+    """`before` with the snapshots of `after`. None if its code changed, or cannot be parsed."""
+    old, new = _parse(path, before), _parse(path, after)
+    if not old or not new or len(old.places) != len(new.places):
+        return None
+    if list(old.words()) != list(new.words()):
+        return None
+    newline = b"\r\n" if b"\r\n" in before else b"\n"
+    first, *rest = old.around()
+    pieces = [first]
+    for was, now, following in zip(old.places, new.places, rest, strict=True):
+        if was.literal.splitlines() == now.literal.splitlines():
+            pieces += before[was.start : was.end], following
+        else:
+            pieces += re.sub(rb"\r?\n", newline, after[now.start : now.end]), following
+    # The comparison above is lenient. This one is exact, and is the guard.
+    merged = _parse(path, b"".join(pieces))
+    return merged.source if merged and merged.around() == old.around() else None
+
+
+def _parse(path: str, source: bytes) -> _Parsed | None:
     language = _language(path)
     root = Parser(language).parse(source).root_node
     if root.has_error:
         return None
     calls = QueryCursor(Query(language, _CALLS)).captures(root).get("arguments", [])
-    edges = sorted(edge for call in calls for edge in _snapshot_in(call, source))
-    edges = [0, *edges, len(source)]
-    return [source[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+    return _Parsed(root, source, sorted(filter(None, (_place_in(call, source) for call in calls))))
 
 
-def _snapshot_in(arguments: Node, source: bytes) -> Iterator[int]:
-    """The start and the end of a last argument that is plain text, or of the place for one."""
-    given = arguments.named_children
-    start, end = arguments.start_byte + 1, arguments.end_byte - 1
+def _place_in(arguments: Node, source: bytes) -> _Place | None:
+    given = list(arguments.named_children)
     literal = given.pop() if given and _is_plain_text(given[-1]) else None
-    start = given[-1].end_byte if given else start
-    gaps = [(start, literal.start_byte), (literal.end_byte, end)] if literal else [(start, end)]
-    if all(_SPACING.fullmatch(source, *gap) for gap in gaps):
-        yield from (start, end)
+    start, end = given[-1].end_byte if given else arguments.start_byte + 1, arguments.end_byte - 1
+    first, last = (literal.start_byte, literal.end_byte) if literal else (end, end)
+    if _SPACING.fullmatch(source, start, first) and _SPACING.fullmatch(source, last, end):
+        return _Place(start, end, source[first:last])
+    return None
 
 
 def _is_plain_text(node: Node) -> bool:

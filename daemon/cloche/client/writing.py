@@ -21,7 +21,7 @@ _NOT_IN_A_NAME = re.compile(r"[\0\\:]" if sys.platform == "win32" else r"\0")
 
 
 class NotWritten(Exception):
-    """One file is refused. The message completes "It was not written:"."""
+    """One file is refused. The message completes "It was not written, because"."""
 
 
 def write_output(directory: Path, kept: KeptFile) -> None:
@@ -40,18 +40,20 @@ def write_snapshot(checkout: Path, kept: KeptFile) -> None:
     if before is None and _is_ignored(checkout, kept.path):
         raise NotWritten("Git ignores it, so no later run would see it")
     if not is_snapshot(kept.path):
-        _check_inline(kept, before)
-    if kept.removed:
+        _replace(target, _with_inline_snapshots(kept, before))
+    elif kept.removed:
         target.unlink()
     else:
         _replace(target, kept.content)
 
 
-def _check_inline(kept: KeptFile, before: bytes | None) -> None:
-    from cloche.client.inline_snapshots import only_snapshots_differ
+def _with_inline_snapshots(kept: KeptFile, before: bytes | None) -> bytes:
+    from cloche.client.inline_snapshots import with_snapshots
 
-    if before is None or kept.removed or not only_snapshots_differ(kept.path, before, kept.content):
+    merged = before and not kept.removed and with_snapshots(kept.path, before, kept.content)
+    if not merged or merged == before:
         raise NotWritten("more than its inline snapshots changed, or it cannot be parsed")
+    return merged
 
 
 def _names(path: str) -> list[str]:

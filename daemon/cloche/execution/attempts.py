@@ -55,6 +55,10 @@ class _File:
         elif forgives:
             self._shown = run
 
+    def note(self, run: FileRun) -> None:
+        """It ran again only for another file's sake, so this decides nothing."""
+        self._history.add(run)
+
     def outcome(self) -> tuple[FileRun, Trace | None]:
         run = FileRun(
             **{f.name: value for f, value in self._shown.ListFields() if f.name != "kept"}
@@ -74,6 +78,9 @@ class _Attempts:
         self._progress = progress
         self._options = work.dispatch.options
         self._open = {name_of(file): _File() for _, files in work.groups for file in files}
+        self._realms = [set(map(name_of, f)) for group, f in work.groups if shares_a_realm(group)]
+        # These are decided, and wait for the other files of their realm.
+        self._decided: dict[str, _File] = {}
         self._has_bailed = False
 
     async def next_round(self) -> bool:
@@ -86,7 +93,9 @@ class _Attempts:
         )
 
         def finished(run: FileRun, traced: Trace | None) -> None:
-            if run.summary.path in due:
+            if run.summary.path in self._decided:
+                self._decided[run.summary.path].note(run)
+            elif run.summary.path in due:
                 due.remove(run.summary.path)
                 self._add(run, traced)
                 # Under `--retries` the rest wait, until it is known whether this failure stands.
@@ -97,16 +106,15 @@ class _Attempts:
         async with asyncio.TaskGroup() as tasks:
             running = tasks.create_task(self._inner.execute(work, progress))
         is_lost = due and not running.cancelling()
-        return bool(self._open) and not (self._has_bailed or is_lost)
+        goes_on = bool(self._open) and not (self._has_bailed or is_lost)
+        waiting = self._with_realms(set(self._open)) if goes_on else set()
+        for name in self._decided.keys() - waiting:
+            self._progress.finished(*self._decided.pop(name).outcome())
+        return goes_on
 
     def _with_realms(self, names: set[str]) -> set[str]:
         """A file that another upsets would pass alone, so those of one realm run again together."""
-        wanted = set(names)
-        for group, files in self._work.groups:
-            together = set(map(name_of, files))
-            if shares_a_realm(group) and together & names:
-                wanted |= together
-        return wanted
+        return names.union(*(realm for realm in self._realms if realm & names))
 
     def _add(self, run: FileRun, traced: Trace | None) -> None:
         options, name = self._options, run.summary.path
@@ -116,6 +124,10 @@ class _Attempts:
             is_last = file.count == options.repeat or (has_failed and options.bail)
         else:
             is_last = file.count > options.retries or not has_failed
-        if is_last:
-            self._has_bailed |= has_failed and options.bail
+        if not is_last:
+            return
+        self._has_bailed |= has_failed and options.bail
+        if options.retries and any(name in realm for realm in self._realms):
+            self._decided[name] = self._open.pop(name)
+        else:
             self._progress.finished(*self._open.pop(name).outcome())

@@ -180,6 +180,16 @@ def changed_input(inputs: bytes, changed: dict[int, str]) -> str | None:
     return min((changed[token] for token in found), default=None)
 
 
+def has_read(inputs: bytes, paths: tuple[str, ...]) -> bool:
+    """Whether work with these inputs may have opened one of these files."""
+    return changed_input(inputs, _tokens_of_content(paths)) is not None
+
+
+@functools.lru_cache(8)
+def _tokens_of_content(paths: tuple[str, ...]) -> dict[int, str]:
+    return {_token(_READ, path): path for path in paths} | {_EVERYTHING: "."}
+
+
 def saw_any(inputs: bytes, directories: tuple[str, ...]) -> bool:
     """Whether work with these inputs could tell that one of these directories exists.
 

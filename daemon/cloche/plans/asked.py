@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from cloche.core.env import GROUP_TEXTS, Env
 from cloche.core.errors import Reason, Refusal
@@ -34,7 +34,7 @@ _STEERING = re.compile(
 
 
 def apply_options(
-    planned: Planned, dispatch: pb.FrozenDispatch, projects: Projects, ways: Ways, source: Tree
+    planned: Planned, dispatch: pb.FrozenDispatch, ways: Ways, needless: Container[str]
 ) -> Planned:
     """Changes the plan in place. Blocks."""
     plan, options = planned.plan, dispatch.options
@@ -43,11 +43,12 @@ def apply_options(
     if options.shards:
         names = sorted(name_of(file) for group in plan.groups for file in group.files)
         _keep(plan, set(names[options.shard - 1 :: options.shards]).__contains__)
+    # This comes after the shards are dealt, since each machine has seen other runs.
+    _keep(plan, lambda name: name not in needless)
     if options.inspect_port and plan.groups and not is_one_file(plan.groups):
         raise Refusal(Reason.INVALID_REQUEST, "--inspect runs one file. Name only one.")
     for group in plan.groups:
         _give_options(group, options, ways)
-        _mark_never_reused(group, projects, source)
     is_steered = options.runner_arguments or any(map(_STEERING.fullmatch, options.env))
     if options.name or is_steered or not proves_a_pass(options):
         plan.whole_suite = False
@@ -87,7 +88,12 @@ def _cannot(problem: str) -> Refusal:
     return Refusal(Reason.INVALID_REQUEST, f"{problem}. Leave the option out, or name other files.")
 
 
-def _mark_never_reused(group: pb.Group, projects: Projects, source: Tree) -> None:
+def mark_never_reused(plan: pb.Plan, projects: Projects, source: Tree) -> None:
+    for group in plan.groups:
+        _mark_group(group, projects, source)
+
+
+def _mark_group(group: pb.Group, projects: Projects, source: Tree) -> None:
     if group.command:
         # Its files are not known, so any that is named around it or below it counts.
         below = (path for path in globs.files_below(source, group.directory))

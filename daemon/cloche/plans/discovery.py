@@ -47,8 +47,8 @@ class Discovery:
         replaced = self._asked_runner or project.replaces_script
         return self._projects.has_script(project) and not replaced
 
-    async def below(self, project: Project, directory: str) -> Draft:
-        """The project's tests below a directory."""
+    async def below(self, project: Project, directory: str, *, split: bool = False) -> Draft:
+        """The project's tests below a directory. With `split`, no known runner runs whole."""
         if project.problem and not (self._asked_runner or project.replaces_script):
             raise invalid(project.manifest, project.problem)
 
@@ -67,7 +67,7 @@ class Discovery:
 
         if not self.runs_script(project):
             return await self._without_script(project, directory, is_wanted)
-        if is_all and not await self._must_split(project):
+        if is_all and not split and not await self._must_split(project):
             return await self._in_full(project, await self._scripts.in_full(project), is_wanted)
         plan = await self._scripts.until(project, _never)
         if is_all and not plan.calls and not plan.failed:
@@ -78,7 +78,7 @@ class Discovery:
             way, reading = await self._ways.of_call(call)
             files, whole = await self._listed(way, reading)
             draft.add_files(way, await asyncio.to_thread(_chosen, files, is_wanted))
-            if is_all and (why := whole or plan.could_differ):
+            if is_all and not split and (why := whole or plan.could_differ):
                 draft.leave_out([f"`{call.start.text}` in one piece, although {why}"])
         return draft
 

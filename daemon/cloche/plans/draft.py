@@ -62,6 +62,10 @@ class Draft:
     def count(self) -> int:
         return sum(map(len, self.files.values()))
 
+    @property
+    def paths(self) -> set[str]:
+        return {path for paths in self.files.values() for path in paths}
+
     def add_files(self, way: Way, paths: Iterable[str]) -> None:
         if found := dict.fromkeys(paths):
             self.files.setdefault(way, {}).update(found)

@@ -1,22 +1,27 @@
 """From what a caller named to a plan: the files, directories and globs, or else the whole suite."""
 
 import asyncio
+import functools
 import posixpath
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 
 from cloche.core.errors import Reason, Refusal
+from cloche.core.groups import name_of
 from cloche.plans import names
-from cloche.plans.asked import apply_options
+from cloche.plans.asked import apply_options, mark_never_reused
 from cloche.plans.discovery import Discovery
 from cloche.plans.draft import Draft, Planned, check_count
 from cloche.plans.pacing import aside, paced
 from cloche.plans.projects import USUAL_SCRIPT, Project, Projects
+from cloche.plans.reach import Look, Reach, look_of
 from cloche.plans.recording import RecordedCall
 from cloche.plans.sandboxes import NeedsSteps, Sandboxes
 from cloche.plans.scripts import Scripts
 from cloche.plans.ways import Ways, followed
+from cloche.runners.known import BY_EXIT_CODE
 from cloche.store.trees import Tree
+from cloche.v1.dispatch_pb2 import Plan
 from cloche.worlds import globs
 from cloche.worlds.checkouts import Snapshot
 
@@ -27,9 +32,11 @@ async def select(sandboxes: Sandboxes, snapshot: Snapshot) -> Planned:
     scripts = Scripts(sandboxes, projects)
     ways = Ways(sandboxes, projects)
     try:
-        planned = await _Selector(sandboxes, snapshot, projects, scripts, ways).plan()
+        selector = _Selector(sandboxes, snapshot, projects, scripts, ways)
+        planned = await selector.plan()
         count = sum(len(group.files) for group in planned.plan.groups)
-        given = planned, sandboxes.dispatch, projects, ways, snapshot.source
+        await aside(count, lambda: mark_never_reused(planned.plan, projects, snapshot.source))
+        given = planned, sandboxes.dispatch, ways, await selector.needless(planned.plan)
         return await aside(count, lambda: apply_options(*given))
     finally:
         ways.close()
@@ -49,6 +56,7 @@ class _Selector:
         scripts: Scripts,
         ways: Ways,
     ) -> None:
+        self._sandboxes = sandboxes
         self._asked = sandboxes.dispatch.unplanned
         self._snapshot = snapshot
         self._projects = projects
@@ -58,6 +66,9 @@ class _Selector:
         self._draft = Draft()
         self._named: dict[str, None] = {}
         self._from_root = False
+        self._sources: list[str] = []
+        # These files are in the draft only because they may read one of the sources.
+        self._possible = set[str]()
 
     async def plan(self) -> Planned:
         asked = self._asked
@@ -67,6 +78,7 @@ class _Selector:
             async for pattern in paced(dict.fromkeys(asked.patterns)):
                 await self._add_pattern(pattern)
                 check_count(len(self._named))
+            await self._add_readers()
             if not asked.files and not asked.patterns:
                 await self._discover(self._snapshot.place)
                 self._add_failed()
@@ -75,6 +87,42 @@ class _Selector:
             pass
         draft, from_root = self._draft, self._from_root and self._projects.script == USUAL_SCRIPT
         return await aside(draft.count, lambda: draft.finish(self._ways, from_root=from_root))
+
+    async def needless(self, plan: Plan) -> set[str]:
+        """The names of the files that were seen to have nothing of what was asked for."""
+        is_narrow = self._sources or self._sandboxes.dispatch.options.name
+        return await asyncio.to_thread(self._needless, plan) if is_narrow else set()
+
+    def _needless(self, plan: Plan) -> set[str]:
+        reach = Reach(self._sandboxes, plan)
+        possible = {name_of(f) for g in plan.groups for f in g.files if f.path in self._possible}
+        apart = possible.intersection(reach.apart_from(self._sources)) if possible else set()
+        return apart.union(reach.without_name())
+
+    async def _add_readers(self) -> None:
+        """A named source file stands for the tests that read it."""
+        tree, named, place = self._snapshot.source, self._named, self._snapshot.place
+        looks = await aside(len(named), lambda: {path: look_of(tree, path) for path in named})
+        looks = {path: look for path, look in looks.items() if look is not Look.TEST}
+        if not looks or self._asked.runner == BY_EXIT_CODE.kind:
+            return
+        suite = await self._found_in(self._projects.owner(place, place).directory, split=True)
+        if not suite or any(way.runner is BY_EXIT_CODE for way in suite.files):
+            return
+        tests = suite.paths
+        looks = {path: look for path, look in looks.items() if path not in tests}
+
+        def sources() -> list[str]:
+            reach = Reach(self._sandboxes, suite.finish(self._ways, from_root=False).plan)
+            return [p for p, look in looks.items() if look is Look.SOURCE or reach.was_read(p)]
+
+        self._sources = await asyncio.to_thread(sources) if looks else []
+        if self._sources:
+            for path in self._sources:
+                del named[path]
+            self._possible = tests - named.keys() - self._draft.paths
+            self._from_root &= not self._possible
+            self._draft.merge(suite)
 
     def _add_failed(self) -> None:
         """A file that failed when it was named may be in no call, or in one that runs whole."""
@@ -154,6 +202,13 @@ class _Selector:
         return (home, own) if asks_home and self._discovery.runs_script(home) else (own,)
 
     async def _discover(self, directory: str) -> bool:
+        found = await self._found_in(directory)
+        self._from_root |= not directory
+        self._draft.merge(found)
+        return bool(found)
+
+    async def _found_in(self, directory: str, *, split: bool = False) -> Draft:
+        below = functools.partial(self._discovery.below, directory=directory, split=split)
         projects = self._projects
         home = projects.owner(directory, directory)
         inside = [home]
@@ -163,16 +218,14 @@ class _Selector:
             inside = self._with_script(inside)
         found = Draft()
         if home.directory != directory and (outer := self._candidates(directory)[:-1]):
-            found = await self._discovery.below(outer[0], directory)
+            found = await below(outer[0])
         if not found:
-            for part in await _all(self._discovery.below(each, directory) for each in inside):
+            for part in await _all(map(below, inside)):
                 found.merge(part)
-        self._from_root |= not directory
-        self._draft.merge(found)
-        return bool(found)
+        return found
 
     async def _place_named(self) -> None:
-        chosen = {path for paths in self._draft.files.values() for path in paths}
+        chosen = self._draft.paths
         by_candidates: dict[tuple[Project, ...], list[str]] = {}
         candidates: dict[str, tuple[Project, ...]] = {}
         async for path in paced(sorted(self._named.keys() - chosen)):
@@ -190,7 +243,7 @@ class _Selector:
             part = await self._discovery.named(project, paths, is_last=project is candidates[-1])
             if part:
                 draft.merge(part)
-                placed = {path for found in part.files.values() for path in found}
+                placed = part.paths
                 paths = [path for path in paths if path not in placed]
             if not paths or (part and not part.files):
                 break

@@ -38,7 +38,7 @@ def lacked_by(runner: Runner, options: RunOptions) -> list[str]:
 def words_for(runner: Runner, options: RunOptions) -> list[str]:
     """What the runner's own command line gains."""
     own = (
-        word.format(value)
+        word.format(_as_runners_join(value) if name == "name" else value)
         for name, words in runner.spellings.items()
         if (value := getattr(options, name))
         for word in words
@@ -46,9 +46,16 @@ def words_for(runner: Runner, options: RunOptions) -> list[str]:
     return [*own, *options.runner_arguments]
 
 
+def _as_runners_join(pattern: str) -> str:
+    """A result has " > " between a suite's name and a test's, where a runner may have a space."""
+    return pattern.replace(" > ", " (?:> )?")
+
+
 def with_options(launch: Launch, options: RunOptions, attempt: int, *, is_whole: bool) -> Launch:
     """Adds `job.options`, which js/options.cjs reads."""
     given: Json = {name: value for name, value in to_json(options).items() if name in _IN_THE_JOB}
+    if options.name:
+        given["name"] = _as_runners_join(options.name)
     if options.retries:
         # A failure may yet be forgiven, and the files around it need their proof.
         given.pop("bail", None)

@@ -33,6 +33,8 @@ JEST = Runner(
     _OPTIONS.read,
     programs={"jest": ""},
     package="jest",
+    internals=r"@jest/[\w-]+|expect|jest|jest-(circus|jasmine2|runner|runtime|snapshot|each|mock"
+    r"|resolve|util|worker)",
     sharing=Sharing.SANDBOX,
     loads_modules=True,
     spellings={

@@ -29,6 +29,7 @@ MOCHA = Runner(
     _OPTIONS.read,
     programs={"mocha": "", "_mocha": ""},
     package="mocha",
+    internals="mocha",
     sharing=Sharing.REALM,
     spellings={"name": (), "force_exit": ("--exit",), "runner_arguments": (), "inspect_port": ()},
 )

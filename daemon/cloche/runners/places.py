@@ -5,6 +5,7 @@ import re
 from urllib.parse import unquote
 
 from cloche.core.text import clean
+from cloche.runners.known import RUNNERS
 from cloche.runners.report import bounded
 from cloche.runners.source_maps import Place, SourceMap, read_source, source_map_of
 from cloche.store.trees import Mode, Tree
@@ -18,7 +19,11 @@ FILES_IN_MEMORY = 4
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _FRAME = re.compile(r"\s+at ")
-_OWN_FRAME = re.compile(r"[( ]node:|/opt/cloche/|[( ]<anonymous>\)?$|\(index \d+\)$")
+_INTERNALS = "|".join(each.internals for each in RUNNERS.values() if each.internals)
+_OWN_FRAME = re.compile(
+    r"[( ]node:|/opt/cloche/|[( ]<anonymous>\)?$|\(index \d+\)$"
+    rf"|node_modules/(?:{_INTERNALS})/(?!node_modules/)"
+)
 _FILE_URL = re.compile(r"file://([^\n]*)")
 # A frame ends with its place, and so does the line before the source of a syntax error.
 _POSITION = re.compile(r"(?:\?[^:\n]{0,200})?:(\d{1,9})(?::(\d{1,9}))?(\)?)$")

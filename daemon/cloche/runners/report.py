@@ -157,6 +157,7 @@ class _Reader:
                 str(actual),
                 int(line),
                 int(column),
+                *more,
             ]:
                 failure = self._kept.failures.add(
                     test=bounded(name, NAME_CHARACTERS),
@@ -166,6 +167,7 @@ class _Reader:
                     actual=bounded(actual),
                     line=_number(line),
                     column=_number(column),
+                    project=bounded(str(more[0]), NAME_CHARACTERS) if more else "",
                 )
                 # Each gets its lines of source later.
                 self._room_bytes -= LIMITS.report_failure_overhead_bytes

@@ -65,6 +65,8 @@ class Runner:
     programs: Mapping[str, str] = field(default_factory=dict)
     # The npm package that must be installed, if any.
     package: str = ""
+    # This matches the names of its own packages, whose frames a failure does not show.
+    internals: str = ""
     # What a test file loads in order to declare tests, where `node FILE` is enough to run them.
     library: str = ""
     sharing: Sharing = Sharing.NOTHING

@@ -83,6 +83,7 @@ TAPE = Runner(
     _read,
     programs={"tape": ""},
     package="tape",
+    internals="tape",
     library="tape",
     sharing=Sharing.REALM,
     is_direct=True,

@@ -40,6 +40,7 @@ VITEST = Runner(
     _read,
     programs={"vitest": ""},
     package="vitest",
+    internals=r"@vitest/[\w-]+|vitest|vite|vite-node|tinypool|tinyspy|chai",
     sharing=Sharing.SANDBOX,
     loads_modules=True,
     spellings={

@@ -14,11 +14,13 @@ const NOT_WRITTEN = /New snapshot was not written\..*\n\n.*/;
 // How many results each file has yet to give: one for each project that has it.
 const remaining = new Map();
 let blamed = false;
+// This names the project whose result is being reported.
+let project = '';
 
 function fail(name, coloured, compared) {
   const text = stripVTControlCharacters(coloured);
   const message = text.split(/\n\s+at /, 1)[0].trim().replace(NOT_WRITTEN, MISSING);
-  const details = { message, stack: text, expected: '', actual: '' };
+  const details = { message, stack: text, expected: '', actual: '', project };
   if (compared?.expected !== undefined || compared?.actual !== undefined) {
     details.expected = report.show(compared.expected);
     details.actual = report.show(compared.actual);
@@ -79,7 +81,10 @@ class Reporter {
     const logs = (this.#options.printsLogs && result.console) || [];
     for (const { message } of logs) report.print(`${message}\n`);
     report.queue('file', path);
+    const { displayName } = context.config;
+    project = displayName?.name ?? displayName ?? '';
     reportFile(path, result);
+    project = '';
     remaining.set(path, remaining.get(path) - 1);
     this.#unfinished.add(path);
     if (!remaining.get(path)) this.#finish(path);

@@ -101,10 +101,10 @@ function describe(error) {
 }
 
 // The kinds are "failure", "consequence" (of another failure) and "excused" (by the runner).
-function failure(name, { message, stack = '', expected = '', actual = '', line = 0, column = 0 }, kind) {
+function failure(name, { message, stack = '', expected = '', actual = '', line = 0, column = 0, project = '' }, kind) {
   const size = ++failures > DETAILED_FAILURES ? BRIEF_CHARACTERS : TEXT_CHARACTERS;
   queue(kind ?? 'failure', cut(name), cut(message, size), cut(stack, size * 2),
-    cut(expected, size), cut(actual, size), line ?? 0, column ?? 0);
+    cut(expected, size), cut(actual, size), line ?? 0, column ?? 0, cut(`${project}`, BRIEF_CHARACTERS));
   flush();
 }
 

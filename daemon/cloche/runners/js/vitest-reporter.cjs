@@ -18,6 +18,8 @@ class Reporter {
   #remaining = new Map();
   #begun = new Set();
   #reported = new Set();
+  // This names the project whose file is being reported.
+  #project = '';
 
   constructor(vitest) {
     this.#vitest = vitest;
@@ -53,7 +55,7 @@ class Reporter {
   }
 
   fail(name, error) {
-    const details = report.describe(error);
+    const details = { ...report.describe(error), project: this.#project };
     const uncompared = error?.expected === 'undefined' && error.actual === 'undefined';
     // Vitest has made text of these already.
     for (const side of ['expected', 'actual']) {
@@ -97,7 +99,9 @@ class Reporter {
     if (this.#reported.has(task) || UNSETTLED.includes(result?.state)) return;
     this.#reported.add(task);
     report.queue('file', filepath);
+    this.#project = task.projectName ?? '';
     this.#reportTask(task, '');
+    this.#project = '';
     const left = (this.#remaining.get(filepath) ?? 1) - 1;
     this.#remaining.set(filepath, left);
     if (!left) report.done(filepath, collectDuration + (result?.duration ?? 0));
