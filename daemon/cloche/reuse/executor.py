@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 import functools
-import marshal
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,11 +10,13 @@ from typing import NamedTuple
 from cloche.core.groups import Trees, name_of, trees_of
 from cloche.core.limits import LIMITS
 from cloche.core.turns import in_turns
-from cloche.core.verdict import CLEAN, UNOBSERVED
+from cloche.core.verdict import CLEAN, UNOBSERVED, proves_a_pass
 from cloche.execution.executor import Executor, Past, Progress, Work
 from cloche.execution.trace import WHOLE_WORLD, Trace, saw_any
+from cloche.reuse.failures import Failures
 from cloche.reuse.keys import file_keys
 from cloche.reuse.passes import Passes
+from cloche.reuse.past import keep_past, past_of
 from cloche.reuse.records import Record, Records
 from cloche.runners.launching import shares_a_realm
 from cloche.store.cache import Cache
@@ -54,6 +55,7 @@ class ReusingExecutor:
         self._records = records
         self._cache = cache
         self._passes = Passes(cache)
+        self._failures = Failures(cache)
         self._is_settled = is_settled
 
     async def execute(self, work: Work, progress: Progress) -> None:
@@ -68,12 +70,15 @@ class ReusingExecutor:
         def finished(run: FileRun, traced: Trace | None) -> None:
             name = run.summary.path
             group, file = files[name]
-            if work.dispatch.effect_class == pb.EFFECT_CLASS_REPLAY_SAFE:
-                trees = trees_of(work.dispatch, group)
-                self._remember(work.operation_id, decision.keys[name], trees, run, traced)
+            dispatch, key = work.dispatch, decision.keys[name]
+            is_safe = dispatch.effect_class == pb.EFFECT_CLASS_REPLAY_SAFE
+            if is_kept := is_safe and proves_a_pass(dispatch.options):
+                self._remember(work, key, trees_of(dispatch, group), run, traced)
+            if dispatch.options.name or not is_kept:
+                key = decision.past[name].key if name in decision.past else ""
             failed = run.summary.verdict not in CLEAN
-            last = (file.digest, run.summary.duration_ms, failed, run.usage.cpu_ms)
-            self._cache.put("past", {_past_key(work, name): marshal.dumps(last)})
+            last = Past(file.digest, run.summary.duration_ms, failed, run.usage.cpu_ms, key)
+            keep_past(self._cache, dispatch, name, last)
             run.summary.why = decision.why[name]
             run.saw_empty_directory = saw_any(traced.inputs if traced else WHOLE_WORLD, empty)
             progress.finished(run, traced)
@@ -113,8 +118,11 @@ class ReusingExecutor:
         is_settled = functools.cache(self._is_settled)
         for group, files in work.groups:
             trees = trees_of(dispatch, group)
-            keys = (decision.keys[name_of(file)] for file in files)
-            answers = [self._find(dispatch, key, trees, is_settled) for key in keys]
+            answers = [
+                _why_never(dispatch, file)
+                or self._find(dispatch, decision.keys[name_of(file)], trees, is_settled)
+                for file in files
+            ]
             all_run = shares_a_realm(group) and any(isinstance(each, str) for each in answers)
             for file, found in zip(files, answers, strict=True):
                 name = name_of(file)
@@ -125,27 +133,21 @@ class ReusingExecutor:
                         decision.reused[name] = found
                         continue
                     found = "it shares a process with a file that must run"
-                if stored := self._cache.get("past", _past_key(work, name)):
-                    decision.past[name] = Past(*marshal.loads(stored))
+                if past := past_of(self._cache, dispatch, name):
+                    decision.past[name] = past
                 decision.why[name] = found or _why_unseen(file, decision.past.get(name))
         return decision
 
     def _find(
         self, dispatch: pb.FrozenDispatch, key: str, trees: Trees, is_settled: Callable[[str], bool]
     ) -> _Pass | str:
-        if dispatch.fresh:
-            return "a fresh run was asked for"
-        if dispatch.effect_class != pb.EFFECT_CLASS_REPLAY_SAFE:
-            return "its profile has effects outside the sandbox"
-        if dispatch.unobserved:
-            return UNOBSERVED
         earlier = [
             (each, self._records.difference(each, trees)) for each in self._records.load(key)
         ]
         same = [record for record, difference in earlier if not difference]
         if any(record.value is None for record in same):
             return "it has failed on the same inputs"
-        for record in same:
+        for record in (each for each in same if each.is_numbered == _is_numbered(dispatch)):
             # A pass counts once its operation has a T2 that the result can point to.
             if record.value and is_settled(record.operation_id):
                 if not self._passes.has(key, record.value):
@@ -156,25 +158,58 @@ class ReusingExecutor:
         return earlier[0][1] if earlier else ""
 
     def _remember(
-        self, operation_id: str, key: str, trees: Trees, run: FileRun, traced: Trace | None
+        self, work: Work, key: str, trees: Trees, run: FileRun, traced: Trace | None
     ) -> None:
+        """It also says in the run which tests have ended otherwise on the same inputs."""
         earlier = self._records.load(key)
         same = [record for record in earlier if not self._records.difference(record, trees)]
         kept = [record for record in earlier if record not in same]
-        passed = None
-        if run.summary.verdict in CLEAN:
-            flaky = any(record.value is None for record in same)
-            if flaky or traced is None or run.ByteSize() > LIMITS.reuse_run_bytes:
-                return
-            others = kept[: LIMITS.reuse_entries - 1]
-            passed = self._passes.keep(key, run, (record.value for record in others))
         inputs = traced.inputs if traced else WHOLE_WORLD
-        latest = Record(operation_id, time.time(), trees, inputs, passed)
+        passed, is_numbered = None, _is_numbered(work.dispatch)
+        has_failed = run.summary.verdict not in CLEAN or bool(run.flaky)
+        failure = next((record for record in same if record.value is None), None)
+        if has_failed or failure:
+            history = self._failures.history(key, same)
+            history.add(run)
+            history.mark(run)
+            self._failures.keep(key, work.operation_id, history, kept)
+            # A pass renews the failure, which would otherwise be forgotten in a day.
+            inputs = failure.inputs if failure and not has_failed else inputs
+        elif traced is None or (plain := _without_files(run)).ByteSize() > LIMITS.reuse_run_bytes:
+            return
+        else:
+            kept = [record for record in same if record.is_numbered != is_numbered] + kept
+            others = kept[: LIMITS.reuse_entries - 1]
+            passed = self._passes.keep(key, plain, (record.value for record in others))
+        latest = Record(work.operation_id, time.time(), trees, inputs, passed, is_numbered)
         self._records.save(key, (latest, *kept), durable=passed is None)
 
 
-def _past_key(work: Work, name: str) -> str:
-    return repr((work.dispatch.caller, work.dispatch.workspace, name))
+def _is_numbered(dispatch: pb.FrozenDispatch) -> bool:
+    return bool(dispatch.options.retries or dispatch.options.repeat)
+
+
+def _without_files(run: FileRun) -> FileRun:
+    if not run.kept:
+        return run
+    return FileRun(**{field.name: v for field, v in run.ListFields() if field.name != "kept"})
+
+
+def _why_never(dispatch: pb.FrozenDispatch, file: pb.TestFile) -> str:
+    """Why no earlier pass would do for this file, whatever its inputs."""
+    options = dispatch.options
+    table = (
+        (dispatch.fresh, "a fresh run was asked for"),
+        (
+            dispatch.effect_class != pb.EFFECT_CLASS_REPLAY_SAFE,
+            "its profile has effects outside the sandbox",
+        ),
+        (dispatch.unobserved, UNOBSERVED),
+        (file.never_reuse, "`never_reuse` in cloche.toml names it"),
+        (options.repeat, "it was to be repeated"),
+        (options.update_snapshots or options.outputs, "the files that it writes were asked for"),
+    )
+    return next((why for applies, why in table if applies), "")
 
 
 def _why_unseen(file: pb.TestFile, past: Past | None) -> str:

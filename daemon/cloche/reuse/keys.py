@@ -12,6 +12,7 @@ _NOT_INPUTS = (
     *("install_digest", "node_build", "earlier_world", "suite_digest"),
     *("workspace", "epoch", "world", "world_digest", "dependencies", "fresh", "left_out"),
     *("groups", "whole_suite", "steps", "not_run", "unplanned", "options", "saw_empty_directory"),
+    "deadline_ms",
 )
 
 
@@ -24,12 +25,11 @@ def dispatch_key(dispatch: pb.FrozenDispatch) -> str:
 
 
 def _reaching_tests(options: pb.RunOptions) -> bytes:
-    """The options that a test could notice. Of the attempts, only a first one is ever reused."""
+    """The options that a test could notice, apart from the attempt's number, which a record has."""
     return pb.RunOptions(
         name=options.name,
         force_exit=options.force_exit,
         runner_arguments=options.runner_arguments,
-        retries=int(bool(options.retries or options.repeat)),
     ).SerializeToString(deterministic=True)
 
 
