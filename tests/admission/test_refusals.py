@@ -140,8 +140,6 @@ def test_the_epoch_rises_only_with_a_different_world(daemon, repo):
     assert refused(daemon, accept, expected_epoch=0) == "EPOCH_MISMATCH"
     assert refused(daemon, daemon.run, project, pins={"epoch": 1}) == "EPOCH_MISMATCH"
     assert accept(expected_epoch=1) == 2
-    stale = {"use_accepted_world": True, "pins": {"epoch": 1}}
-    assert refused(daemon, daemon.run, project, **stale) == "EPOCH_MISMATCH"
     shutil.rmtree(project)
     assert daemon.run(project, use_accepted_world=True, pins={"epoch": 2}).counts.passed == 1
 

@@ -5,7 +5,7 @@ from mcp import Client, StdioServerParameters
 
 from cloche.v1 import result_pb2 as pb
 from tests.client.daemons import prepared
-from tests.support import CLOCHE, NODES, PASSING, sleeping, wait_until
+from tests.support import CLOCHE, NODES, PASSING, git, sleeping, wait_until
 
 NOISY = """\
 const assert = require('node:assert/strict');
@@ -75,6 +75,18 @@ def test_an_agent_is_confined_to_its_checkout(daemon, repo):
             assert reason in reply.content[0].text
 
     converse(daemon, checkout, conversation)
+
+
+def test_an_agent_in_another_worktree_reads_an_archive_that_it_was_handed(daemon, repo, tmp_path):
+    parent = repo({"a.test.js": PASSING})
+    git(parent, "worktree", "add", tmp_path / "child")
+    handed = daemon.run(parent).archives[0].uri
+
+    async def conversation(client):
+        page = await call(client, "archive_read", archive=handed, action="query")
+        assert len(page["tests"]) == 1
+
+    converse(daemon, tmp_path / "child", conversation)
 
 
 def test_a_long_run_is_collected_later_and_an_abandoned_one_is_cancelled(new_daemon, repo):

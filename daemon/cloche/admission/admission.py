@@ -90,7 +90,9 @@ class Admission:
                     commands = map(env.masked, steps.args[: LIMITS.listed_steps])
                     dispatch.unplanned.first_steps.extend(commands)
                 await asyncio.to_thread(self._check_files, dispatch)
-        dispatch.epoch = self.worlds.acceptance(caller, snapshot, dispatch.world_digest).epoch
+        due = self.worlds.acceptance(caller, snapshot, dispatch.world_digest).epoch
+        dispatch.epoch = snapshot.epoch or due
+        dispatch.earlier_world = dispatch.epoch != due
         if request.pins.HasField("epoch"):
             pins.check_epoch(request.pins.epoch, dispatch.epoch)
         return dispatch
@@ -108,7 +110,7 @@ class Admission:
         toolchain = self.toolchains.admitted(digest)
         pin = request.pins.toolchain_digest
         pins.check_digest(pin, digest, Reason.TOOLCHAIN_MISMATCH, "the toolchain")
-        into.toolchain_digest = digest
+        into.toolchain_digest, into.node_build = digest, self.toolchains.build_of(digest)
         into.node_version, into.platform = toolchain.node_version, toolchain.platform
         return toolchain
 
@@ -140,6 +142,7 @@ class Admission:
         into.workspace, into.world_digest = snapshot.workspace, digest
         into.world.CopyFrom(snapshot.world)
         into.dependencies.CopyFrom(snapshot.dependencies)
+        into.install_digest = self.worlds.install_digest(snapshot.installed)
         into.left_out.extend(snapshot.left_out)
         into.unplanned.place = snapshot.place
         return snapshot

@@ -39,6 +39,7 @@ class Operation:
         self._unfinished = set[str]()
         self._not_run: dict[str, None] = {}
         self._saw_empty_directory = False
+        self._oldest_pass_unix_ms: int | None = None
         self._started_s = time.monotonic()
         self._wall_ms = 0
         self._endings: set[pb.Verdict] = set()
@@ -154,6 +155,7 @@ class Operation:
             usage=pb.Usage(wall_ms=self._wall_ms),
             whole_suite=self.dispatch.whole_suite and not builder.counts.files_bailed,
             saw_empty_directory=self._saw_empty_directory or None,
+            oldest_pass_unix_ms=self._oldest_pass_unix_ms,
             not_run=[
                 shorten(command, LIMITS.receipt_name_characters)
                 for command in islice(self._not_run, LIMITS.receipt_names)
@@ -196,6 +198,8 @@ class Operation:
         self.builder.add(run)
         self._not_run |= dict.fromkeys(run.not_run)
         self._saw_empty_directory |= run.saw_empty_directory
+        if passed_ms := run.passed_unix_ms:
+            self._oldest_pass_unix_ms = min(self._oldest_pass_unix_ms or passed_ms, passed_ms)
         self._unfinished.remove(path)
         self.running.pop(path, None)
         # A copy again: a field of a message keeps the whole message alive.
