@@ -26,6 +26,7 @@ from cloche.store.stamps import SECOND_NS, stamp
 FIXED_TIMES_NS = (1_000_000_000 * SECOND_NS,) * 2
 CHUNK_BYTES = MIB
 # Past this many new blobs, one sync of the file system costs less than one for each.
+REMEMBERED_PROOFS = 4096
 FSYNC_FILES = 64
 UNSYNCED_PROOFS = 200_000
 
@@ -68,6 +69,8 @@ class Blobs:
         self._sync_lock = threading.Lock()
         # Proofs for files that are never synced must not outlive this process.
         self._unsynced = FIFOCache[str, bytes](UNSYNCED_PROOFS)
+        # Each dispatch checks the same few files, which need not cost a query each.
+        self._proven: dict[str, bytes] = {}
         self.added_bytes = 0
 
     def find(self, digest: str, executable: bool = False) -> str | None:
@@ -326,7 +329,14 @@ class Blobs:
 
     def _is_proven(self, status: os.stat_result, digest: str) -> bool:
         inode, proof = str(status.st_ino), _proof(status, digest)
-        return self._unsynced.get(inode) == proof or self._index.get("proofs", inode) == proof
+        if proof in (self._unsynced.get(inode), self._proven.get(inode)):
+            return True
+        if self._index.get("proofs", inode) != proof:
+            return False
+        if len(self._proven) >= REMEMBERED_PROOFS:
+            self._proven.clear()
+        self._proven[inode] = proof
+        return True
 
     def _prove(self, status: os.stat_result, digest: str) -> None:
         self._index.put("proofs", str(status.st_ino), _proof(status, digest))
