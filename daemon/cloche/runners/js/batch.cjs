@@ -53,7 +53,8 @@ async function supervise(job, waiting, living, shared) {
   const part = { files: [...waiting], living: [...living] };
   const channel = openChannel();
   const child = startChild(job, part, channel);
-  let current, timer, timedOut, ended, failed, reporter, bailed;
+  let current, timer, timedOut, ended, failed, reporter, bailed, onLeft;
+  const left = new Promise((resolve) => (onLeft = resolve));
   function kill() {
     if (reporter) report.attempt(() => process.kill(reporter, 'SIGKILL'));
     child.kill('SIGKILL');
@@ -64,11 +65,12 @@ async function supervise(job, waiting, living, shared) {
   }
   // The time that a job was parked does not count.
   if (job.ahead) process.once('SIGCONT', () => timer?.refresh());
-  await channel.read(child, (line) => {
+  const reading = channel.read(child, (line) => {
     const kind = /^\["(\w+)"/.exec(line)?.[1];
     const value = () => report.attempt(() => JSON.parse(line)[1], null);
     if (!kind || bailed) return;
     if (kind === 'end') return void (ended = true);
+    if (kind === 'left') return void (ended && value() === 0 && !waiting.size && onLeft(true));
     if (kind === 'pid') return void (reporter = Math.max(value(), 0));
     failed ||= kind === 'failure';
     if (kind === (shared ? 'done' : 'begin')) waiting.delete(value());
@@ -81,7 +83,10 @@ async function supervise(job, waiting, living, shared) {
     bailed = given.bail && failed && kind === 'done' && waiting.size > 0;
     if (bailed) kill();
   });
+  const hasLeft = await Promise.race([reading, left]);
   clearTimeout(timer);
+  if (hasLeft && !current && !bailed) return false;
+  await reading;
   if (bailed) return bail();
   const status = child.exitCode ?? 128 + constants.signals[child.signalCode];
   if (current) {

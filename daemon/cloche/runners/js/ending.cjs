@@ -20,6 +20,11 @@ const watchers = {
   caught(_error) {},
   // This tells whether the runner itself may now call process.exit().
   finished: () => false,
+  // Exits, and tells the supervising process not to wait while the kernel frees this one's memory.
+  leave() {
+    isLeaving = true;
+    process.exit();
+  },
   // A child process reports from now on, and how this one ends proves nothing.
   delegate: () => void (state = 'delegated'),
   followReplacedEmit,
@@ -29,6 +34,7 @@ const watchers = {
 
 let state = 'unwatched';
 let awaiting = false;
+let isLeaving = false;
 
 function crashed(error) {
   state = 'crashed';
@@ -66,6 +72,8 @@ function watchExit(name) {
       const { stack } = report.describe(call);
       report.send('exit', `process.${name}(${code === undefined ? '' : report.show(code)})`, stack);
     }
+    // The exit handlers have run by now.
+    if (isLeaving && name === 'reallyExit' && state === 'ended') report.send('left', +(code ?? 0));
     return apply(original, this, arguments);
   };
 }

@@ -125,7 +125,8 @@ function howOftenInBand(config, fileCount) {
 
 function linger(inBand, config, job) {
   const leave = () => process.exit();
-  if (inBand === 'never') return leave();
+  // Jest does not ask how its workers end, either.
+  if (inBand === 'never') return ending.leave();
   if (inBand === 'sometimes') {
     return setTimeout(leave, config.maxWorkers > 1 ? LINGER_MS : LINGER_WITH_ONE_WORKER_MS).unref();
   }
