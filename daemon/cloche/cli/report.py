@@ -18,6 +18,14 @@ NOTHING_REUSED = (
     " `cloche doctor` says why."
 )
 
+NOTHING_FOUND = "Found no test file. Name some, or list their globs in cloche.toml."
+
+# Node's own diff would repeat ours, with the signs the other way round.
+_NODES_DIFF = re.compile(r"\n\+ actual - expected.*|(?<=loosely deep-equal:)\n.*", re.DOTALL)
+# jest's own is the better one, since it knows which parts its matcher looked at.
+_HAS_DIFF = re.compile(
+    r"^(- (Expected|Snapshot) +- \d|(Expected|Snapshot)[\w ]{0,20}: +\S)", re.MULTILINE
+)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -54,11 +62,12 @@ def file_line(file: pb.FileSummary) -> str:
     )
 
 
-def print_report(result: pb.Result, waited_ms: int | None = None) -> None:
-    print(*_report(result), summary_line(result, waited_ms), sep="\n", flush=True)
+def print_report(result: pb.Result, waited_ms: int | None = None, why_none: str = "") -> None:
+    """`why_none` is shown if no file was selected."""
+    print(*_report(result, why_none), summary_line(result, waited_ms), sep="\n", flush=True)
 
 
-def _report(result: pb.Result) -> Iterator[str]:
+def _report(result: pb.Result, why_none: str) -> Iterator[str]:
     if result.output.strip():
         yield from quoted_output(result.output)
         yield ""
@@ -75,7 +84,7 @@ def _report(result: pb.Result) -> Iterator[str]:
     if result.HasField("error"):
         yield paint(plain(f"{result.error.message} [{result.error.reason}]"), "red")
     if result.verdict == pb.VERDICT_NO_TESTS and not result.counts.files:
-        yield "Found no test file. Name some, or list their globs in cloche.toml."
+        yield why_none or NOTHING_FOUND
     if result.omitted.failures:
         yield f"… and {counted(result.omitted.failures, 'more failure')}."
         if result.archives:
@@ -154,9 +163,9 @@ def failure_lines(failure: pb.Failure, label: str = "FAIL") -> Iterator[str]:
     yield title_line + note * (failure.flaky and label == "FAIL")
     if title != failure.file or failure.line:
         yield paint(f"  at {one_line(place)}", "cyan")
-    differs = failure.expected != failure.actual
+    differs = failure.expected != failure.actual and not _HAS_DIFF.search(message)
     sections = [
-        _lines(_headline(message) if differs else message),
+        list(_message(_NODES_DIFF.sub("", message) if differs else message)),
         list(_diff(failure.expected, failure.actual)) if differs else [],
         list(_code_frame(failure)),
         [paint(line, "dim") for line in _frames(failure.stack, place)],
@@ -172,9 +181,10 @@ def _lines(text: str) -> list[str]:
     return plain(text.strip("\n")).split("\n") if text.strip() else []
 
 
-def _headline(message: str) -> str:
-    """Node's own diff would repeat ours, with the signs the other way round."""
-    return message.partition("\n+ actual - expected")[0]
+def _message(message: str) -> Iterator[str]:
+    signs = {"- ": "green", "+ ": "red"} if _HAS_DIFF.search(message) else {}
+    for line in _lines(message):
+        yield paint(line, signs[line[:2]]) if line[:2] in signs else line
 
 
 def _frames(stack: str, place: str) -> list[str]:

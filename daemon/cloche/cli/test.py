@@ -166,9 +166,8 @@ def _publish(
             if result.archives and not arguments.json:
                 result.ClearField("output")
         _write_files(client, result, arguments)
-        if arguments.failed and not result.counts.files and result.verdict == pb.VERDICT_NO_TESTS:
-            print("None of these files failed in this checkout's last run.", file=sys.stderr)
-        print_result(result, as_json=arguments.json, waited_ms=waited_ms)
+        why_none = "" if result.counts.files else _why_none(arguments)
+        print_result(result, as_json=arguments.json, waited_ms=waited_ms, why_none=why_none)
     finally:
         if arguments.junit:
             from cloche.cli.junit import write_junit
@@ -179,6 +178,16 @@ def _publish(
 
         for line in annotations(result):
             print(line, file=sys.stderr if arguments.json else sys.stdout, flush=True)
+
+
+def _why_none(arguments: argparse.Namespace) -> str:
+    table = (
+        (arguments.failed, "None of these files failed in this checkout's last run."),
+        (arguments.shard, "This shard has no test file."),
+        (arguments.name, "No test has such a name."),
+        (arguments.patterns, "No test file was seen to read what you named."),
+    )
+    return next((why for applies, why in table if applies), "")
 
 
 def _write_files(client: Client, result: pb.Result, arguments: argparse.Namespace) -> None:
@@ -193,7 +202,9 @@ def _write_files(client: Client, result: pb.Result, arguments: argparse.Namespac
         tell(client.write_outputs(result, directory), "file that matches --output", place)
 
 
-def print_result(result: pb.Result, *, as_json: bool, waited_ms: int | None = None) -> None:
+def print_result(
+    result: pb.Result, *, as_json: bool, waited_ms: int | None = None, why_none: str = ""
+) -> None:
     if as_json:
         from cloche.core.result_json import result_json
 
@@ -201,4 +212,4 @@ def print_result(result: pb.Result, *, as_json: bool, waited_ms: int | None = No
     else:
         from cloche.cli.report import print_report
 
-        print_report(result, waited_ms)
+        print_report(result, waited_ms, why_none)
