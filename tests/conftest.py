@@ -1,4 +1,5 @@
 import itertools
+from hashlib import sha256
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,6 +10,26 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--exhaustive",
+        action="store_true",
+        help="Run every combination where the tests otherwise take turns among them.",
+    )
+
+
+@pytest.fixture(scope="session")
+def in_turn(request):
+    """`in_turn(name, choices)` is the one choice that falls to this name, in a list."""
+
+    def choose(name, choices):
+        if request.config.getoption("exhaustive"):
+            return list(choices)
+        return [choices[sha256(name.encode()).digest()[0] % len(choices)]]
+
+    return choose
 
 
 @pytest.fixture

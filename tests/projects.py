@@ -18,7 +18,7 @@ import subprocess
 import tomllib
 from pathlib import Path
 
-from tests.support import TOOLS, git, write
+from tests.support import TOOLS, git, make_repo, write
 
 CASES = {
     name: case
@@ -32,6 +32,22 @@ def install(root, packages):
         TOOLS / (packages if packages == "runners" else f"packages-{packages}") / "node_modules"
     )
     subprocess.run(["cp", "-al", source, root / "node_modules"], check=True)
+
+
+def changes_packages(case):
+    steps, keys = [case, *case.get("then", ())], ("tree", "remove", "executable", "links")
+    paths = [path for step in steps for key in keys for path in step.get(key, ())]
+    return any(path.startswith("node_modules") for path in paths)
+
+
+def begin(root, packages):
+    """A new, empty repo. Of an earlier one in its place, only the packages stay."""
+    earlier = [path for path in root.glob("*") if path.name != "node_modules"]
+    subprocess.run(["rm", "-rf", *earlier], check=True)
+    make_repo(root, {".git/info/exclude": "node_modules\n"}, commit=False)
+    if packages and not earlier:
+        install(root, packages)
+    return root
 
 
 def change(root, step):

@@ -1,8 +1,9 @@
-"""Small projects with known verdicts, through a real daemon on each Node, cold and warm."""
+"""Small projects with known verdicts, through a real daemon on several Nodes, cold and warm."""
 
 import json
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
+from itertools import permutations, product
 from pathlib import Path
 
 import pytest
@@ -17,16 +18,17 @@ def load(name):
     return tomllib.loads((Path(__file__).with_name("data") / name).read_text(encoding="utf-8"))
 
 
-SAMPLES = load("cases.toml")
-CASES = SAMPLES | load("more-cases.toml")
+CASES = load("cases.toml") | load("more-cases.toml")
 # The first Node with the feature, for cases that do not say so themselves.
 SINCE = {"lang-snapshot-file": 22, "lang-typescript": 22}
+# With more, the Nodes would push each other's sandboxes out of the warm pool.
+SLOTS = LIMITS.warm_sandboxes // len(NODES)
 
 
 @pytest.fixture(scope="module")
 def daemons(tmp_path_factory):
     started = {
-        start: Daemon(tmp_path_factory.mktemp("home"), f"slots = {len(NODES)}\n{config}").start()
+        start: Daemon(tmp_path_factory.mktemp("home"), f"slots = {SLOTS}\n{config}").start()
         for start, config in {"warm": "", "cold": "warm = false\n"}.items()
     }
     yield started
@@ -56,23 +58,29 @@ def run(daemon, workspace, case, major):
     )
 
 
-@pytest.mark.parametrize(
-    ("name", "start"), [*((name, "warm") for name in CASES), *((name, "cold") for name in SAMPLES)]
-)
-def test_a_case_gives_its_verdict_on_each_node(daemons, repo, name, start):
+@pytest.mark.parametrize("name", CASES)
+def test_a_case_gives_its_verdict(daemons, repo, in_turn, name):
     case = CASES[name]
     workspace = repo(case["tree"], commit=False)
     since = case.get("since", SINCE.get(name, 20))
     majors = [major for major in NODES if since <= major <= case.get("until", major)]
-    assert majors
+    # Each case meets one of its older Nodes and one of its newer, the one warm and the other cold.
+    half = len(majors) // 2
+    older, newer = in_turn(name, majors[:half] or majors), in_turn(f"{name} on", majors[half:])
+    attempts = {
+        (major, start)
+        for first, second in in_turn(f"{name} from", list(permutations(daemons)))
+        for major, start in (*product(older, [first]), *product(newer, [second]))
+    }
 
-    def attempt(major):
+    def attempt(major, start):
         try:
             check(case, run(daemons[start], workspace, case, major))
         except AssertionError as error:
-            error.add_note(f"On Node {major}.")
+            error.add_note(f"On Node {major}, {start}.")
             raise
 
     # Side by side, so that a time limit is waited for once. Memory is filled by one at a time.
-    with ThreadPoolExecutor(1 if name.startswith("memory-") else len(majors)) as threads:
-        list(threads.map(attempt, majors))
+    with ThreadPoolExecutor(1 if name.startswith("memory-") else len(attempts)) as threads:
+        for each in [threads.submit(attempt, *pair) for pair in sorted(attempts)]:
+            each.result()
