@@ -16,6 +16,9 @@ WORLD = "\0world"
 REPORT_FD = 3
 MESSAGE_FD = 4
 
+# A job sees each of `Job.sealed` in this directory.
+SEALED = "/dev/sealed"
+
 # In a tracked job, a look at this path and a name is a `Mark`. The second one ends the job.
 MARK = "/cloche-mark/"
 STOP_MARK = "stop"
@@ -80,6 +83,8 @@ class Job:
     message: bytes
     timeout_s: float
     tracking: Tracking | None = None
+    # These host directories are shown read-only, each under a name. Only bubblewrap shows them.
+    sealed: tuple[tuple[str, str], ...] = ()
 
 
 class Limit(StrEnum):

@@ -105,7 +105,7 @@ def test_exactly_the_caches_of_tools_are_no_dependencies(repo, accept):
     write(checkout, dict.fromkeys(installed, ""))
     before = accept(checkout)
     for place in ("", "p/", "node_modules/m/"):
-        for name in (".cache", ".vite", ".vite-temp", ".vitest"):
+        for name in (".cache", ".vite", ".vite-temp", ".vitest", ".vitest-cache"):
             write(checkout, {f"{place}node_modules/{name}/x": ""})
     assert accept(checkout) == before
     assert contents(before.installed).keys() == set(installed)

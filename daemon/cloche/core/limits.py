@@ -162,6 +162,16 @@ class Limits(NamedTuple):
     edited_places: int = 64
     edited_files: int = 3
 
+    # Sealed caches. One is made once it would have this many modules that the last one lacks.
+    worth_sealing: int = 20
+    sealed_modules: int = 20_000
+    # The sandbox that makes one stops after this long, and keeps what it has.
+    sealing_s: float = 30
+    sealing_delay_s: float = 0.3
+    resealing_s: float = 60
+    seal_orders: int = 8
+    sealed_places: int = 256
+
     # Reuse
     reuse_age_s: int = 24 * 3600
     # Runs remembered for each version of a file, so that a few branches can take turns.

@@ -10,33 +10,46 @@ import posixpath
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from cloche.execution.trace import Trace, merged, named_inputs, trace
 from cloche.store.trees import Mode, Tree
-from cloche_sandbox.job import Access, Observations
+from cloche_sandbox.job import SEALED, Access, Observations
 from cloche_sandbox.journal import Journal, Looks
 
 _EXAMINED, _LISTED = int(Access.EXAMINED), int(Access.LISTED)
 _OPENED = int(Access.EXAMINED | Access.READ)
 # This stands for an access that tells a path's type, and not its size.
 _BY_TYPE = 0
-_KERNEL_PATHS = ("/dev/null", "/dev/tty", "/dev/std", "/dev/fd/", "/proc/")
+_KERNEL_PATHS = ("/dev/null", "/dev/tty", "/dev/std", "/dev/fd/", "/proc/", f"{SEALED}/")
+
+
+@dataclass(frozen=True)
+class Inheriting(Observations):
+    """Those of a job that was given what another had made, with the inputs of that other."""
+
+    inherited: bytes = b""
+
+
+def noted(journal: Journal, kind: str) -> Iterator[str]:
+    every = (looks for segment in journal.segments for looks in segment.looks.values())
+    return (text for looks in every for text in _notes(looks, kind))
 
 
 def trace_batch(observations: Observations, tree: Tree, files: Sequence[str]) -> Trace:
     """The trace of a whole batch or listing, with the inputs of each of its files."""
-    if not observations.journal:
-        return trace(observations, tree, list(files))
-    account = _Account(observations.journal, tree, observations.world, files)
-    if account.is_blind:
-        return trace(observations, tree, list(files))
+    inherited = observations.inherited if isinstance(observations, Inheriting) else b""
+    journal = observations.journal
+    account = journal and _Account(journal, tree, observations.world, files)
+    if not account or account.is_blind:
+        shared = trace(observations, tree, list(files))
+        return merged([shared, Trace(inherited)]) if inherited else shared
     # Paths that the same files depend on are followed together, and so each only once.
     groups = defaultdict[tuple[int, bool], dict[str, int]](dict)
     for (path, access), owners in account.owners.items():
         paths = groups[owners, access == _BY_TYPE]
         paths[path] = paths.get(path, _EXAMINED) | access
-    parts = [(account.everyone, Trace(named_inputs(account.sought)))]
+    parts = [(account.everyone, Trace(named_inputs(account.sought) + inherited))]
     for (owners, by_type), paths in groups.items():
         parts.append((owners, trace(replace(observations, paths=paths), tree, [], by_type=by_type)))
     whole = merged([part for _, part in parts])
@@ -70,7 +83,7 @@ class _Account:
         self._workers = self._find_workers()
         self.sought = {name[1:] for name in self._noted("seeks")}
         self._scratch = (*_KERNEL_PATHS, *(f"{path}/" for path in self._noted("scratch")))
-        self._modules = {*self._noted("module"), *self._noted("uses")}
+        self._modules = {*self._noted("module"), *self._noted("uses"), *self._noted("keyed")}
         self.private = self._opened_only_by_loader()
         self.owners = defaultdict[tuple[str, int], int](int)
         for name, bit in bits.items():
@@ -86,7 +99,7 @@ class _Account:
                 yield number, process, looks
 
     def _noted(self, kind: str) -> Iterator[str]:
-        return (text for _, _, looks in self._looks() for text in _notes(looks, kind))
+        return noted(self._journal, kind)
 
     def _find_workers(self) -> dict[int, int]:
         """The processes that serve only one file, each with that file."""
@@ -102,7 +115,7 @@ class _Account:
 
     def _opened_only_by_loader(self) -> set[str]:
         """The modules whose text reaches only the files that are noted as using them."""
-        unexplained = dict.fromkeys(self._noted("uses"), 0)
+        unexplained = dict.fromkeys([*self._noted("uses"), *self._noted("keyed")], 0)
         for _, process, looks in self._looks():
             if process not in self._workers:
                 for path in looks.opens.keys() & unexplained.keys():

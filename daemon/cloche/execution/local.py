@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
@@ -38,6 +38,10 @@ from cloche.v1.result_pb2 import FileRun
 from cloche_sandbox.job import Boot, Job, Outcome, SandboxError
 
 _PORT_TAKEN = b"EADDRINUSE"
+# This runs a batch's job through the function that it is given, with whatever caches hold for it.
+WithShortcuts = Callable[
+    [FrozenDispatch, Group, Launch, Callable[[Job], Awaitable[Outcome]]], Awaitable[Outcome]
+]
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,7 @@ class LocalExecutor:
         self._pool = pool
         self._slots = slots
         self.room = Room()
+        self.shortcuts: WithShortcuts | None = None
 
     async def execute(self, work: Work, progress: Progress) -> None:
         lanes = min(work.jobs or self._slots.count, self._slots.count)
@@ -155,12 +160,20 @@ class LocalExecutor:
         self, run: _Run, batch: Batch, boot: Boot, job: Job, share: Share
     ) -> Outcome:
         group, files = batch
-        sandbox = await self._pool.take(run.image, boot)
-        if run.order or self._slots.contended:
-            self._pool.refill(run.image, boot)
         tests = None if group.command else {file.path for file in files}
         keeper = Keeper(run.dispatch.options, run.view(group).tree, tests, self._store.temporary)
-        return await keeper.run(sandbox, job, share.admit)
+
+        async def start(given: Job) -> Outcome:
+            sandbox = await self._pool.take(run.image, boot)
+            if run.order or self._slots.contended:
+                self._pool.refill(run.image, boot)
+            return await keeper.run(sandbox, given, share.admit)
+
+        if not self.shortcuts:
+            return await start(job)
+        paths = tuple(file.path for file in files)
+        launched = Launch(run.dispatch.caller, run.image, boot, job, run.view(group), paths)
+        return await self.shortcuts(run.dispatch, group, launched, start)
 
     async def _report(
         self, run: _Run, boot: Boot, group: Group, files: Sequence[TestFile], outcome: Outcome

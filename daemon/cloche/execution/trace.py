@@ -205,6 +205,12 @@ def _tokens_of_presence(paths: tuple[str, ...]) -> dict[int, str]:
     return tokens | {_EVERYTHING: "."} if paths else {}
 
 
+def tokens_of_writes(paths: Iterable[str]) -> dict[int, str]:
+    """The tokens whose answers may differ once these paths have been written or removed."""
+    tokens = {_token(kind, path): path for path in paths for kind in (_READ, _EXAMINED, _TYPE)}
+    return tokens | {_token(_LISTED, path.rpartition("/")[0]): path for path in tokens.values()}
+
+
 class _Walk:
     """Follows paths as the kernel did, and notes each entry of the world on the way.
 

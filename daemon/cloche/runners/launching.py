@@ -81,6 +81,13 @@ def launch(
     return boot, json.dumps(message).encode()
 
 
+def launch_compiler(root: str, group: pb.Group) -> tuple[Boot, bytes]:
+    """Starts js/compile.cjs. V8's flags are in the key of what it makes, and no preload may run."""
+    options = (*group.node_arguments, *group.variables.get("NODE_OPTIONS", "").split())
+    boot = booting(root, "compile", list(filter(_READS_NOTHING.fullmatch, options)))
+    return boot, json.dumps({"directory": "", "files": [], "arguments": []}).encode()
+
+
 def booting(
     root: str,
     module: str,

@@ -11,6 +11,9 @@ from cloche.execution.local import LocalExecutor
 from cloche.execution.parking import Parking
 from cloche.execution.pool import WarmPool
 from cloche.execution.slots import Slots
+from cloche.reuse.records import Records
+from cloche.reuse.sealing import Sealing
+from cloche.reuse.shortcuts import Shortcuts
 from cloche.runners.launching import SCRIPTS
 from cloche.server.config import Config
 from cloche.server.janitor import HeldImages, Janitor
@@ -59,4 +62,9 @@ def assemble_machine(
     most = LIMITS.parked_runs if config.warm and parks else 0
     parking = stack.enter_context(closing(Parking(host, store, slots, most)))
     local = LocalExecutor(store, images, pool, slots, parking)
+    if most:
+        records = Records(store, cache)
+        sealing = Sealing(host, store, records, slots)
+        stack.push_async_callback(sealing.close)
+        local.shortcuts = Shortcuts(store, records, sealing).run
     return Machine(cache, store, host, slots, images, toolchains, janitor, local)

@@ -14,7 +14,7 @@ from cloche.worlds.repository import Tracked
 
 NODE_MODULES = "node_modules"
 # Tools write these directly in a `node_modules` as they run. They are no dependencies.
-TOOL_CACHES = frozenset({".cache", ".vite", ".vite-temp", ".vitest"})
+TOOL_CACHES = frozenset({".cache", ".vite", ".vite-temp", ".vitest", ".vitest-cache"})
 # Where there are several, the first gives the dependencies their lockfile digest.
 LOCKFILES = (
     "npm-shrinkwrap.json",

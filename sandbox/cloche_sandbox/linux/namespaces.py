@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import NoReturn
 
-from cloche_sandbox.job import Change, Job, SandboxError
+from cloche_sandbox.job import SEALED, Change, Job, SandboxError
 from cloche_sandbox.limits import DISK_BYTES_PER_FILE
 from cloche_sandbox.linux import diagnosis, kernel, observer
 from cloche_sandbox.linux.callers import Call, Emulator
@@ -43,7 +43,7 @@ def prepare_launcher(settings: Settings) -> Attributes:
     kernel.mount("", "/", flags=kernel.MS_SLAVE | MS_REC)
     kernel.mount("proc", "/proc", "proc", _PLAIN | kernel.MS_NOEXEC)
     kernel.mount("tmpfs", STAGE, "tmpfs", _PLAIN, "mode=755,size=64k")
-    for name in ("run", "dev", "dev/shm", "dev/pts"):
+    for name in ("run", "dev", "dev/shm", "dev/pts", SEALED[1:]):
         os.mkdir(f"{STAGE}/{name}")
     for name in _DEVICES:
         os.mknod(f"{STAGE}/dev/{name}")
@@ -89,7 +89,7 @@ class NamespaceCell:
                 self._lifts_top_layer = attributes is Attributes.USER
         kernel.mount("tmpfs", RUN, "tmpfs", _PLAIN, f"mode=755,{self._size(0, 64)}")
         cleanup.callback(kernel.unmount, RUN)
-        for name in ("root", "work", "empty", "merged"):
+        for name in ("root", "work", "empty", "merged", "sealed"):
             os.mkdir(f"{RUN}/{name}")
         self._mount_root()
         kernel.mount(f"{STAGE}/dev", f"{_ROOT}/dev", flags=MS_BIND | MS_REC)
@@ -104,6 +104,8 @@ class NamespaceCell:
             kernel.mount(f"{RUN}/{name}", _ROOT + place, flags=MS_BIND)
         # The sandbox's copy of this mount is a slave, so the world that we mount later reaches it.
         kernel.mount("", _WORLD, flags=kernel.MS_SHARED)
+        _bind_read_only(f"{RUN}/sealed", _ROOT + SEALED)
+        kernel.mount("", _ROOT + SEALED, flags=kernel.MS_SHARED)
         options = b"".join(os.fsencode(option) + b"\0" for option in plan.options)
         self.descriptors = [_memory_file(options, cleanup)]
         self.descriptors.append(_memory_file(start.filters.confining, cleanup))
@@ -116,10 +118,7 @@ class NamespaceCell:
     def _mount_root(self) -> None:
         root = self._plan.root
         if not self._plan.read_only:
-            kernel.mount(root, _ROOT, flags=MS_BIND)
-            # Without privilege, a remount must keep the flags that it found.
-            kept = os.statvfs(_ROOT).f_flag & os.ST_NOEXEC
-            kernel.mount("", _ROOT, flags=MS_REMOUNT | MS_BIND | MS_RDONLY | _PLAIN | kept)
+            _bind_read_only(root, _ROOT)
             return
         # The root is shared, so the mount points of host paths go in a layer above it.
         kernel.mount("", RUN, flags=MS_REMOUNT | _PLAIN, options=self._size(0, 1 << 20))
@@ -150,6 +149,12 @@ class NamespaceCell:
 
     def open_world(self, job: Job) -> None:
         with self._giving():
+            for name, source in job.sealed:
+                # A remount would not reach the sandbox's copy, so it is read-only beforehand.
+                os.mkdir(staged := f"{RUN}/sealed-{name}")
+                os.mkdir(f"{RUN}/sealed/{name}")
+                _bind_read_only(source, staged)
+                kernel.mount(staged, f"{_ROOT}{SEALED}/{name}", flags=MS_BIND)
             if self._is_copy:
                 copy_world(job, self._place, self._owner)
             else:
@@ -206,6 +211,13 @@ class NamespaceCell:
     def ran_program(self, status: bytes) -> bool:
         # Bubblewrap reports an exit code only for a program that it managed to execute.
         return b'"exit-code"' in status
+
+
+def _bind_read_only(source: str, target: str) -> None:
+    kernel.mount(source, target, flags=MS_BIND)
+    # Without privilege, a remount must keep the flags that it found.
+    kept = os.statvfs(target).f_flag & os.ST_NOEXEC
+    kernel.mount("", target, flags=MS_REMOUNT | MS_BIND | MS_RDONLY | _PLAIN | kept)
 
 
 def _disk_use() -> tuple[int, int]:

@@ -35,6 +35,10 @@ module.exports = {
   shares: (file) => note(`shares${file}`),
   // The loader has opened this module once more, and only the files that use it get its text.
   opened: (file) => note(`opened/${process.pid}.${opens++}${file}`),
+  // What is made of this module is kept under a key that has its text.
+  keyed: (file) => note(`keyed${file}`),
+  // The next sealed cache should have this.
+  wants: (wish) => note(`wants/${wish}`),
   // The file whose turn it is depends on this module's text.
   uses: (file) => note(`uses${file}`),
 };

@@ -15,6 +15,8 @@ const FORGETFUL = /^(vite|vitest|builtin|native)(:|$)|^(alias|vite-plugin-svelte
 // These are the modules that Vite has read, in order.
 const loaded = [];
 
+const isForgetful = (plugin) => FORGETFUL.test(plugin.name);
+
 function callerOf(callee) {
   const { prepareStackTrace, stackTraceLimit } = Error;
   Object.assign(Error, { prepareStackTrace: (_, sites) => sites[0], stackTraceLimit: 1 });
@@ -80,7 +82,7 @@ function noteResolved(server) {
 function follow(vitest, files, addSetUp) {
   const servers = vitest.projects.map((project) => project.vite ?? project.server);
   const plugins = new Set(servers.flatMap((server) => server.config.plugins));
-  for (const plugin of plugins) if (!FORGETFUL.test(plugin.name)) distrust(plugin);
+  for (const plugin of plugins) if (!isForgetful(plugin)) distrust(plugin);
   for (const project of vitest.projects) addSetUp(project, TURN);
   followReads(files);
   around(vitest, 'initializeGlobalSetup', async (setUp, ...given) => {
@@ -103,4 +105,4 @@ function follow(vitest, files, addSetUp) {
   });
 }
 
-module.exports = { follow };
+module.exports = { follow, followReads, isForgetful, noteResolved };

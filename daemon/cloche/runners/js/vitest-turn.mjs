@@ -11,6 +11,9 @@ function uses(id) {
   if (file) existsSync(`/cloche-note/uses${file}`);
 }
 
+// Node has read this by now, and a test must see the same variables with a cache as without.
+if (process.env.NODE_COMPILE_CACHE?.startsWith('/dev/sealed/')) delete process.env.NODE_COMPILE_CACHE;
+
 const { config, ctx, evaluatedModules, filepath, moduleCache } = globalThis.__vitest_worker__ ?? {};
 const [modules, add] = evaluatedModules
   ? [evaluatedModules.idToModuleMap, 'set']

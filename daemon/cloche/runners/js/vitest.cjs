@@ -13,6 +13,7 @@ const packages = require('./packages.cjs');
 const report = require('./report.cjs');
 const { withoutWriting } = require('./snapshots.cjs');
 const runAhead = require('./vitest-ahead.cjs');
+const caches = require('./vitest-caches.cjs');
 const inputs = require('./vitest-inputs.cjs');
 const { Reporter, fileOf } = require('./vitest-reporter.cjs');
 
@@ -197,7 +198,10 @@ function run(vitest, job) {
     // A threshold would be held against a part of the suite.
     config.coverage.enabled = false;
   }
-  if (takesTurns(vitest)) inputs.follow(vitest, files, addSetUp);
+  if (takesTurns(vitest)) {
+    inputs.follow(vitest, files, addSetUp);
+    caches.use(vitest, job);
+  }
   runAhead(vitest, job, addSetUp);
   // Vitest's own filters match parts of names, so the choice is made after its search.
   around(...searchOf(vitest), async (search) => {
@@ -219,7 +223,8 @@ function start(job) {
   const directory = packages.directoryOf('vitest');
   const unchecked = packages.whyUnchecked(directory, MAJORS);
   if (unchecked && !job.files.length) report.found([], unchecked);
-  beforeStart(directory, job.files.length ? (vitest) => run(vitest, job) : list);
+  const work = job.sealing ? caches.seal : job.files.length && run;
+  beforeStart(directory, work ? (vitest) => work(vitest, job) : list);
   return [packages.programOf('vitest'), ...words(job.arguments)];
 }
 

@@ -1,0 +1,99 @@
+// Replaces jest's caches, whose keys leave out what a transformer read, and which tests can write to.
+'use strict';
+
+const { statSync } = require('node:fs');
+const { createRequire } = require('node:module');
+const inputs = require('./jest-inputs.cjs');
+const { around, directoryOf, extended, whenLoaded, whenRequiredBy } = require('./packages.cjs');
+const sealed = require('./sealed.cjs');
+
+const CONFIG = /\/jest-config\/build\/index\.js$/;
+const TRANSFORM = /\/@jest\/transform\/build\/index\.js$/;
+const LOADERS = /\/(jest-runtime|@jest\/transform)\/build\/(index|ScriptTransformer)\.js$/;
+const PACKAGE = /\/node_modules\/([^.]|\.pnpm\/)/;
+
+const served = new WeakSet();
+
+const idOf = (config) => config.id ?? config.name;
+
+function serve(transformer, name) {
+  around(transformer, name, (transform, text, file, options) => {
+    const { config, configString } = options;
+    const flags = Object.fromEntries(Object.entries(options).filter(([, value]) => value !== Object(value)));
+    delete flags.configString;
+    const isPure = inputs.isForgetful(inputs.transformerOf(config, file));
+    const entry = isPure && sealed.entry([idOf(config), file, name, flags], text, configString);
+    if (!entry) return transform(text, file, options);
+    if (entry.found) return entry.found;
+    const keep = (made) => (entry.keep(made.code ? { code: made.code, map: made.map } : made), made);
+    const made = transform(text, file, options);
+    return made?.then ? made.then(keep) : made && keep(made);
+  });
+}
+
+function serveTransformers() {
+  whenLoaded(TRANSFORM, (exported) => {
+    async function createScriptTransformer(...given) {
+      const scripts = await exported.createScriptTransformer(...given);
+      for (const { transformer } of scripts._transformCache?.values() ?? []) {
+        if (served.has(transformer) || !Object.isExtensible(transformer)) continue;
+        served.add(transformer);
+        for (const name of ['process', 'processAsync']) serve(transformer, name);
+      }
+      return scripts;
+    }
+    return extended(exported, { createScriptTransformer });
+  });
+}
+
+// Jest reads and examines each dependency again for each file, and every such call is observed.
+function rememberDependencies(world) {
+  const [statuses, contents] = [new Map(), new Map()];
+  const frozenMs = statSync(`${directoryOf('jest')}/package.json`).mtimeMs;
+  whenRequiredBy(LOADERS, 'graceful-fs', (fs) => {
+    function frozenStatus(file) {
+      if (statuses.has(file)) return statuses.get(file);
+      if (typeof file !== 'string' || !file.startsWith(`${world}/`) || !PACKAGE.test(file)) return undefined;
+      const status = fs.statSync(file, { throwIfNoEntry: false });
+      if (status?.mtimeMs === frozenMs) statuses.set(file, status);
+      return statuses.get(file);
+    }
+    function readFileSync(file, encoding) {
+      if (!frozenStatus(file) || (encoding && encoding !== 'utf8')) return fs.readFileSync(file, encoding);
+      if (!contents.has(file)) contents.set(file, fs.readFileSync(file));
+      return encoding ? contents.get(file).toString() : Buffer.from(contents.get(file));
+    }
+    const examine = (file, options) => (!options && frozenStatus(file)) || fs.statSync(file, options);
+    return { ...fs, readFileSync, statSync: examine };
+  });
+}
+
+async function seal(configs, from) {
+  const runner = createRequire(from).resolve('jest-runner');
+  const { createScriptTransformer } = createRequire(runner)('@jest/transform');
+  // Jest sets this as it starts to run files.
+  process.env.JEST_WORKER_ID = '1';
+  const transformers = new Map();
+  await sealed.seal(async ([id, file, name, flags]) => {
+    const config = configs.find((each) => idOf(each) === id);
+    if (!transformers.has(id)) transformers.set(id, await createScriptTransformer(config));
+    const method = name === 'process' ? 'transformSource' : 'transformSourceAsync';
+    await transformers.get(id)[method](file, sealed.read(file), flags);
+  });
+}
+
+module.exports = (job) => {
+  whenLoaded(CONFIG, (exported, file) => {
+    async function readConfigs(...given) {
+      const read = await exported.readConfigs(...given);
+      const configs = read.configs.map((config) => Object.freeze({ ...config, cache: false }));
+      if (job.sealing) await seal(configs, file);
+      return { ...read, configs };
+    }
+    return extended(exported, { readConfigs });
+  });
+  if (!sealed.takesShortcuts()) return;
+  if (job.sealing) inputs.follow();
+  serveTransformers();
+  if (job.files.length > 1) rememberDependencies(job.world);
+};

@@ -1,0 +1,86 @@
+"""Sealed caches are used, hold only where their inputs do, and are out of every test's reach."""
+
+import json
+
+import pytest
+
+from cloche.core.limits import LIMITS
+from cloche.v1.result_pb2 import VERDICT_PASSED
+from tests import projects
+from tests.support import wait_until, write
+
+# Only a cache can give two runs the same stamp.
+STAMP = "JSON.stringify([readFileSync('input.txt', 'utf8'), Math.random()])"
+CONFIGURATIONS = {
+    "jest": {
+        "package.json": "{}",
+        "babel.config.js": f"""
+const {{ readFileSync }} = require('fs');
+const Identifier = (path) => path.node.name === 'STAMP' && path.replaceWithSourceString({STAMP});
+const visitor = {{ Identifier: (path) => void Identifier(path) }};
+module.exports = {{ plugins: [() => ({{ visitor }})] }};
+""",
+    },
+    "vitest": {
+        "package.json": "{}",
+        "vitest.config.mjs": f"""
+import {{ readFileSync }} from 'fs';
+const transform = (code) => (code.includes('STAMP') ? code.replace('STAMP', {STAMP}) : null);
+export default {{ plugins: [{{ name: 'vite:stamp', transform }}], test: {{ globals: true }} }};
+""",
+    },
+}
+MODULES = [f"./m{number}.js" for number in range(LIMITS.worth_sealing)]
+SPOIL = """
+let spoilt = 0;
+const attempt = (act) => { try { act(); return true; } catch { return false; } };
+for (const top of ['/dev/sealed', '/tmp', process.env.HOME, 'node_modules/.vite']) {
+  const names = fs.existsSync(top) ? fs.readdirSync(top, { recursive: true }) : [];
+  if (top === '/dev/sealed') expect(names.length).toBeGreaterThan(40);
+  for (const file of [...names, 'modules/new', 'new'].map((name) => `${top}/${name}`)) {
+    attempt(() => fs.chmodSync(file, 0o777));
+    const isWritten = attempt(() => fs.writeFileSync(file, '{"code": "throw 1"}'));
+    if (top === '/dev/sealed') spoilt += isWritten + attempt(() => fs.unlinkSync(file));
+  }
+}
+expect([spoilt, process.env.NODE_COMPILE_CACHE]).toEqual([0, undefined]);
+"""
+
+
+def a_test(runner, before="", after=""):
+    load = "require" if runner == "jest" else "await import"
+    loads = ", ".join(f"({load}('{name}')).v" for name in MODULES)
+    return f"""test('loads', async () => {{
+const fs = require('fs'); {before}
+console.log('saw', JSON.stringify([{loads}][0])); {after}
+}});"""
+
+
+@pytest.mark.parametrize("runner", CONFIGURATIONS)
+def test_a_cache_serves_until_its_inputs_change_and_no_test_can_spoil_it(daemon, repo, runner):
+    export = "exports.v" if runner == "jest" else "export const v"
+    files = dict.fromkeys(MODULES, f"{export} = STAMP;") | CONFIGURATIONS[runner]
+    # The variable keeps its caches apart from those of other tests.
+    files |= {"cloche.toml": f'runner = "{runner}"\nenv.OWN = "1"', ".gitignore": "node_modules"}
+    root = repo(files | {"input.txt": "first", "a.test.js": a_test(runner)})
+    projects.install(root, runner)
+
+    def run(edits, **options):
+        write(root, edits)
+        result = daemon.run(root, files=["a.test.js"], **options)
+        assert (result.verdict, result.counts.files_reused) == (VERDICT_PASSED, 0), str(result)
+        found = daemon.call("ArchiveRead", uri=result.archives[0].uri, search={"text": "saw ["})
+        return json.loads(found.texts[0].text.partition("saw ")[2])
+
+    cold = run({})
+    wait_until(
+        lambda: f'"modules", "workspace": "{root}", "modules"' in daemon.home.log.read_text()
+    )
+    # A fresh run is never a parked one, which takes no cache.
+    sealed = run({"a.test.js": a_test(runner, after=SPOIL)}, fresh=True)
+    assert sealed != cold
+    assert run({"a.test.js": a_test(runner, after=";")}, fresh=True) == sealed
+    # That run read no input itself, and its pass depends on it all the same.
+    assert run({"input.txt": "other"})[0] == "other"
+    rewriting = a_test(runner, before="fs.writeFileSync('input.txt', 'written');")
+    assert run({"input.txt": "first", "a.test.js": rewriting}, fresh=True)[0] == "written"
