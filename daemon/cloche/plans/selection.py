@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from cloche.core.errors import Reason, Refusal
 from cloche.core.groups import name_of
+from cloche.core.limits import LIMITS
 from cloche.plans import names
 from cloche.plans.asked import apply_options, mark_never_reused
 from cloche.plans.discovery import Discovery
@@ -35,7 +36,9 @@ async def select(sandboxes: Sandboxes, snapshot: Snapshot) -> Planned:
         selector = _Selector(sandboxes, snapshot, projects, scripts, ways)
         planned = await selector.plan()
         count = sum(len(group.files) for group in planned.plan.groups)
-        await aside(count, lambda: mark_never_reused(planned.plan, projects, snapshot.source))
+        # For a whole command, this searches the world.
+        searched = LIMITS.world_files if any(g.command for g in planned.plan.groups) else count
+        await aside(searched, lambda: mark_never_reused(planned.plan, projects, snapshot.source))
         given = planned, sandboxes.dispatch, ways, await selector.needless(planned.plan)
         return await aside(count, lambda: apply_options(*given))
     finally:

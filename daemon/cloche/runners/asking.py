@@ -62,7 +62,8 @@ def with_options(launch: Launch, options: RunOptions, attempt: int, *, is_whole:
     if attempt:
         given["attempt"] = attempt
     if is_whole and (needing_a_runner(options) or options.update_snapshots):
-        able = (each for each in RUNNERS.values() if not lacked_by(each, options))
+        runners = RUNNERS.values()
+        able = (r for r in runners if not (lacked_by(r, options) or why_refused(r, options)))
         given["words"] = {each.name: words_for(each, options) for each in able}
         given["needs_runner"] = bool(needing_a_runner(options))
     if not given:

@@ -9,7 +9,7 @@ from cloche.runners.causes import exit_cause, fault, limit_cause, output_tail, r
 from cloche.runners.judging_whole import judge_command
 from cloche.runners.known import BY_EXIT_CODE, RUNNERS
 from cloche.runners.outputs import SHARED, Outputs
-from cloche.runners.places import Places
+from cloche.runners.places import Places, without_own_frames
 from cloche.runners.proof import STOPPING, Evidence, is_proven, rule_of
 from cloche.runners.report import read_report
 from cloche.runners.runner import Runner, Sharing
@@ -80,7 +80,7 @@ def judge(
             places, tail = Places(file.path, group.directory, report.world, tree), output_tail(said)
             for failure in run.failures:
                 places.locate(failure, tail)
-            run.failures[0].output = tail
+            run.failures[0].output = without_own_frames(tail)
         file_runs.add_usage(run, outcome, reported.duration_ms, len(files))
         runs.append(run)
     # The shared output is kept once, with the first file that did not pass.

@@ -77,8 +77,9 @@ def judge_command(
             for failure in failures:
                 places.locate(failure, tail)
             run.failures.extend(failures)
-    if run.failures:
-        run.failures[0].output = tail
+    # After a test's failure, the end of the output is the runner's own account of it.
+    if unexplained := next((each for each in run.failures if not each.test), None):
+        unexplained.output = tail
     if not report.calls and not run.tests:
         file_runs.add_only_test(run, entry.path, outcome)
     file_runs.conclude(run, limit)

@@ -34,6 +34,11 @@ def uncoloured(text: str) -> str:
     return _COLOUR.sub("", text)
 
 
+def without_own_frames(output: str) -> str:
+    lines = output.split("\n")
+    return "\n".join(line for line in lines if not (_FRAME.match(line) and _OWN_FRAME.search(line)))
+
+
 class Places:
     """The places of one test file, and of the sources that it was built from."""
 

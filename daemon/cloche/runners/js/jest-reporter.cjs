@@ -64,9 +64,11 @@ class Reporter {
   #unfinished = new Set();
   #exitCode = process.exitCode;
   #options;
+  #verbose;
 
   // The options are for a split run, where this stands in for the project's reporters and workers.
-  constructor(_, options) {
+  constructor({ verbose }, options) {
+    this.#verbose = verbose;
     this.#options = options;
   }
 
@@ -78,7 +80,9 @@ class Reporter {
 
   onTestResult({ path, context }, result) {
     this.#options.inputs?.end(path, context.config);
-    const logs = (this.#options.printsLogs && result.console) || [];
+    // A verbose jest, as it is for a lone file, has printed them as they came.
+    const isPrinted = !this.#options.printsLogs || (context.config.verbose ?? this.#verbose);
+    const logs = (!isPrinted && result.console) || [];
     for (const { message } of logs) report.print(`${message}\n`);
     report.queue('file', path);
     const { displayName } = context.config;

@@ -137,14 +137,16 @@ function run(mocha, found, job) {
   if (isParallel(mocha)) mocha.bail(false).options.bail = false;
   else followLoading(mocha, job);
   takeRun(mocha, (runner) => followRun(runner, job));
-  around(mocha, 'run', (start, exit) =>
-    start((failures) => {
+  around(mocha, 'run', (start, exit) => {
+    const runner = start((failures) => {
       complete = true;
       results.explain(failures);
       // Each failure is its own file's, and the exit code is everyone's.
       exit(0);
-    }),
-  );
+    });
+    // The reporter would print each failure again, with a second diff and mocha's frames.
+    return runner.prependListener('end', () => Reflect.set(mocha.constructor.reporters.Base, 'list', () => {}));
+  });
   // With `--exit`, mocha itself ends the process once the run is complete.
   ending.finished = () => complete;
   ending.end = () => {

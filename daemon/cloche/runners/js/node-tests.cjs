@@ -41,6 +41,7 @@ function fail(name, error, place, kind) {
   const wrapped = error?.code === 'ERR_TEST_FAILURE' && 'cause' in error;
   const details = report.describe(wrapped ? error.cause : error);
   if (error?.failureType === 'hookFailed') details.message = `A hook failed: ${details.message}`;
+  if (error?.cause?.code === 'ERR_INVALID_STATE') details.message = details.message.replace('--test-update-', '--update-');
   const here = place && place.file === tests.file;
   tests.failed ||= kind !== 'excused';
   report.failure(name, here ? { ...details, line: place.line, column: place.column } : details, kind);
