@@ -118,8 +118,8 @@ def test_no_argument_is_ignored_and_an_upload_finds_its_own_run(daemon, repo):
         answers.append(await call(client, "run_tests"))
         for tool in (await client.list_tools()).tools:
             assert tool.input_schema["additionalProperties"] is False
-            reply = await client.call_tool(tool.name, {"rev": "HEAD"})
-            assert (reply.is_error, "no argument 'rev'" in reply.content[0].text) == (True, True)
+            reply = await client.call_tool(tool.name, {"env": {"A": "b"}})
+            assert (reply.is_error, "no argument 'env'" in reply.content[0].text) == (True, True)
         for unused in ({"text": "x"}, {"action": "search", "text": "x", "status": "failed"}):
             reply = await client.call_tool(
                 "archive_read", {"archive": answers[0]["archive"]} | unused

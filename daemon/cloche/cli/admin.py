@@ -129,6 +129,9 @@ def run_doctor(arguments: argparse.Namespace) -> int:
 def configure_mcp(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--node", metavar="PATH", help="default: the node on PATH")
     parser.add_argument("--profile", default="", metavar="NAME", help="the profile of every run")
+    parser.add_argument(
+        "--allow-snapshot-updates", action="store_true", help="let the agent write snapshots"
+    )
     options.add_daemon_options(parser)
     options.add_examples(parser, "cd my-project && cloche mcp")
 
@@ -143,5 +146,6 @@ def run_mcp(arguments: argparse.Namespace) -> int:
 
     client = connect_async(address=arguments.daemon, certs=arguments.certs)
     directory = options.working_directory()
-    build_server(client, directory, node=arguments.node, profile=arguments.profile).run()
+    fixed = {"node": arguments.node, "profile": arguments.profile}
+    build_server(client, directory, **fixed, may_write=arguments.allow_snapshot_updates).run()
     return 0

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterable
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any, NotRequired
 
 from typing_extensions import TypedDict  # pydantic cannot read typing's before Python 3.12.
 
-from cloche.core.failures import both_ends, is_of_command
+from cloche.client.kept import Delivery
+from cloche.core.failures import both_ends, grouped, is_of_command
 from cloche.core.groups import name_of
 from cloche.core.proto_json import to_json
 from cloche.core.text import shorten
@@ -17,6 +18,9 @@ from cloche.v1.archive_pb2 import ArchiveReadResponse
 from cloche.v1.service_pb2 import AdmitResponse
 
 FAILURES_CHARACTERS = 6000
+# Each list beside the failures has this much, and takes it from their room.
+LIST_CHARACTERS = 600
+OUTPUT_CHARACTERS = 1500
 FIRST_FIELD_CHARACTERS = 700
 LATER_FIELD_CHARACTERS = 200
 COMMAND_OUTPUT_CHARACTERS = 3000
@@ -37,6 +41,32 @@ class Failure(TypedDict, total=False):
     source: str
     stack: str
     output: str
+    project: str
+    flaky: bool
+    failed_before: bool
+    same_error_elsewhere: int
+
+
+class Coverage(TypedDict, total=False):
+    """Each total is "covered/all"."""
+
+    lines: str
+    functions: str
+    branches: str
+    unmeasured: list[str]
+    unrun_changed_lines: int
+    unrun_changes: list[str]
+
+
+class Comparison(TypedDict, total=False):
+    """How the tests differ from those of the `base` commit."""
+
+    commit: str
+    verdict: str
+    removed_count: int
+    removed: list[str]
+    newly_skipped_count: int
+    newly_skipped: list[str]
 
 
 class Answer(TypedDict):
@@ -47,6 +77,11 @@ class Answer(TypedDict):
     not_run: NotRequired[list[str]]
     failures: NotRequired[list[Failure]]
     failures_not_shown: NotRequired[int]
+    flaky: NotRequired[list[str]]
+    output: NotRequired[str]
+    coverage: NotRequired[Coverage]
+    base: NotRequired[Comparison]
+    snapshots: NotRequired[dict[str, list[str]]]
     error: NotRequired[str]
     other_files_not_passed: NotRequired[dict[str, str]]
     counts: dict[str, int]
@@ -83,19 +118,21 @@ def running(operation_id: str) -> Answer:
     return {"verdict": "RUNNING", "counts": {}, "operation_id": operation_id, "next": advice}
 
 
-def answer(result: pb.Result) -> Answer:
-    shown = _failures(result)
-    explained = {failure["file"] for failure in shown}
-    others = [
-        file for file in result.files if file.verdict not in CLEAN and file.path not in explained
-    ]
+def answer(result: pb.Result, snapshots: Delivery | None = None) -> Answer:
     reply: Answer = {
         "verdict": _name(result.verdict),
-        "failures": shown,
+        "failures": [],
         "counts": {"passed": 0, "failed": 0} | to_json(result.counts),
         "operation_id": result.operation_id,
         "world": result.world_digest[:12],
     }
+    bare = _size(reply)
+    _add_asked(reply, result, snapshots)
+    shown = reply["failures"] = _failures(result, FAILURES_CHARACTERS + bare - _size(reply))
+    explained = {failure["file"] for failure in shown}
+    others = [
+        file for file in result.files if file.verdict not in CLEAN and file.path not in explained
+    ]
     if result.HasField("whole_suite"):
         reply["whole_suite"] = result.whole_suite
     if result.not_run:
@@ -114,6 +151,65 @@ def answer(result: pb.Result) -> Answer:
         if shown:
             reply["next"] = "archive_read has the whole output (read) and every failure (query)."
     return reply
+
+
+def _add_asked(reply: Answer, result: pb.Result, snapshots: Delivery | None) -> None:
+    if result.flaky:
+        reply["flaky"] = _brief(f"{_title(f.file, f.test)}: {f.message}" for f in result.flaky)
+    if result.output:
+        reply["output"] = result.output[-OUTPUT_CHARACTERS:]
+    if result.HasField("coverage"):
+        reply["coverage"] = _coverage(result.coverage)
+    if result.HasField("base"):
+        reply["base"] = _comparison(result.base)
+    if snapshots:
+        refused = (f"{path}: {why}" for path, why in snapshots.refused.items())
+        reply["snapshots"] = {
+            "written": _brief(snapshots.written),
+            "removed": _brief(snapshots.removed),
+            "refused": _brief(refused),
+        }
+
+
+def _coverage(coverage: pb.Coverage) -> Coverage:
+    reply = Coverage()
+    for name in ("lines", "functions", "branches"):
+        if (total := getattr(coverage, name)).total or name == "lines":
+            reply[name] = f"{total.covered}/{total.total}"
+    if coverage.unmeasured:
+        reply["unmeasured"] = _brief(coverage.unmeasured)
+    if coverage.HasField("unrun_changed_lines"):
+        reply["unrun_changed_lines"] = coverage.unrun_changed_lines
+        reply["unrun_changes"] = _brief(f"{e.file}: {e.lines}" for e in coverage.unrun_changes)
+    return reply
+
+
+def _comparison(base: pb.Comparison) -> Comparison:
+    reply = Comparison(commit=base.commit[:12])
+    if base.verdict:
+        reply["verdict"] = _name(base.verdict)
+    if base.removed_count:
+        reply["removed_count"] = base.removed_count
+        reply["removed"] = _brief(_title(each.file, each.name) for each in base.removed)
+    if base.newly_skipped_count:
+        reply["newly_skipped_count"] = base.newly_skipped_count
+        reply["newly_skipped"] = _brief(_title(e.file, e.name) for e in base.newly_skipped)
+    return reply
+
+
+def _title(file: str, test: str) -> str:
+    return f"{file} > {test}" if test else file
+
+
+def _brief(texts: Iterable[str]) -> list[str]:
+    """As many as fit, and then a count of the rest."""
+    every = [shorten(text, LATER_FIELD_CHARACTERS) for text in texts]
+    count = sum(size <= LIST_CHARACTERS for size in accumulate(map(_size, every)))
+    return every if count == len(every) else [*every[:count], f"… {len(every) - count} more"]
+
+
+def _size(value: object) -> int:
+    return len(json.dumps(value, ensure_ascii=False))
 
 
 def plan(response: AdmitResponse) -> Plan:
@@ -157,13 +253,15 @@ def page(response: ArchiveReadResponse) -> Page:
     return reply
 
 
-def _failures(result: pb.Result) -> list[Failure]:
-    """One with a place in the source leads, in detail. The rest follow briefly while they fit."""
+def _failures(result: pb.Result, room: int) -> list[Failure]:
+    """A new one with a place in the source leads, in detail. The rest are brief, while they fit."""
     shown: list[Failure] = []
-    room = FAILURES_CHARACTERS
-    for failure in sorted(result.failures, key=lambda failure: not failure.line):
+    ranked = sorted(result.failures, key=lambda each: (each.failed_before, not each.line))
+    for failure, *alike in grouped(ranked):
         entry = _failure(failure, in_detail=not shown)
-        room -= len(json.dumps(entry, ensure_ascii=False))
+        if alike:
+            entry["same_error_elsewhere"] = len(alike)
+        room -= _size(entry)
         if shown and room < 0:
             break
         shown.append(entry)
@@ -175,9 +273,13 @@ def _failure(failure: pb.Failure, *, in_detail: bool) -> Failure:
     entry: Failure = {"test": shorten(failure.test, limit), "file": failure.file}
     if failure.line:
         entry["line"] = failure.line
-    for name in ("message", "expected", "actual", "hint"):
+    for name in ("message", "expected", "actual", "hint", "project"):
         if text := getattr(failure, name):
             entry[name] = shorten(text, limit)
+    if failure.flaky:
+        entry["flaky"] = True
+    if failure.HasField("failed_before"):
+        entry["failed_before"] = failure.failed_before
     if is_of_command(failure) and failure.output:
         # The message has only the exit code.
         room = COMMAND_OUTPUT_CHARACTERS if in_detail else FIRST_FIELD_CHARACTERS

@@ -21,6 +21,7 @@ from cloche.core.text import shorten
 from cloche.core.version import VERSION
 from cloche.mcp import answers
 from cloche.mcp.worktrees import is_worktree_of, repository_of
+from cloche.v1.result_pb2 import Result
 from cloche.v1.service_pb2 import DispatchRequest, WatchOperationResponse
 from cloche.worlds.host_paths import checkouts_around
 
@@ -39,13 +40,29 @@ INSTRUCTIONS = (
 DEFAULT_WAIT_S = 50
 Wait = Annotated[float, Field(ge=0, le=3600, description="Answer RUNNING after this many seconds")]
 Files = Annotated[
-    list[str] | None, Field(description="Files, directories or globs. Default: the suite")
+    list[str] | None,
+    Field(description="Files, directories or globs. A source file runs the tests that read it"),
 ]
 Script = Annotated[
     str | None, Field(min_length=1, description="A script of package.json. Default: test")
 ]
 Checks = Annotated[bool, Field(description="Also run the script's linters and type checks")]
 Fresh = Annotated[bool, Field(description="Reuse no earlier pass or build")]
+Name = Annotated[
+    str | None, Field(min_length=1, description="Only tests whose name matches this regex")
+]
+Failed = Annotated[bool, Field(description="Only the files that failed in the last run")]
+Rev = Annotated[str | None, Field(min_length=1, description="Test this commit, not the edits")]
+Base = Annotated[
+    str | None, Field(min_length=1, description="A commit, to tell new failures from old ones")
+]
+Repeat = Annotated[int, Field(ge=0, description="Run each file this often, to find flaky tests")]
+Retries = Annotated[int, Field(ge=0, description="Run a failed file again, up to this often")]
+Bail = Annotated[bool, Field(description="Start no file after a failure")]
+ForceExit = Annotated[bool, Field(description="End a file that leaves handles open")]
+Shard = Annotated[tuple[int, int] | None, Field(description="[K, N]: the Kth of N shares")]
+Words = Annotated[list[str] | None, Field(description="More arguments for the test runner")]
+Update = Annotated[bool, Field(description="Write snapshots to the checkout, if the host allows")]
 Timeout = Annotated[float | None, Field(gt=0, description="For each file")]
 
 # Each action of `archive_read` takes some of the filters, which the request may name otherwise.
@@ -80,10 +97,13 @@ class StrictServer(MCPServer):
 class Tools:
     """Each public method is a tool, and its docstring is what the agent reads."""
 
-    def __init__(self, client: AsyncClient, directory: str, node: str | None, profile: str) -> None:
+    def __init__(
+        self, client: AsyncClient, directory: str, fixed: Options, *, may_write: bool
+    ) -> None:
         self._client = client
         self._directory = directory
-        self._fixed = Options(node=node, profile=profile)
+        self._fixed = fixed
+        self._may_write = may_write
         self._checkout = _checkout_of(directory)
         self._repository = repository_of(self._checkout)
         # The daemon knows only the user, who may have runs of other checkouts too.
@@ -94,15 +114,46 @@ class Tools:
         self,
         context: Context,
         files: Files = None,
+        name: Name = None,
+        failed: Failed = False,
+        rev: Rev = None,
+        base: Base = None,
         script: Script = None,
         checks: Checks = False,
         fresh: Fresh = False,
+        repeat: Repeat = 0,
+        retries: Retries = 0,
+        bail: Bail = False,
+        shard: Shard = None,
+        force_exit: ForceExit = False,
+        runner_arguments: Words = None,
+        update_snapshots: Update = False,
         timeout_s: Timeout = None,
         wait_s: Wait = DEFAULT_WAIT_S,
     ) -> answers.Answer:
         """Run tests as the files are now. Passing files that no edit affects are not run again."""
         with _as_tool_errors():
-            options = self._options(files, script, checks, fresh, timeout_s)
+            if update_snapshots and not self._may_write:
+                advice = "Ask the user to start it with `cloche mcp --allow-snapshot-updates`."
+                raise Refusal(Reason.NOT_ALLOWED, f"This server writes no snapshots. {advice}")
+            options = self._fixed | Options(
+                patterns=files or (),
+                name=name,
+                failed=failed,
+                rev=rev or "",
+                base=base,
+                script=script,
+                checks=checks,
+                fresh=fresh,
+                repeat=repeat,
+                retries=retries,
+                bail=bail,
+                shard=shard,
+                force_exit=force_exit,
+                runner_arguments=runner_arguments or (),
+                update_snapshots=update_snapshots,
+                timeout_s=timeout_s,
+            )
             request = await self._client.request(self._directory, **options)
             try:
                 reply = await self._client.submit(request)
@@ -115,6 +166,9 @@ class Tools:
     async def plan_tests(
         self,
         files: Files = None,
+        name: Name = None,
+        failed: Failed = False,
+        rev: Rev = None,
         script: Script = None,
         checks: Checks = False,
         fresh: Fresh = False,
@@ -122,7 +176,16 @@ class Tools:
     ) -> answers.Plan:
         """What run_tests would run, and why it would not reuse a file. Runs no test."""
         with _as_tool_errors():
-            options = self._options(files, script, checks, fresh, timeout_s)
+            options = self._fixed | Options(
+                patterns=files or (),
+                name=name,
+                failed=failed,
+                rev=rev or "",
+                script=script,
+                checks=checks,
+                fresh=fresh,
+                timeout_s=timeout_s,
+            )
             return answers.plan(await self._client.plan(self._directory, **options))
 
     async def get_result(
@@ -137,7 +200,7 @@ class Tools:
             if reply.dispatch.workspace not in recorded_names(self._checkout):
                 raise Refusal(Reason.OPERATION_UNKNOWN, "This checkout has no such operation.")
             if reply.HasField("result"):
-                return self._note(answers.answer(reply.result))
+                return await self._answer(reply.result)
             return await self._await_result(context, reply.operation.operation_id, wait_s)
 
     async def archive_read(
@@ -166,13 +229,6 @@ class Tools:
             )
         return answers.page(response)
 
-    def _options(
-        self, files: Files, script: Script, checks: bool, fresh: bool, timeout_s: Timeout
-    ) -> Options:
-        return self._fixed | Options(
-            patterns=files or (), script=script, checks=checks, fresh=fresh, timeout_s=timeout_s
-        )
-
     def _updates(self, operation: str) -> AsyncGenerator[WatchOperationResponse, None]:
         if request := self._unanswered.get(operation):
             return self._client.follow(request, operation)
@@ -182,16 +238,17 @@ class Tools:
         self, context: Context, operation: str, wait_s: float
     ) -> answers.Answer:
         finished: set[str] = set()
+        result = None
         with anyio.move_on_after(wait_s):
             async with aclosing(self._updates(operation)) as updates:
                 async for update in updates:
                     if update.HasField("result"):
-                        self._unanswered.pop(operation, None)
-                        return self._note(answers.answer(update.result))
+                        result = update.result
+                        break
                     if new := {file.path for file in update.finished} - finished:
                         finished |= new
                         await context.report_progress(len(finished), update.counts.files or None)
-        return answers.running(operation)
+        return await self._answer(result) if result else answers.running(operation)
 
     async def _cancel(self, request: DispatchRequest) -> None:
         with anyio.move_on_after(CANCEL_PATIENCE_S, shield=True), suppress(Refusal, Unavailable):
@@ -207,19 +264,28 @@ class Tools:
             problem = "No run of this repository's worktrees has that archive."
             raise Refusal(Reason.ARCHIVE_UNKNOWN, f"{problem} Take it from run_tests.")
 
-    def _note(self, answer: answers.Answer) -> answers.Answer:
-        if "archive" in answer:
-            self._archives.add(answer["archive"])
-        return answer
+    async def _answer(self, result: Result) -> answers.Answer:
+        """Only a run that this server started writes snapshots, when its result first comes."""
+        request, delivery = self._unanswered.get(result.operation_id), None
+        if request and request.options.update_snapshots:
+            delivery = await self._client.write_snapshots(result, self._directory)
+        self._unanswered.pop(result.operation_id, None)
+        self._archives.update(each.uri for each in result.archives)
+        return answers.answer(result, delivery)
 
 
 def build_server(
-    client: AsyncClient, directory: str, *, node: str | None = None, profile: str = ""
+    client: AsyncClient,
+    directory: str,
+    *,
+    node: str | None = None,
+    profile: str = "",
+    may_write: bool = False,
 ) -> MCPServer:
-    tools = Tools(client, directory, node, profile)
+    tools = Tools(client, directory, Options(node=node, profile=profile), may_write=may_write)
     server = StrictServer("cloche", version=VERSION, instructions=INSTRUCTIONS, log_level="WARNING")
     reads = ToolAnnotations(read_only_hint=True, open_world_hint=False)
-    server.add_tool(tools.run_tests, annotations=ToolAnnotations(destructive_hint=False))
+    server.add_tool(tools.run_tests, annotations=ToolAnnotations(destructive_hint=may_write))
     server.add_tool(tools.plan_tests, annotations=reads)
     server.add_tool(tools.get_result, annotations=reads)
     server.add_tool(tools.archive_read, annotations=reads)
