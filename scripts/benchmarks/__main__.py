@@ -14,6 +14,7 @@ from scripts.benchmarks.subjects import SUBJECTS, installed
 GROUPS = {
     "edit": "one small edited file, through each interface",
     "runners": "jest and vitest projects, beside their watch modes and their own commands",
+    "names": "one test by its name, beside jest's and vitest's own filter",
     "dependencies": "the first run in a checkout with 30,000 dependency files",
     "suites": "every suite, fresh, beside its own runner",
     "reuse": "fastify unchanged and after one edit, through each interface",
