@@ -8,6 +8,7 @@
 | args | The run's arguments. |
 | verdict | Any one of the list, which may hold REFUSED. |
 | counts, mentions, result | Equal counts, text in the output, and equal fields of the result. |
+| checkout | Text that a file of the checkout must hold afterwards. |
 | absent | Paths that must not be in the checkout afterwards. |
 | then | The later runs, each with these same keys. |
 | why, source | The reason, and a public report of this kind of fault. |
@@ -78,4 +79,6 @@ def check(daemon, root, step):
     assert {name: result[name] for name in fields} == fields, text
     for word in step.get("mentions", ()):
         assert word in text or json.dumps(word)[1:-1] in text, text
+    for name, word in step.get("checkout", {}).items():
+        assert word in (root / name).read_text(), text
     assert not [name for name in step.get("absent", ()) if (root / name).exists()]

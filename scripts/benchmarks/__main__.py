@@ -18,6 +18,8 @@ GROUPS = {
     "dependencies": "the first run in a checkout with 30,000 dependency files",
     "suites": "every suite, fresh, beside its own runner",
     "reuse": "fastify unchanged and after one edit, through each interface",
+    "functions": "fastify after an edit to one function, under `--reuse functions`",
+    "coverage": "`--coverage` beside each runner's own, in time and in lines",
     "plans": "a workspace of 20 packages that each build, beside `npm test --workspaces`",
     "breakage": "30 breaking edits to a suite's source: reuse against fresh runs",
     "worlds": "accepting a 50,000-file repo",

@@ -37,7 +37,9 @@ def execute(cache, finished):
     files = [pb.TestFile(path=f"{number}.js") for number in range(FILES)]
     group = pb.Group(runner=pb.RUNNER_NODE, files=files)
     dispatch = pb.FrozenDispatch(effect_class=pb.EFFECT_CLASS_REPLAY_SAFE, groups=[group])
-    executor = ReusingExecutor(inner := Passing(), Records(None, cache), cache, lambda _: True)
+    executor = ReusingExecutor(
+        inner := Passing(), Records(None, cache), cache, lambda _: True, None
+    )
     work = Work("operation", dispatch, [(group, group.files)], 0)
     asyncio.run(executor.execute(work, Progress(None, lambda run, _: finished(run), None)))
     return inner.ran

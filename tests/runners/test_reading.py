@@ -24,7 +24,6 @@ def read(tree_of):  # noqa: F811
     [
         ("--test-isolation=none", "share one process"),
         ("--test-global-setup ./global.js", "global set-up"),
-        ("--experimental-test-coverage --test-coverage-lines=90", "threshold"),
         ("--test-reporter=./mine.js", "./mine.js"),
         ("--test-reporter=dot --test-reporter=tap", "differ in number"),
         ("--test-reporter=junit --test-reporter-destination=absent/a.xml", "absent/a.xml"),
@@ -39,6 +38,12 @@ def test_what_could_change_the_verdict_runs_whole_and_keeps_its_files(read, opti
     reading = read(f"node --expose-gc --test {options}")
     assert words in reading.whole
     assert (reading.files, reading.node_arguments[0]) == (TESTS, "--expose-gc")
+
+
+def test_a_threshold_is_left_to_the_report(read):
+    reading = read("node --test --experimental-test-coverage --test-coverage-lines 90")
+    assert (reading.whole, reading.node_arguments, reading.has_thresholds) == ("", (), True)
+    assert reading.coverage_tool == ("node", "--test-coverage-lines=90")
 
 
 def test_a_node_that_is_too_new_or_lacks_an_option_runs_whole(read):
@@ -74,7 +79,7 @@ def test_node_options_count_as_the_command_line_does(read):
     reading = read("node --test", NODE_OPTIONS='--test-reporter=tap --test-only -r "./a b.js"')
     assert reading.variables["NODE_OPTIONS"] == '--test-only -r "./a b.js"'
     assert (reading.filtered, reading.whole) == (True, "")
-    assert "threshold" in read("node --test", NODE_OPTIONS="--test-coverage-lines=1").whole
+    assert "coverage" in read("node --test", NODE_OPTIONS="--test-coverage-lines=1").whole
     assert ".env" in read("node --env-file=.env --test", {".env": "NODE_OPTIONS=x"}).whole
 
 

@@ -50,7 +50,7 @@ def request_on(request: DispatchRequest, rev: str) -> DispatchRequest:
     asked.rev, asked.remember, asked.use_accepted_world = rev, False, False
     asked.ClearField("pins")
     for name in _NOT_ON_THE_BASE:
-        asked.options.ClearField(name)  # type: ignore[arg-type]
+        asked.options.ClearField(name)
     return asked
 
 
@@ -66,7 +66,7 @@ def narrow(selection: Selection, commit: Snapshot, compared: Tree) -> None:
         old = [name for name in given if has(commit.source, name) or not has(compared, name)]
         return [_from_place(commit, name) for name in old]
 
-    was_named = selection.files or selection.patterns
+    was_named = bool(selection.files or selection.patterns)
     selection.files[:], selection.patterns[:] = kept(selection.files), kept(selection.patterns)
     is_named = selection.files or selection.patterns
     if not is_named and (was_named or not commit.source.entry(commit.place)):

@@ -59,9 +59,7 @@ class ArchiveWriter:
         blocks = [self._put_once(block, run.summary) for block in _blocks(run)]
         self._files.append((header, output, blocks))
         for kept in run.kept:
-            about = pb.KeptFile(**{f.name: v for f, v in kept.ListFields() if f.name != "content"})
-            spans = self._put(about.SerializeToString()), self._put(kept.content)
-            self._kept[run.summary.path].append(spans)
+            self.keep(run.summary.path, kept)
         try:
             if len(self._pending) > BUFFER_BYTES:
                 self._flush(durable=False)
@@ -72,6 +70,11 @@ class ArchiveWriter:
             waiting_bytes = len(self._pending) + len(self._outputs.pending)
             if not full or waiting_bytes > LIMITS.archive_backlog_bytes:
                 raise
+
+    def keep(self, path: str, kept: pb.KeptFile) -> None:
+        """The index lists it under the file of this name."""
+        about = pb.KeptFile(**{f.name: v for f, v in kept.ListFields() if f.name != "content"})
+        self._kept[path].append((self._put(about.SerializeToString()), self._put(kept.content)))
 
     def finish(self) -> pb.ArchiveReference:
         """Durable on return. After an `OSError` it may be called again."""

@@ -24,6 +24,7 @@ COMMANDS = {
     "log": ("operations:log", "List operations, newest first"),
     "cancel": ("operations:cancel", "Cancel an operation"),
     "archive": ("archive", "Read a run's whole output and test records"),
+    "coverage": ("coverage", "Add up lcov files, such as those of shards"),
     "receipt": ("operations:receipt", "Print an operation's signed receipt"),
     "key": ("admin:key", "Print the public key that checks receipts"),
     "verify": ("admin:verify", "Check the ledger, or one receipt"),

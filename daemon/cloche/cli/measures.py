@@ -23,3 +23,27 @@ def comparison_lines(base: pb.Comparison) -> Iterator[str]:
             yield from (one_line(f"  {test.file} > {test.name}") for test in tests)
             if count > len(tests):
                 yield f"  … and {count - len(tests)} more"
+
+
+def coverage_lines(coverage: pb.Coverage) -> Iterator[str]:
+    kinds = {
+        "lines": coverage.lines,
+        "functions": coverage.functions,
+        "branches": coverage.branches,
+    }
+    # It rounds down, so that only all is 100%.
+    shares = [
+        f"{each.covered * 1000 // each.total / 10:g}% of {kind} ({each.covered}/{each.total})"
+        for kind, each in kinds.items()
+        if each.total
+    ]
+    yield f"Coverage: {', '.join(shares) or 'no lines'} in {counted(coverage.files, 'file')}"
+    if coverage.unmeasured:
+        yield paint(one_line(f"Not measured: {', '.join(coverage.unmeasured)}"), "yellow")
+    if coverage.unrun_changed_lines:
+        yield paint(
+            f"No test ran {counted(coverage.unrun_changed_lines, 'changed line')}:", "yellow"
+        )
+        yield from (one_line(f"  {each.file}: {each.lines}") for each in coverage.unrun_changes)
+    elif coverage.HasField("unrun_changed_lines"):
+        yield "Tests ran every changed line."

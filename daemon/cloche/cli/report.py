@@ -95,6 +95,10 @@ def _report(result: pb.Result, why_none: str) -> Iterator[str]:
         from cloche.cli.measures import comparison_lines
 
         yield from comparison_lines(result.base)
+    if result.HasField("coverage"):
+        from cloche.cli.measures import coverage_lines
+
+        yield from coverage_lines(result.coverage)
     if any(file.why == UNOBSERVED for file in result.files):
         yield paint(NOTHING_REUSED, "dim")
     if not _fit_the_summary(result.not_run):
@@ -105,6 +109,8 @@ def summary_line(result: pb.Result, waited_ms: int | None = None) -> str:
     """The time is what the caller waited, or for a stored result that from T1 to its end."""
     counts = result.counts
     files = f"{counted(counts.files, 'file')}, {counts.files_reused} reused"
+    if counts.files_reused_by_function:
+        files += f" ({counts.files_reused_by_function} by function)"
     if counts.files_without_tests:
         files += f", {counts.files_without_tests} without tests"
     if counts.files_bailed:

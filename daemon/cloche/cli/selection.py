@@ -78,6 +78,8 @@ def add_options(
     add("--checks", action="store_true", help="also run its linters and type checks")
     add("--rev", type=text, default="", help="a commit, in place of the working tree")
     add("--include", type=text, action="append", metavar="PATH", help="add an ignored path")
+    add("--reuse", choices=("files", "functions"), help="what a pass is reused on (default: files)")
+    add("--coverage", action="store_true", help="also measure what the tests run of the source")
     add("--fresh", action="store_true", help="reuse no earlier pass or build")
 
     how = parser.add_argument_group("how to run it")
@@ -112,6 +114,8 @@ def chosen(arguments: argparse.Namespace) -> Options:
         rev=arguments.rev,
         include=arguments.include or (),
         fresh=arguments.fresh,
+        reuse=arguments.reuse,
+        coverage=arguments.coverage,
         node=arguments.node,
         runner=arguments.runner,
         profile=arguments.profile,

@@ -45,6 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--output", type=text, action="append", metavar="GLOB", help="keep these written files")
     add("--output-dir", metavar="DIR", help="receives the files of --output")
     add("--json", action="store_true", help="print the result as JSON")
+    add("--lcov", metavar="FILE", help="write the coverage as lcov")
     add("--junit", metavar="FILE", help="also write a JUnit XML report")
 
     options.add_daemon_options(parser)
@@ -69,6 +70,13 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.output_dir and arguments.watch:
         message = "Writing outputs would count as an edit. Use --output-dir without --watch."
         raise Refusal(Reason.INVALID_REQUEST, message)
+    if arguments.lcov and arguments.watch:
+        message = "Writing a report would count as an edit. Use --lcov without --watch."
+        raise Refusal(Reason.INVALID_REQUEST, message)
+    if arguments.lcov:
+        from cloche.cli.coverage import check_place
+
+        check_place(arguments.lcov)
     if arguments.junit:
         try:
             _clear_report(arguments.junit)
@@ -87,6 +95,7 @@ def run(arguments: argparse.Namespace) -> int:
             request_id=arguments.request_id,
             bail=arguments.bail,
             base=arguments.base,
+            lcov=arguments.lcov,
             update_snapshots=arguments.update_snapshots,
             outputs=arguments.output or (),
             output_dir=arguments.output_dir,
@@ -191,6 +200,10 @@ def _why_none(arguments: argparse.Namespace) -> str:
 
 
 def _write_files(client: Client, result: pb.Result, arguments: argparse.Namespace) -> None:
+    if arguments.lcov and result.HasField("coverage"):
+        from cloche.cli.coverage import write_lcov
+
+        write_lcov(arguments.lcov, client.lcov(result))
     if not (arguments.update_snapshots or arguments.output_dir):
         return
     from cloche.cli.written import tell

@@ -40,6 +40,12 @@ async def kept_files(
     return [kept for kept, _ in files]
 
 
+async def lcov(session: Session, result: pb.Result) -> bytes:
+    """The merged lcov of a run with `coverage`. Its paths are relative to the checkout's root."""
+    files = await kept_files(session, result, pb.PURPOSE_COVERAGE)
+    return b"".join(kept.content for kept in files)
+
+
 async def write_snapshots(
     session: Session, result: pb.Result, repo: str | os.PathLike[str]
 ) -> Delivery:

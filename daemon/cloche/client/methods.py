@@ -100,6 +100,7 @@ class Methods:
     toolchain = Unary(runs.toolchain)
     upload = Unary(runs.upload)
     kept_files = Unary(kept.kept_files)
+    lcov = Unary(kept.lcov)
     write_snapshots = Unary(kept.write_snapshots)
     write_outputs = Unary(kept.write_outputs)
     call = Unary(_call)

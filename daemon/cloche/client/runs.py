@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing
+from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from cloche.client import kept
@@ -62,6 +63,11 @@ class Options(TypedDict, total=False):
     runner_arguments: Iterable[str]
     inspect_port: int | None
     base: str | None
+    coverage: bool
+    # The merged lcov is written to this file. It implies `coverage`.
+    lcov: Location | None
+    # This is "files" or "functions".
+    reuse: str | None
 
 
 async def request(
@@ -116,6 +122,8 @@ def _run_options(options: Options) -> dispatch_pb2.RunOptions:
         if names[name].is_repeated and isinstance(value, str):
             raise TypeError(f"{name} takes a collection, and not one string")
     fields["shard"], fields["shards"] = options.get("shard") or (0, 0)
+    fields["coverage"] = bool(options.get("coverage") or options.get("lcov"))
+    fields["reuse"] = f"REUSE_{reuse.upper()}" if (reuse := options.get("reuse")) else None
     return dispatch_pb2.RunOptions(**fields)
 
 
@@ -254,6 +262,8 @@ async def run_tests(
         refused |= (await kept.write_snapshots(session, result, repo)).refused
     if directory := options.get("output_dir"):
         refused |= (await kept.write_outputs(session, result, directory)).refused
+    if (lcov := options.get("lcov")) and result.HasField("coverage"):
+        await session.offload(Path(lcov).write_bytes, await kept.lcov(session, result))
     for path, reason in refused.items():
         warnings.warn(f"{path!r} was not written, because {reason}.", stacklevel=1)
     return result

@@ -74,4 +74,4 @@ def _put(holder: Any, key: Any, text: str | bytes) -> None:
 
 
 # A script can copy a value into any of these fields of a `Group`.
-GROUP_TEXTS = ("node_arguments", "runner_arguments", "variables", "command")
+GROUP_TEXTS = ("coverage_tool", "node_arguments", "runner_arguments", "variables", "command")

@@ -15,6 +15,7 @@ from cloche.execution import asked
 from cloche.execution.attribution import trace_batch
 from cloche.execution.executor import Progress, Work
 from cloche.execution.hints import hint
+from cloche.execution.measuring import add_measured
 from cloche.execution.order import Batch, Order
 from cloche.execution.parking import Parking, Visit
 from cloche.execution.pool import WarmPool
@@ -30,6 +31,7 @@ from cloche.runners.asking import with_env, with_options
 from cloche.runners.commands import command_text, launch_command, take_script_events
 from cloche.runners.judging import judge
 from cloche.runners.launching import launch
+from cloche.runners.measures import measuring, take_events
 from cloche.store.store import Damaged, Missing, Store
 from cloche.store.views import View
 from cloche.toolchains.images import Image, Images
@@ -75,7 +77,8 @@ class _Run:
             boot, message = launch(self.image.root, group, files, timeout_ms)
         started = with_env((boot, message), self.env)
         is_whole = bool(group.command)
-        boot, message = with_options(started, dispatch.options, self.attempt, is_whole=is_whole)
+        started = with_options(started, dispatch.options, self.attempt, is_whole=is_whole)
+        boot, message = measuring(started, group)
         return boot, Job(view.layers, view.changes, message, timeout_ms / 1000 * len(files))
 
     def launch(self, group: Group, files: Sequence[TestFile]) -> Launch:
@@ -203,6 +206,16 @@ class LocalExecutor:
         loop.call_later(LIMITS.warm_refill_delay_s, self._pool.refill, run.image, boot)
 
     def _judge(
+        self, run: _Run, group: Group, files: Sequence[TestFile], outcome: Outcome
+    ) -> tuple[list[FileRun], Trace | None]:
+        if not (group.coverage or group.by_function):
+            return self._verdicts(run, group, files, outcome)
+        outcome, events = take_events(outcome)
+        judged, traced = self._verdicts(run, group, files, outcome)
+        add_measured(judged, group, files, events, outcome.observations, run.view(group).tree)
+        return judged, traced
+
+    def _verdicts(
         self, run: _Run, group: Group, files: Sequence[TestFile], outcome: Outcome
     ) -> tuple[list[FileRun], Trace | None]:
         view, paths = run.view(group), [file.path for file in files]

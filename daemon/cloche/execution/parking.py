@@ -50,7 +50,7 @@ class Parking:
         """Finds the spots that can serve this work. Blocks, and changes no spot."""
         visit = Visit()
         for group, files in work.groups if self._most and _may_park(work, image) else ():
-            if not group.command and RUNNERS[group.runner].runs_ahead:
+            if not (group.command or group.by_function) and RUNNERS[group.runner].runs_ahead:
                 place = work.dispatch.caller, work.dispatch.workspace, group.directory
                 tree = launch_of(group, files[:1]).view.tree
                 visit.edited[id(group)] = self._edits.note(place, tree)

@@ -10,6 +10,7 @@ from cloche.core.groups import is_one_file, name_of
 from cloche.core.verdict import proves_a_pass
 from cloche.execution.written import keeps_files
 from cloche.plans.draft import Planned
+from cloche.plans.measuring import mark_measures
 from cloche.plans.names import quoted
 from cloche.plans.projects import SETTINGS, Projects
 from cloche.plans.scripts import NO_RUNNER
@@ -49,11 +50,12 @@ def apply_options(
         raise Refusal(Reason.INVALID_REQUEST, "--inspect runs one file. Name only one.")
     for group in plan.groups:
         _give_options(group, options, ways)
+        mark_measures(group, dispatch, ways.projects)
     is_steered = options.runner_arguments or any(map(_STEERING.fullmatch, options.env))
     if options.name or is_steered or not proves_a_pass(options):
         plan.whole_suite = False
     # What ran while it was planned had no attempt's number, and its files are gone.
-    must_run = options.retries or options.repeat or keeps_files(options)
+    must_run = options.retries or options.repeat or options.coverage or keeps_files(options)
     return Planned(plan, {} if must_run else planned.ran)
 
 
@@ -61,7 +63,7 @@ def _keep(plan: pb.Plan, is_wanted: Callable[[str], bool]) -> None:
     for at, group in reversed(list(enumerate(plan.groups))):
         wanted = [file for file in group.files if is_wanted(name_of(file))]
         if len(wanted) < len(group.files):
-            plan.whole_suite = False
+            plan.whole_suite = group.has_thresholds = False
             del group.files[:]
             group.files.extend(wanted)
         if not wanted:

@@ -16,7 +16,7 @@ from cloche.plans.scripts import ScriptPlan, Scripts, check_has_children
 from cloche.plans.settings import invalid
 from cloche.plans.ways import Way, Ways, followed
 from cloche.runners.known import BY_EXIT_CODE, DEFAULT, RUNNERS
-from cloche.runners.runner import Reading, Runner
+from cloche.runners.runner import THRESHOLDS, Reading, Runner
 from cloche.store.trees import Mode, join
 from cloche.worlds import globs
 from cloche.worlds.checkouts import Snapshot
@@ -136,6 +136,10 @@ class Discovery:
             if reading.files is None and not files:
                 # The runner knows whether that fails, and has the words for it.
                 whole = "it cannot list its files" if problem else whole or "it finds no file"
+            # No shard, and no part of the files, can be held to the thresholds.
+            is_all = whole == THRESHOLDS and not self._sandboxes.dispatch.options.shards
+            if is_all and len(await asyncio.to_thread(_chosen, files, is_wanted)) == len(files):
+                way, whole = self._ways.with_thresholds(way, start.text), ""
             if whole:
                 check_has_children(self._sandboxes, f"`{start.text}` runs whole, because {whole}")
                 name = f"{start.directory}: {start.text}" if start.directory else start.text

@@ -36,6 +36,9 @@ class Start(BaseModel):
     node_arguments: tuple[_Word, ...] = ()
     arguments: tuple[_Word, ...] = ()
     command: tuple[_Word, ...] = ()
+    # It ran under this tool, with these options.
+    coverage_tool: tuple[_Word, ...] = ()
+    has_thresholds: bool = False
     variables: Mapping[_Word, _Word] = {}
     # The script has unset a variable, or changed a limit or the umask.
     altered: bool = False

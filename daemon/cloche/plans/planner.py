@@ -57,16 +57,24 @@ class Planner:
         self, dispatch: FrozenDispatch, env: Env, stepping: Stepping
     ) -> AsyncIterator[Planned]:
         """The plan's layers stay in the store for as long as the block lasts."""
+        async with self.after_t1(dispatch, env, stepping) as sandboxes:
+            yield await self._plan(dispatch, env, sandboxes.image, sandboxes.kept, stepping)
+
+    @asynccontextmanager
+    async def after_t1(
+        self, dispatch: FrozenDispatch, env: Env, stepping: Stepping
+    ) -> AsyncIterator[Sandboxes]:
+        """Sandboxes for the work of an operation that is no test."""
         async with self.store.pinned() as kept:
             try:
                 image = await asyncio.to_thread(self.images.frozen, dispatch)
-                planned = await self._plan(dispatch, env, image, kept, stepping)
-            except SandboxError as error:
-                raise Fault("SANDBOX_FAILED", f"{error} Run `cloche doctor`.") from None
-            except (Damaged, Missing) as error:
-                message = f"A stored copy is damaged or missing: {error}. Run again."
+                yield self._sandboxes(dispatch, env, image, kept, stepping)
+            except* SandboxError as errors:
+                message = f"{errors.exceptions[0]} Run `cloche doctor`."
+                raise Fault("SANDBOX_FAILED", message) from None
+            except* (Damaged, Missing) as errors:
+                message = f"A stored copy is damaged or missing: {errors.exceptions[0]}. Run again."
                 raise Fault("FILE_DAMAGED", message) from None
-            yield planned
 
     async def _plan(
         self,
@@ -85,7 +93,23 @@ class Planner:
         snapshot = Snapshot(
             checkout, place, dispatch.world, dispatch.dependencies, source, installed
         )
+        sandboxes = self._sandboxes(dispatch, env, image, kept, stepping)
+        try:
+            planned = without_secrets(await select(sandboxes, snapshot), env)
+        except Refusal as refusal:
+            raise Refusal(refusal.reason, env.masked(str(refusal))) from None
+        empty = tuple(dispatch.world.empty_directories)
+        planned.plan.saw_empty_directory = any(saw_any(each, empty) for each in sandboxes.inputs)
+        return planned
 
+    def _sandboxes(
+        self,
+        dispatch: FrozenDispatch,
+        env: Env,
+        image: Image,
+        kept: Pins,
+        stepping: Stepping | None,
+    ) -> Sandboxes:
         async def probe_image() -> Image:
             if (profile := planning_profile(image.profile)) == image.profile:
                 return image
@@ -97,11 +121,4 @@ class Planner:
             return found
 
         services = self.store, kept, self.cache, self.records, self.host, self.slots, self.room
-        sandboxes = Sandboxes(*services, dispatch, env, image, probe_image, stepping)
-        try:
-            planned = without_secrets(await select(sandboxes, snapshot), env)
-        except Refusal as refusal:
-            raise Refusal(refusal.reason, env.masked(str(refusal))) from None
-        empty = tuple(dispatch.world.empty_directories)
-        planned.plan.saw_empty_directory = any(saw_any(each, empty) for each in sandboxes.inputs)
-        return planned
+        return Sandboxes(*services, dispatch, env, image, probe_image, stepping)

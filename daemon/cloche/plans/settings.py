@@ -62,6 +62,7 @@ class _Lists:
     runner_arguments: _Words = ()
     # With None, the runner's own options say whether its files are independent.
     isolate: bool | None = None
+    reuse: Annotated[str, one_of(("files", "functions"), "kind of reuse")] = ""
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from cloche.runners.asking import before_the_rest
 from cloche.runners.known import DEFAULT, RUNNERS
 from cloche.runners.launching import launch
 from cloche.runners.listing import Listing, read_listing
-from cloche.runners.runner import Call, Reading, Runner, Sharing
+from cloche.runners.runner import THRESHOLDS, Call, Reading, Runner, Sharing
 from cloche.store.nodes import EMPTY
 from cloche.store.trees import Mode, Tree, join
 from cloche.v1 import dispatch_pb2 as pb
@@ -48,6 +48,9 @@ class Way:
     variables: tuple[tuple[str, str], ...] = ()
     # It runs only some of the tests in its files.
     filtered: bool = False
+    coverage_tool: tuple[str, ...] = ()
+    # Its files are all those of this call, whose thresholds are held against them.
+    thresholds_of: str = ""
 
     @property
     def runner(self) -> Runner:
@@ -64,7 +67,7 @@ class Ways:
 
     def __init__(self, sandboxes: Sandboxes, projects: Projects) -> None:
         self._sandboxes = sandboxes
-        self._projects = projects
+        self.projects = projects
         self._store = sandboxes.store
         self._listings: dict[Way, asyncio.Future[Listing]] = {}
         self._independent: set[Way] = set()
@@ -85,7 +88,17 @@ class Ways:
         variables = tuple(sorted({**start.variables, **reading.variables}.items()))
         arguments = reading.node_arguments, reading.runner_arguments
         way = Way(runner.kind, start.directory, call.trees, *arguments, variables, reading.filtered)
+        if start.coverage_tool and reading.coverage_tool:
+            reading = replace(reading, whole=reading.whole or "two tools measure its coverage")
+        way = replace(way, coverage_tool=start.coverage_tool or reading.coverage_tool)
+        reading = replace(reading, has_thresholds=start.has_thresholds or reading.has_thresholds)
         return self._configured(way), reading
+
+    def with_thresholds(self, way: Way, call: str) -> Way:
+        holding = replace(way, thresholds_of=call)
+        if way in self._independent:
+            self._independent.add(holding)
+        return holding
 
     def usual(self, project: Project, runner: Runner | None) -> Way:
         """For a project whose script does not say."""
@@ -103,15 +116,16 @@ class Ways:
     async def files(self, way: Way, reading: Reading) -> Listing:
         if (words := self._sandboxes.dispatch.options.runner_arguments) and not reading.whole:
             reading = replace(reading, whole=self.read_words(way.runner, words).whole)
+        last_reason = THRESHOLDS if reading.has_thresholds else ""
         if reading.files is not None:
-            return Listing(reading.files, reading.whole)
+            return Listing(reading.files, reading.whole or last_reason)
         if way not in self._listings:
             self._listings[way] = asyncio.ensure_future(self._ask_runner(way))
         files, whole, problem, is_independent = await self._listings[way]
         if is_independent:
             self._independent.add(way)
         files, lost = await aside(len(files), lambda: _in_source(self.source(way.trees), files))
-        return Listing(files, reading.whole or whole or lost, problem)
+        return Listing(files, reading.whole or lost or whole or last_reason, problem)
 
     def read_words(self, runner: Runner, words: Sequence[str]) -> Reading:
         """What a runner makes of arguments that the caller adds to its calls."""
@@ -122,7 +136,7 @@ class Ways:
     def is_installed(self, way: Way) -> bool:
         name = f"node_modules/{way.runner.package}"
         trees = [self._store.tree(each) for each in way.trees]
-        places = (each.directory for each in self._projects.around(way.directory))
+        places = (each.directory for each in self.projects.around(way.directory))
         return not way.runner.package or any(t.entry(join(p, name)) for p in places for t in trees)
 
     def is_started_by(self, way: Way, package: str) -> bool:
@@ -147,11 +161,13 @@ class Ways:
             runner_arguments=way.runner_arguments,
             variables=dict(way.variables),
             layer=pb.Layer(source=way.trees[0], dependencies=way.trees[1]) if is_layered else None,
+            coverage_tool=way.coverage_tool,
+            has_thresholds=bool(way.thresholds_of),
             isolate=way.runner.sharing is Sharing.REALM and self._isolates(way),
         )
 
     def _isolates(self, way: Way) -> bool:
-        said = (each.isolate for each in self._projects.settings_for(way.directory)[::-1])
+        said = (each.isolate for each in self.projects.settings_for(way.directory)[::-1])
         return next((each for each in said if each is not None), way in self._independent)
 
     def source(self, trees: Trees) -> Tree:
@@ -159,10 +175,10 @@ class Ways:
 
     def _configured(self, way: Way) -> Way:
         """A workspace's packages share the variables and Node arguments that are set above them."""
-        chain = self._projects.settings_for(way.directory)
+        chain = self.projects.settings_for(way.directory)
         if not chain:
             return way
-        own = self._projects.owner(way.directory, way.directory).settings
+        own = self.projects.owner(way.directory, way.directory).settings
         asked = self._sandboxes.env.values
         variables = dict(way.variables)
         variables |= {name: v for each in chain for name, v in each.env if name not in asked}

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import functools
+import itertools
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from cloche.core.verdict import CLEAN, UNOBSERVED, proves_a_pass
 from cloche.execution.executor import Executor, Past, Progress, Work
 from cloche.execution.trace import WHOLE_WORLD, Trace, saw_any
 from cloche.reuse.failures import Failures
+from cloche.reuse.functions import Functions, Wanted
 from cloche.reuse.keys import file_keys
 from cloche.reuse.passes import Passes
 from cloche.reuse.past import keep_past, past_of
@@ -33,6 +35,7 @@ class _Pass(NamedTuple):
     ticket: bytes
     saw_empty_directory: bool
     time_s: float
+    by_function: bool
 
 
 @dataclasses.dataclass
@@ -43,15 +46,23 @@ class _Decision:
     reused: dict[str, _Pass] = dataclasses.field(default_factory=dict)
     why: dict[str, str] = dataclasses.field(default_factory=dict)
     past: dict[str, Past] = dataclasses.field(default_factory=dict)
+    # These may be reused by function, once more is known.
+    wanted: dict[str, Wanted] = dataclasses.field(default_factory=dict)
 
 
 class ReusingExecutor:
     """Hands to `inner` only the files that have no pass to reuse, and remembers how they end."""
 
     def __init__(
-        self, inner: Executor, records: Records, cache: Cache, is_settled: Callable[[str], bool]
+        self,
+        inner: Executor,
+        records: Records,
+        cache: Cache,
+        is_settled: Callable[[str], bool],
+        functions: Functions,
     ) -> None:
         self._inner = inner
+        self._functions = functions
         self._records = records
         self._cache = cache
         self._passes = Passes(cache)
@@ -60,6 +71,9 @@ class ReusingExecutor:
 
     async def execute(self, work: Work, progress: Progress) -> None:
         decision = await asyncio.to_thread(self._decide, work)
+        if decision.wanted:
+            await self._functions.probe(work, decision.wanted)
+            decision = await asyncio.to_thread(self._decide, work)
         await self._report_reused(work, decision, progress)
         if not decision.why:
             return
@@ -95,6 +109,7 @@ class ReusingExecutor:
             if run := self._passes.load(decision.keys[name], found.ticket):
                 run.summary.path, run.summary.reused_from = name, found.operation_id
                 run.saw_empty_directory = found.saw_empty_directory
+                run.summary.by_function = found.by_function
                 run.passed_unix_ms = int(found.time_s * 1000)
                 run.ClearField("usage")
                 progress.finished(run, None)
@@ -118,11 +133,13 @@ class ReusingExecutor:
         is_settled = functools.cache(self._is_settled)
         for group, files in work.groups:
             trees = trees_of(dispatch, group)
+            wanted = {name_of(file): Wanted() for file in files} if group.by_function else {}
             answers = [
                 _why_never(dispatch, file)
-                or self._find(dispatch, decision.keys[name_of(file)], trees, is_settled)
-                for file in files
+                or self._find(dispatch, decision.keys[name], trees, is_settled, wanted.get(name))
+                for name, file in zip(map(name_of, files), files, strict=True)
             ]
+            decision.wanted |= {name: each for name, each in wanted.items() if each.keys}
             all_run = shares_a_realm(group) and any(isinstance(each, str) for each in answers)
             for file, found in zip(files, answers, strict=True):
                 name = name_of(file)
@@ -139,22 +156,32 @@ class ReusingExecutor:
         return decision
 
     def _find(
-        self, dispatch: pb.FrozenDispatch, key: str, trees: Trees, is_settled: Callable[[str], bool]
+        self,
+        dispatch: pb.FrozenDispatch,
+        key: str,
+        trees: Trees,
+        is_settled: Callable[[str], bool],
+        wanted: Wanted | None,
     ) -> _Pass | str:
+        """With `wanted`, a pass may hold by function."""
         earlier = [
             (each, self._records.difference(each, trees)) for each in self._records.load(key)
         ]
         same = [record for record, difference in earlier if not difference]
         if any(record.value is None for record in same):
             return "it has failed on the same inputs"
-        for record in (each for each in same if each.is_numbered == _is_numbered(dispatch)):
+        others = (record for record, difference in earlier if difference)
+        spared = (r for r in others if wanted and self._functions.holds(key, r, trees, wanted))
+        holding = itertools.chain(same, spared)
+        for record in (each for each in holding if each.is_numbered == _is_numbered(dispatch)):
             # A pass counts once its operation has a T2 that the result can point to.
             if record.value and is_settled(record.operation_id):
                 if not self._passes.has(key, record.value):
                     return _LOST
                 empty = tuple(dispatch.world.empty_directories)
                 saw_empty = saw_any(record.inputs, empty)
-                return _Pass(record.operation_id, record.value, saw_empty, record.time_s)
+                given = record.operation_id, record.value, saw_empty, record.time_s
+                return _Pass(*given, by_function=record not in same)
         return earlier[0][1] if earlier else ""
 
     def _remember(
@@ -168,6 +195,9 @@ class ReusingExecutor:
         passed, is_numbered = None, _is_numbered(work.dispatch)
         has_failed = run.summary.verdict not in CLEAN or bool(run.flaky)
         failure = next((record for record in same if record.value is None), None)
+        if has_failed and run.measured.modules and (work.dispatch.fresh or is_numbered):
+            # One of the other passes might have been reused by function, and would be wrong.
+            kept = [record for record in kept if record.value is None]
         if has_failed or failure:
             history = self._failures.history(key, same)
             history.add(run)

@@ -12,7 +12,7 @@ _NOT_INPUTS = (
     *("install_digest", "node_build", "earlier_world", "suite_digest"),
     *("workspace", "epoch", "world", "world_digest", "dependencies", "fresh", "left_out"),
     *("groups", "whole_suite", "steps", "not_run", "unplanned", "options", "saw_empty_directory"),
-    "deadline_ms",
+    *("deadline_ms", "base"),
 )
 
 
@@ -40,7 +40,7 @@ def file_keys(
     shared = dispatch_key(dispatch).encode() + _reaching_tests(dispatch.options)
     keys: dict[str, str] = {}
     for group, files in groups:
-        left_out = ("files", "layer", "why_whole")
+        left_out = ("files", "layer", "why_whole", "coverage_tool", "has_thresholds")
         way = pb.Group(
             **{f.name: value for f, value in group.ListFields() if f.name not in left_out}
         )

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable
 
 from cloche.core.limits import LIMITS
+from cloche.reuse import parts
 from cloche.store.cache import Cache
 from cloche.v1.result_pb2 import FileRun
 
@@ -30,10 +31,14 @@ class Passes:
 
     def load(self, key: str, ticket: bytes) -> FileRun | None:
         """None if the cache has lost it."""
-        if not ticket.startswith(_APART):
-            return FileRun.FromString(ticket)
-        data = self._cache.get(SPACE, f"{key}:{ticket[1]}") or b""
-        return FileRun.FromString(data) if hashlib.sha256(data).digest() == ticket[2:] else None
+        data = ticket
+        if ticket.startswith(_APART):
+            data = self._cache.get(SPACE, f"{key}:{ticket[1]}") or b""
+            if hashlib.sha256(data).digest() != ticket[2:]:
+                return None
+        run = FileRun.FromString(data)
+        needed = run.measured.parts if run.measured.is_covered else ()
+        return run if all(self._cache.has(parts.SPACE, digest) for digest in needed) else None
 
     def has(self, key: str, ticket: bytes) -> bool:
         return not ticket.startswith(_APART) or self._cache.has(SPACE, f"{key}:{ticket[1]}")

@@ -104,6 +104,8 @@ def _reading(flags: NodeFlags, files: Sequence[str], *, has_parent: bool) -> Rea
         files=tuple(dict.fromkeys(files)),
         whole=flags.whole,
         filtered=flags.filtered or bool(has_parent and flags.values("--test-shard")),
+        coverage_tool=flags.coverage_tool,
+        has_thresholds=flags.has_thresholds,
         variables=flags.variables,
     )
 

@@ -35,6 +35,7 @@ _PASSED_ON = re.compile(
 )
 # These are passed on too, and leave some tests out.
 _FILTERS = re.compile(r"--test-(only|(name|skip)-pattern)|--experimental-test-tag-filter")
+_THRESHOLDS = tuple(f"--test-coverage-{kind}" for kind in ("lines", "branches", "functions"))
 # These belong to the process that starts the files. Each has the first Node that takes it.
 _OF_THE_PARENT = {
     "--test": (20, 0),
@@ -50,6 +51,7 @@ _OF_THE_PARENT = {
     "--experimental-test-coverage": (20, 0),
     "--test-coverage-include": (22, 5),
     "--test-coverage-exclude": (22, 5),
+    **dict.fromkeys(_THRESHOLDS, (22, 8)),
     "--watch": (20, 0),
     "--watch-preserve-output": (20, 0),
 }
@@ -57,7 +59,6 @@ _REPORTING = ("--test-reporter", "--test-reporter-destination")
 _CONFIGURATION = re.compile(r"--(experimental-)?(default-)?config-file")
 _UNSPLITTABLE = {
     r"--test-global-setup": "its files share a global set-up",
-    r"--test-coverage-(lines|branches|functions)": "it has a coverage threshold",
     r"--test-rerun-failures": "it chooses tests by an earlier run",
 }
 
@@ -80,6 +81,18 @@ class NodeFlags:
     @property
     def filtered(self) -> bool:
         return any(_FILTERS.fullmatch(name) for name, _ in self.given)
+
+    @property
+    def coverage_tool(self) -> tuple[str, ...]:
+        """Node, with the options that decide its report, if it is asked for one."""
+        if not self.values("--experimental-test-coverage"):
+            return ()
+        own = (f"{name}={value}" for name, value in self.given if "-test-coverage-" in name)
+        return ("node", *own, *["--enable-source-maps"] * len(self.values("--enable-source-maps")))
+
+    @property
+    def has_thresholds(self) -> bool:
+        return bool(self.coverage_tool and self.values(*_THRESHOLDS))
 
     def run_whole(self, reason: str) -> None:
         self.whole = self.whole or reason

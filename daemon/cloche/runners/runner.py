@@ -7,6 +7,9 @@ from enum import Enum, auto
 from cloche.store.trees import Tree
 from cloche.v1 import dispatch_pb2 as pb
 
+# A call with no other reason than this to run whole is split, where all of its files run.
+THRESHOLDS = "its coverage thresholds are held against the whole suite"
+
 
 class Sharing(Enum):
     """What the files of one group have in common when they run."""
@@ -47,8 +50,9 @@ class Reading:
     whole: str = ""
     # It runs only some of the tests in its files.
     filtered: bool = False
-    # As in `Group`. It is given only where the call has thresholds for that tool to hold.
+    # These two are as in `Group`.
     coverage_tool: tuple[str, ...] = ()
+    has_thresholds: bool = False
     # These replace the call's variables of the same names.
     variables: Mapping[str, str] = field(default_factory=dict)
 

@@ -14,6 +14,7 @@ from cloche.core.groups import is_one_file, name_of
 from cloche.core.limits import LIMITS
 from cloche.core.text import clean, shorten
 from cloche.core.verdict import CLEAN, verdict_of
+from cloche.coverage.gathering import Covered
 from cloche.execution.executor import Progress
 from cloche.execution.trace import Trace
 from cloche.ledger.ledger import Stored
@@ -46,6 +47,9 @@ class Operation:
         self._fault: Fault | None = None
         self.builder = ResultBuilder(0)
         self.comparer: Comparer | None = None
+        # A threshold may yet fail the run, so until this is false it cannot pass.
+        self.awaits_coverage = False
+        self._coverage: pb.Coverage | None = None
         self.running: dict[str, None] = {}
         self.summaries: list[pb.FileSummary] = []
         self.blocked_by: Fault | None = None
@@ -69,10 +73,22 @@ class Operation:
         # What a step observed is not in the plan.
         self._saw_empty_directory = planned.saw_empty_directory
         self.builder.counts.files = len(self._unfinished)
+        self.awaits_coverage = any(group.coverage for group in planned.groups)
         self.builder.shows_output = is_one_file(planned.groups) and not planned.whole_suite
         for run in failed_runs(planned):
             self._unfinished.add(run.summary.path)
             self._finished(run, None)
+
+    def cover(self, covered: Covered) -> None:
+        if self.closed.done():
+            return
+        for run in covered.failed:
+            self._unfinished.add(run.summary.path)
+            self._finished(run, None)
+        if covered.totals and self._writer:
+            lcov = pb.KeptFile(path="lcov.info", purpose=pb.PURPOSE_COVERAGE, content=covered.lcov)
+            self._writer.keep(self.summaries[0].path, lcov)
+        self._coverage, self.awaits_coverage = covered.totals, False
 
     @contextmanager
     def stepping(self, name: str) -> Iterator[None]:
@@ -92,6 +108,8 @@ class Operation:
             self.builder.counts.files_bailed = len(self._unfinished)
         elif (self._unfinished or self.awaits_plan) and not (fault or self._endings):
             fault = Fault("FILES_LOST", f"{len(self._unfinished)} files have no outcome.")
+        elif self.awaits_coverage and not (fault or self._endings):
+            fault = Fault("FILES_LOST", "The coverage has no outcome.")
         self._fault = fault or self._fault
         self._wall_ms = round((time.monotonic() - self._started_s) * 1000)
         self._unfinished.clear()
@@ -108,6 +126,8 @@ class Operation:
         left = f"with {len(self._unfinished)} files unfinished"
         if self.awaits_plan:
             self._unfinished, left = set(self.running), "in the steps before its tests"
+        elif not self._unfinished and self.awaits_coverage:
+            self._unfinished, left = set(self.running), "in the report of its coverage"
         elif not self._unfinished:
             return self.close()
         message = (
@@ -164,6 +184,8 @@ class Operation:
         if fault and base.verdict == pb.VERDICT_ERROR:
             base.error.reason = fault.reason
             base.error.message = clean(str(fault))
+        if self._coverage and builder is self.builder:
+            base.coverage.CopyFrom(self._coverage)
         if self.comparer and builder is self.builder:
             options, counts = self.dispatch.options, builder.counts
             has_stopped = fault or self._endings or counts.files_bailed
@@ -190,6 +212,7 @@ class Operation:
             raise Fault("BAD_REPORT", f"The verdict that was reported for {path} cannot be right.")
         if verdict == pb.VERDICT_ERROR and not self._fault:
             self._fault = Fault("FILE_ERROR", f"Cloche could not run {path}.")
+        run.ClearField("measured")
         if self.comparer:
             self.comparer.mark(run)
         if self._archive:

@@ -16,6 +16,7 @@ from cloche.core.groups import all_manifests
 from cloche.core.limits import LIMITS
 from cloche.core.proto_json import Json
 from cloche.core.records import record_digest
+from cloche.coverage.gathering import Gathering
 from cloche.execution.executor import Executor, Work
 from cloche.ledger.drafts import Draft, planned_body, prepared_body
 from cloche.ledger.keys import Keys
@@ -280,13 +281,18 @@ class Runtime:
             await self._await_base(operation)
         ran = await self._plan(operation, env) if operation.awaits_plan else {}
         if operation.closed.done():
-            return
+            return None
         # The ledger's own copy is out of the executor's reach.
         dispatch = FrozenDispatch()
         dispatch.CopyFrom(operation.dispatch)
         groups = [(group, group.files) for group in dispatch.groups]
         work = Work(operation.id, dispatch, groups, jobs, ran=ran, env=env)
-        await self._executor.execute(work, operation.progress)
+        if not operation.awaits_coverage:
+            return await self._executor.execute(work, operation.progress)
+        gathering = Gathering(dispatch)
+        await self._executor.execute(work, gathering.following(operation.progress))
+        async with self._planner.after_t1(dispatch, env, operation.stepping) as sandboxes:
+            return operation.cover(await gathering.conclude(sandboxes))
 
     async def _await_base(self, operation: Operation) -> None:
         """The base ends first, so that what passed there can be reused here."""

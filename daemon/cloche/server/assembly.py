@@ -12,6 +12,8 @@ from cloche.ledger.keys import Keys
 from cloche.ledger.ledger import Ledger
 from cloche.plans.planner import Planner
 from cloche.reuse.executor import ReusingExecutor
+from cloche.reuse.functions import Functions
+from cloche.reuse.parts import PartKeepingExecutor
 from cloche.reuse.records import Records
 from cloche.runtime.runtime import Runtime
 from cloche.server.code import code_stamp
@@ -76,7 +78,9 @@ def assemble(
         executor = fleet = FleetExecutor(config.temporal, worker_service, machine.local)
         stack.push_async_callback(fleet.close)
     executor = ScreeningExecutor(AttemptingExecutor(executor), store)
-    reusing = ReusingExecutor(executor, records, cache, ledger.is_settled)
+    executor = PartKeepingExecutor(executor, cache)
+    functions = Functions(machine.local, store, records, cache)
+    reusing = ReusingExecutor(executor, records, cache, ledger.is_settled, functions)
     runtime = Runtime(ledger, archive, admission, planner, reusing)
     code = code_stamp() if auto_started else None
     janitor = machine.janitor

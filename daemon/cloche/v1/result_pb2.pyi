@@ -154,16 +154,14 @@ class FileSummary(_message.Message):
     def __init__(self, path: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., duration_ms: _Optional[int] = ..., reused_from: _Optional[str] = ..., why: _Optional[str] = ..., limit: _Optional[str] = ..., worker: _Optional[str] = ..., by_function: _Optional[bool] = ...) -> None: ...
 
 class Module(_message.Message):
-    __slots__ = ("path", "code", "idle", "ran")
+    __slots__ = ("path", "code", "idle")
     PATH_FIELD_NUMBER: _ClassVar[int]
     CODE_FIELD_NUMBER: _ClassVar[int]
     IDLE_FIELD_NUMBER: _ClassVar[int]
-    RAN_FIELD_NUMBER: _ClassVar[int]
     path: str
     code: str
     idle: _containers.RepeatedScalarFieldContainer[int]
-    ran: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, path: _Optional[str] = ..., code: _Optional[str] = ..., idle: _Optional[_Iterable[int]] = ..., ran: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, path: _Optional[str] = ..., code: _Optional[str] = ..., idle: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Measured(_message.Message):
     __slots__ = ("modules", "is_covered", "coverage", "parts")

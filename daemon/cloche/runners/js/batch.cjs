@@ -70,7 +70,8 @@ async function supervise(job, waiting, living, shared) {
     const value = () => report.attempt(() => JSON.parse(line)[1], null);
     if (!kind || bailed) return;
     if (kind === 'end') return void (ended = true);
-    if (kind === 'left') return void (ended && value() === 0 && !waiting.size && onLeft(true));
+    // Node writes its coverage only after that.
+    if (kind === 'left') return void (ended && !given.measure && value() === 0 && !waiting.size && onLeft(true));
     if (kind === 'pid') return void (reporter = Math.max(value(), 0));
     failed ||= kind === 'failure';
     if (kind === (shared ? 'done' : 'begin')) waiting.delete(value());

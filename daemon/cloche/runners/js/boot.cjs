@@ -77,6 +77,7 @@ function boot(variables) {
   job.spawnOptions = (changes, reportTo) => spawnOptions(job, runner, changes, reportTo);
 
   if (job.shortcuts || job.sealing) require('./sealed.cjs').begin(job);
+  if (job.options?.measure) require('./measure.cjs').begin(job);
   if (job.ahead) require('./ahead.cjs').begin(world);
   const argv = start(job);
   if (argv[0] === job.files[0]) require('./ending.cjs').main = argv[0];

@@ -82,12 +82,16 @@ class Interception {
     const left = outside.flatMap((each) => report.attempt(() => fs.readdirSync(each), []));
     const words = start.file ? [path.relative('.', start.file)] : start.words;
     const command = start.named ? [start.named] : ['node', ...process.execArgv, process.argv[1]];
+    // A call that turns out to run whole does so under its coverage tool.
+    const { head = [], tool = [], hasThresholds = false } = JSON.parse(process.env.CLOCHE_MEASURED ?? '{}');
     this.tell({
       ...this.facts(start),
       runner: start.runner.name,
       node_arguments: process.execArgv.map(named),
       arguments: words.map(named),
-      command: [...command, ...start.words].map(named),
+      command: (head.length ? head : [...command, ...start.words]).map(named),
+      coverage_tool: tool.map(named),
+      has_thresholds: hasThresholds,
       variables,
       altered: attributes() !== this.settings.attributes || Object.keys(given).some(isUnset),
       left_outside: left.filter((name) => !CACHES.test(name)).slice(0, 1),
@@ -179,6 +183,19 @@ class Interception {
     return this.watchLibraries(start);
   }
 
+  // Cloche can measure a runner's files in c8's place, so c8 then only passes its command on.
+  passThroughC8(start) {
+    const { planning, survey } = this.settings;
+    if (!planning || survey || start.program !== 'c8' || start.named || process.env.CLOCHE_STEP) return;
+    const main = fs.realpathSync(process.argv[1]);
+    const call = report.attempt(() => require('./c8.cjs').callUnder(path.join(main, '../..'), this.settings));
+    if (!call) return;
+    this.tell({ ...this.facts(start), role: 'parent' });
+    const measured = { head: ['node', main, ...start.words], tool: ['c8', ...call.options], hasThresholds: call.hasThresholds };
+    const [program, ...words] = call.command;
+    leave(this.spawn(words, { ...process.env, CLOCHE_MEASURED: JSON.stringify(measured) }, program));
+  }
+
   skip(start) {
     this.tell({ ...this.facts(start), role: 'skipped' });
     leave(0);
@@ -196,6 +213,7 @@ class Interception {
       return leave(this.spawn(start.words, process.env));
     }
     if (start.role === 'call') return planning ? this.record(start) : this.supervise(start);
+    this.passThroughC8(start);
     const isSkipped = skip.includes(named) || skip.includes(start.text);
     if (start.role === 'step') return isSkipped ? this.skip(start) : this.step(start);
     this.tell(this.facts(start));

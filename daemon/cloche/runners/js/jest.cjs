@@ -10,7 +10,7 @@ const useCaches = require('./jest-caches.cjs');
 const crawlByName = require('./jest-haste.cjs');
 const inputs = require('./jest-inputs.cjs');
 const Reporter = require('./jest-reporter.cjs');
-const { forJest } = require('./options.cjs');
+const { forJest, given: asked } = require('./options.cjs');
 const notes = require('./notes.cjs');
 const { around, directoryOf, extended, programOf, whenLoaded, whyUnchecked } = require('./packages.cjs');
 const report = require('./report.cjs');
@@ -42,6 +42,7 @@ const STANDARD_STREAMS = ['PipeWrap', 'TTYWrap'];
 const LINGER_MS = 1000;
 const LINGER_WITH_ONE_WORKER_MS = 5000;
 
+const measuring = () => require('./jest-measure.cjs');
 const isHarmless = (name) => BUILT_IN.has(name) || HARMLESS.test(name);
 // Before version 28, a reporter without options is a bare name.
 const withOptions = (reporter) => (Array.isArray(reporter) ? reporter : [reporter, {}]);
@@ -81,7 +82,7 @@ function hook({ configure, choose = undefined, finish = undefined, accepts = und
       running = accepts?.(path.dirname(path.dirname(file))) ?? true;
       const outcome = await core.runCLI({ ...argv, ...UNWATCHED, ...NOT_BY_GIT }, projects);
       running = false;
-      finish?.(outcome.results);
+      await finish?.(outcome.results);
       return outcome;
     }
     return extended(core, { runCLI });
@@ -89,15 +90,14 @@ function hook({ configure, choose = undefined, finish = undefined, accepts = und
 }
 
 function whyWhole(config) {
-  const thresholds = Object.values(config.coverageThreshold ?? {}).flatMap(Object.values);
-  if (config.collectCoverage && thresholds.some(Boolean)) {
-    return 'its coverage thresholds are held against the whole suite';
-  }
   const judges = [...reportersOf(config).map(([name]) => name), config.testResultsProcessor];
   const judge = judges.find((name) => name && !isHarmless(name));
   if (judge) return `${path.relative('.', judge)} sees all results, and could fail the run`;
   const ordered = !/[/\\]@jest[/\\]test-sequencer[/\\]/.test(config.testSequencer);
-  return ordered ? 'its own `testSequencer` puts the files in order' : '';
+  if (ordered) return 'its own `testSequencer` puts the files in order';
+  // The planner can hold these itself, and so must hear of any other reason first.
+  const thresholds = Object.values(config.coverageThreshold ?? {}).flatMap(Object.values);
+  return config.collectCoverage && thresholds.some(Boolean) ? 'its coverage thresholds are held against the whole suite' : '';
 }
 
 function list() {
@@ -111,6 +111,28 @@ function list() {
         return Array.isArray(files) ? report.found(files, whyWhole(own)) : log(...values);
       });
       return { listTests: true, json: true, outputFile: undefined };
+    },
+  });
+}
+
+// Jest lists the tests, which has it find the projects that have any.
+function reportCoverage() {
+  let own;
+  const contexts = new Set();
+  const { log } = console;
+  hook({
+    configure(config) {
+      own = config;
+      if (!own.findRelatedTests) crawlByName([]);
+      console.log = () => {};
+      return { listTests: true, json: true, outputFile: undefined };
+    },
+    choose(tests) {
+      for (const { context } of tests) contexts.add(context);
+    },
+    finish() {
+      console.log = log;
+      return measuring().report(own, contexts);
     },
   });
 }
@@ -162,6 +184,7 @@ function run(job) {
       if (!own.findRelatedTests) crawlByName(job.files);
       const { testResultsProcessor: processor } = own;
       const kept = reportersOf(own).filter(([name]) => !isHarmless(name));
+      const reporters = [...kept, [REPORTER, { inputs, printsLogs: true, forgivesLateLogs }]];
       return {
         // Cloche decides how many files run at once.
         runInBand: true,
@@ -175,8 +198,9 @@ function run(job) {
         // Each failure is its own file's, and the exit code is everyone's.
         testFailureExitCode: 0,
         json: false,
-        reporters: [...kept, [REPORTER, { inputs, printsLogs: true, forgivesLateLogs }]],
+        reporters,
         testResultsProcessor: processor && isHarmless(processor) ? undefined : processor,
+        ...(asked.measure && measuring().forRun(reporters)),
       };
     },
     choose(tests, source) {
@@ -194,6 +218,7 @@ function run(job) {
 function start(job) {
   if (job.files.length || job.sealing) useCaches(job);
   if (job.files.length) run(job);
+  else if (asked.measure) reportCoverage();
   else if (!job.sealing) list();
   return [programOf('jest'), ...job.arguments];
 }
@@ -204,7 +229,7 @@ function watch({ nested }) {
   if (nested) return;
   hook({
     accepts: (directory) => !whyUnchecked(directory, MAJORS),
-    configure: (own) => ({ reporters: [...reportersOf(own), [REPORTER, {}]] }),
+    configure: (own) => ({ reporters: [...reportersOf(own), [REPORTER, {}]], ...(asked.measure && measuring().forWhole(own)) }),
   });
 }
 

@@ -101,5 +101,5 @@ function attributes() {
   return `${process.umask()} ${require('node:os').getPriority()} ${limits}`;
 }
 
-module.exports = { attributes, identify, roleOf };
+module.exports = { attributes, hasOption, identify, roleOf };
 //# sourceURL=/opt/cloche/roles.cjs

@@ -7,7 +7,7 @@ const path = require('node:path');
 const { pathToFileURL } = require('node:url');
 const batch = require('./batch.cjs');
 const ending = require('./ending.cjs');
-const { forVitest } = require('./options.cjs');
+const { forVitest, given: asked } = require('./options.cjs');
 const notes = require('./notes.cjs');
 const packages = require('./packages.cjs');
 const report = require('./report.cjs');
@@ -80,6 +80,7 @@ async function beforeStart(directory, prepare) {
   else hook(await importClass(directory));
 }
 
+const measuring = () => require('./vitest-measure.cjs');
 const configsOf = (vitest) => [vitest, ...vitest.projects].map(({ config }) => config);
 const isHarmless = (reporter) => HARMLESS.has([reporter].flat()[0]);
 const isInNode = (config) => POOLS.includes(config.pool) && !config.browser?.enabled;
@@ -102,8 +103,7 @@ function whyWhole(vitest, filters) {
   const { coverage, reporters, sequence, shard } = vitest.config;
   const projects = vitest.projects.map(({ config }) => config);
   const reasons = {
-    'its coverage thresholds are held against the whole suite':
-      coverage.enabled && (coverage.thresholds || coverage.provider === 'custom'),
+    'its own coverage provider could fail the run': coverage.enabled && coverage.provider === 'custom',
     'a reporter of its own sees all results, and could fail the run': !reporters.every(isHarmless),
     'it runs tests in a browser, or in a pool of its own': !projects.every(isInNode),
     'its files are not isolated from each other': projects.some(sharesWorkers),
@@ -112,6 +112,8 @@ function whyWhole(vitest, filters) {
       !SEQUENCERS.includes(sequence.sequencer.name) ||
       new Set(projects.map((each) => each.sequence.groupOrder ?? 0)).size > 1,
     'it chooses tests by shard or by line': shard || filters.some((each) => /:\d+$/.test(each)),
+    // The planner can hold these itself, and so must hear of any other reason first.
+    'its coverage thresholds are held against the whole suite': coverage.enabled && coverage.thresholds,
   };
   return Object.keys(reasons).find((reason) => reasons[reason]) ?? '';
 }
@@ -203,6 +205,7 @@ function run(vitest, job) {
     caches.use(vitest, job);
   }
   runAhead(vitest, job, addSetUp);
+  if (asked.measure) measuring().follow(vitest, files, addSetUp);
   // Vitest's own filters match parts of names, so the choice is made after its search.
   around(...searchOf(vitest), async (search) => {
     notes.searching();
@@ -223,16 +226,20 @@ function start(job) {
   const directory = packages.directoryOf('vitest');
   const unchecked = packages.whyUnchecked(directory, MAJORS);
   if (unchecked && !job.files.length) report.found([], unchecked);
-  const work = job.sealing ? caches.seal : job.files.length && run;
+  const work = job.sealing ? caches.seal : job.files.length ? run : asked.measure && measuring().makeReport;
   beforeStart(directory, work ? (vitest) => work(vitest, job) : list);
-  return [packages.programOf('vitest'), ...words(job.arguments)];
+  const own = words(job.arguments);
+  return [packages.programOf('vitest'), ...(asked.measure ? measuring().words(own) : own)];
 }
 
 function watch({ program, nested }) {
   const directory = program && !nested && report.attempt(() => packages.nearMain('vitest'));
   if (!directory || packages.whyUnchecked(directory, MAJORS)) return;
   // If the class is not where it was, the exit code decides.
-  beforeStart(directory, observe).catch(() => {});
+  beforeStart(directory, (vitest) => {
+    observe(vitest);
+    if (asked.measure) measuring().watch(vitest);
+  }).catch(() => {});
 }
 
 module.exports = Object.assign(batch(start), { watch, words });

@@ -1,0 +1,1 @@
+"""Adding up what the files of a run covered, reused ones included."""
