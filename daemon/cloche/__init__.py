@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-__all__ = ["Refusal", "Unavailable", "connect", "connect_async"]
+__all__ = ["Refusal", "Unavailable", "connect", "connect_async", "verify"]
 
 if TYPE_CHECKING:
     from cloche.client.asynchronous import connect_async
     from cloche.client.blocking import connect
     from cloche.client.errors import Unavailable
     from cloche.core.errors import Refusal
+    from cloche.verifier.verifying import verify
 else:
     # Every module of the package passes through here, and most have no use for a client.
     def __getattr__(name):
@@ -19,6 +20,7 @@ else:
             "connect_async": "client.asynchronous",
             "Unavailable": "client.errors",
             "Refusal": "core.errors",
+            "verify": "verifier.verifying",
         }
         if name not in modules:
             raise AttributeError(f"module 'cloche' has no attribute {name!r}")

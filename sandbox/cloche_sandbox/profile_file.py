@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from cloche_sandbox.guarantee import GUARANTEES
 from cloche_sandbox.toml_files import Check, Table, Variables, choice, one_of, quoted, within
 
-_MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000}
+MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000}
 _BYTES = {"B": 1} | {
     prefix + suffix: base**power
     for suffix, base in (("iB", 1024), ("B", 1000))
@@ -26,7 +26,7 @@ def _amount(value: object, units: Mapping[str, int]) -> Decimal:
     return Decimal(match[1]) * units[choice(match[2], units, "unit")]
 
 
-def _quantity(units: Mapping[str, int], least: str, most: str) -> Callable[[object], int]:
+def quantity(units: Mapping[str, int], least: str, most: str) -> Callable[[object], int]:
     """Turns text such as "1.5GiB" into a count of the smallest unit."""
 
     def convert(value: object) -> int:
@@ -54,10 +54,10 @@ _HostPaths = tuple[Annotated[str, Check(_host_path)], ...]
 class LimitsTable(Table):
     """The `limits` of a profile's file, in milliseconds and bytes."""
 
-    time: Annotated[Any, Check(_quantity(_MILLISECONDS, "1ms", "24h"))] = None
-    memory: Annotated[Any, Check(_quantity(_BYTES, "16MiB", "64TiB"))] = None
-    disk: Annotated[Any, Check(_quantity(_BYTES, "64KiB", "64TiB"))] = None
-    output: Annotated[Any, Check(_quantity(_BYTES, "1KiB", "256MiB"))] = None
+    time: Annotated[Any, Check(quantity(MILLISECONDS, "1ms", "24h"))] = None
+    memory: Annotated[Any, Check(quantity(_BYTES, "16MiB", "64TiB"))] = None
+    disk: Annotated[Any, Check(quantity(_BYTES, "64KiB", "64TiB"))] = None
+    output: Annotated[Any, Check(quantity(_BYTES, "1KiB", "256MiB"))] = None
     processes: Annotated[int, within(16, 1_000_000)] | None = None
 
 

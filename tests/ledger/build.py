@@ -10,6 +10,7 @@ from cloche.ledger.keys import Keys
 from cloche.ledger.ledger import Ledger
 from cloche.ledger.receipts import make_receipt
 from cloche.ledger.table import Table
+from cloche.store.nodes import EMPTY
 from cloche.v1 import dispatch_pb2, ledger_pb2, result_pb2
 
 CALLER = "local"
@@ -38,6 +39,7 @@ def frozen(epoch=1, caller=CALLER, files=("a.test.js",), world=None, **fields):
         "world": world,
         "world_digest": record_digest("world", world),
         "dependencies": {"manifest": digest("dependencies")},
+        "install_digest": EMPTY,
         "toolchain_digest": digest("toolchain"),
         "node_version": "v24.0.0",
         "platform": "linux-x86_64",

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
-from cloche.cli.verify import print_keys, rotate_key, verify_ledger, verify_receipt
+from cloche.cli.receipts import verify_receipts
+from cloche.cli.verify import print_keys, rotate_key, verify_ledger
 from cloche.core.errors import Refusal
 from cloche.core.home import Home
 from cloche.core.records import record_digest
@@ -36,7 +37,7 @@ def check(tmp_path, ledger):
     def checked(receipt, rev=None, allow_partial=False, key=None, encoding="utf-8"):
         (tmp_path / "receipt").write_text(receipt, encoding=encoding)
         (tmp_path / "key").write_bytes((key or ledger.keys.public_pem).encode())
-        return verify_receipt(tmp_path / "receipt", tmp_path / "key", rev, allow_partial)
+        return verify_receipts([tmp_path / "receipt"], tmp_path / "key", rev, allow_partial)
 
     return checked
 

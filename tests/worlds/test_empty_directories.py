@@ -45,5 +45,5 @@ def test_a_receipt_proves_a_commit_only_if_no_test_saw_an_empty_directory(daemon
         (checkout / "tmp").mkdir()
     assert verified(blind, 0).startswith("VERIFIED")
     for reused in (0, 1):
-        assert 'empty directories that HEAD cannot hold ("tmp")' in verified(relying, reused)
+        assert 'empty directories that a commit cannot hold ("tmp")' in verified(relying, reused)
     assert daemon.run(relying, rev="HEAD").verdict == VERDICT_FAILED

@@ -101,7 +101,11 @@ class Comparer:
             else:
                 removed.append((file, name))
         skipped = sorted(((before.ran - now.ran) - missing).elements())
+        still_there = (runs for file, runs in before.runs_of.items() if file not in self._deleted)
+        due = {name for runs in still_there for name in runs}
         comparison = pb.Comparison(
+            files=len(due),
+            files_run=len(due & self._ended),
             removed=listed(map(_named, removed)),
             removed_count=len(removed),
             newly_skipped=listed(map(_named, skipped)),

@@ -36,6 +36,16 @@ def _describe(arguments: argparse.Namespace) -> "DescribeDaemonResponse | None":
         return None
 
 
+def configure_start(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(daemon=None, certs=None)
+    options.add_examples(parser, 'grpcurl -plaintext "$(cloche start)" list')
+
+
+def run_start(arguments: argparse.Namespace) -> int:
+    print(options.client_for(arguments).describe_daemon().address)
+    return 0
+
+
 def configure_status(parser: argparse.ArgumentParser) -> None:
     parser.description = "Say whether the daemon is running, and exit 1 if not. Never starts it."
     parser.add_argument("--json", action="store_true", help="print a JSON object")
@@ -94,26 +104,35 @@ def run_key(arguments: argparse.Namespace) -> int:
 
 
 def configure_verify(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Check the whole ledger, or one receipt. Needs no daemon."
-    parser.add_argument("--receipt", type=Path, metavar="FILE", help="from `cloche receipt`")
-    parser.add_argument("--key", type=Path, metavar="PEM", help="from `cloche key`")
-    parser.add_argument("--rev", help="require that the run was on this commit's tree")
-    parser.add_argument("--allow-partial", action="store_true", help="accept less than the suite")
+    parser.description = "Check the whole ledger, or the receipts of one run. Needs no daemon."
+    add = parser.add_argument
+    receipts = "from `cloche receipt`; one for each shard"
+    add("--receipt", type=Path, metavar="FILE", nargs="+", action="extend", help=receipts)
+    add("--key", type=Path, metavar="PEM", help="from `cloche key`")
+    add("--rev", help="require this commit's tree, and the dependencies that are installed here")
+    add("--policy", type=Path, metavar="FILE", help="what else to demand, and what to allow")
+    add("--allow-partial", action="store_true", help="accept less than the suite")
+    add("--json", action="store_true", help="print each rule's outcome as a JSON object")
     parser.set_defaults(usage_error=parser.error)
     options.add_examples(
-        parser, "cloche verify", "cloche verify --receipt receipt.json --key cloche.pem --rev HEAD"
+        parser,
+        "cloche verify",
+        "cloche verify --receipt receipt.json --key cloche.pem --rev HEAD",
+        "cloche verify --receipt shard-*.json --key cloche.pem --rev HEAD --policy gate.toml",
     )
 
 
 def run_verify(arguments: argparse.Namespace) -> int:
-    from cloche.cli.verify import verify_ledger, verify_receipt
+    given = arguments.receipt, arguments.key, arguments.rev, arguments.allow_partial
+    if (*given, arguments.policy, arguments.json) == (None, None, None, False, None, False):
+        from cloche.cli.verify import verify_ledger
 
-    given = (arguments.receipt, arguments.key, arguments.rev, arguments.allow_partial)
-    if given == (None, None, None, False):
         return verify_ledger(Home())
     if not (arguments.receipt and arguments.key):
         arguments.usage_error("checking a receipt takes both --receipt and --key")
-    return verify_receipt(*given)
+    from cloche.cli.receipts import verify_receipts
+
+    return verify_receipts(*given, arguments.policy, arguments.json)
 
 
 def configure_doctor(parser: argparse.ArgumentParser) -> None:

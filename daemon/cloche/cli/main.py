@@ -27,9 +27,10 @@ COMMANDS = {
     "coverage": ("coverage", "Add up lcov files, such as those of shards"),
     "receipt": ("operations:receipt", "Print an operation's signed receipt"),
     "key": ("admin:key", "Print the public key that checks receipts"),
-    "verify": ("admin:verify", "Check the ledger, or one receipt"),
+    "verify": ("admin:verify", "Check the ledger, or receipts"),
     "serve": ("admin:serve", "Run the daemon in the foreground"),
     "worker": ("worker", "Run a fleet's test files on this host"),
+    "start": ("admin:start", "Start the daemon if needed, and print its address"),
     "status": ("admin:status", "Say whether the daemon is running"),
     "stop": ("admin:stop", "Stop the daemon"),
     "doctor": ("admin:doctor", "Check that this host can sandbox tests"),
@@ -43,7 +44,7 @@ COMMANDS = {
 }
 
 # These only make blocking calls, so their time is mostly start-up.
-QUICK_CALLS = ("test", "plan", "show", "log", "cancel", "archive", "receipt", "status")
+QUICK_CALLS = ("test", "plan", "show", "log", "cancel", "archive", "receipt", "start", "status")
 # These start the host's programs, such as bubblewrap, and may be typed in a checkout.
 HOSTS_SANDBOXES = ("serve", "worker", "doctor")
 

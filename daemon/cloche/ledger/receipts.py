@@ -1,5 +1,6 @@
 """Receipts: in-toto test-result statements that name a result and all that it depended on."""
 
+import re
 import time
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -19,6 +20,8 @@ PREDICATE_TYPE = "https://in-toto.io/attestation/test-result/v0.1"
 # This is the verdict of a pass that proves none, so that no verifier of any release accepts it.
 UNPROVEN = "UNPROVEN"
 
+# Every script has these from its package manager or its runner, and they would fill the list.
+_USUAL_VARIABLES = re.compile(r"npm_.*|COLOR|EDITOR|INIT_CWD|NODE|NODE_TEST_WORKER_ID|PATH")
 _PARTS = {"dispatch", "world", "dependencies", "toolchain", "profile", "result"}
 
 
@@ -31,6 +34,7 @@ def make_receipt(keys: Keys, stored: Stored, result: result_pb2.Result, digest: 
         verdict = UNPROVEN
     now_ms, oldest_ms = time.time_ns() // 1_000_000, result.oldest_pass_unix_ms
     variables = {name for group in dispatch.groups for name in group.variables}
+    variables = {name for name in variables if not _USUAL_VARIABLES.fullmatch(name)}
     flaky = *result.flaky, *(failure for failure in result.failures if failure.flaky)
     configuration = [
         _part(
@@ -151,6 +155,8 @@ def _comparison(base: result_pb2.Comparison) -> Json:
     return {
         "commit": base.commit,
         "verdict": _verdict_name(base.verdict) if base.operation_id else "",
+        "files": base.files,
+        "files_run": base.files_run,
         "removed": _sample(f"{test.file} > {test.name}" for test in base.removed),
         "removed_count": base.removed_count,
         "newly_skipped": _sample(f"{test.file} > {test.name}" for test in base.newly_skipped),

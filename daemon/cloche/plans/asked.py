@@ -7,12 +7,13 @@ from collections.abc import Callable, Container, Sequence
 from cloche.core.env import GROUP_TEXTS, Env
 from cloche.core.errors import Reason, Refusal
 from cloche.core.groups import is_one_file, name_of
+from cloche.core.records import sha256
 from cloche.core.verdict import proves_a_pass
 from cloche.execution.written import keeps_files
 from cloche.plans.draft import Planned
 from cloche.plans.measuring import mark_measures
 from cloche.plans.names import quoted
-from cloche.plans.projects import SETTINGS, Projects
+from cloche.plans.projects import SETTINGS, USUAL_SCRIPT, Projects
 from cloche.plans.scripts import NO_RUNNER
 from cloche.plans.ways import Ways
 from cloche.runners.asking import (
@@ -41,6 +42,11 @@ def apply_options(
     plan, options = planned.plan, dispatch.options
     if options.failed:
         _keep(plan, set(dispatch.unplanned.failed).__contains__)
+    is_steered = options.runner_arguments or any(map(_STEERING.fullmatch, options.env))
+    is_steered = is_steered or options.script not in ("", USUAL_SCRIPT)
+    is_all = plan.whole_suite and not options.name and proves_a_pass(options)
+    if is_all and (options.shards or is_steered):
+        plan.suite_digest = _suite_digest(plan)
     if options.shards:
         names = sorted(name_of(file) for group in plan.groups for file in group.files)
         _keep(plan, set(names[options.shard - 1 :: options.shards]).__contains__)
@@ -51,12 +57,16 @@ def apply_options(
     for group in plan.groups:
         _give_options(group, options, ways)
         mark_measures(group, dispatch, ways.projects)
-    is_steered = options.runner_arguments or any(map(_STEERING.fullmatch, options.env))
     if options.name or is_steered or not proves_a_pass(options):
         plan.whole_suite = False
     # What ran while it was planned had no attempt's number, and its files are gone.
     must_run = options.retries or options.repeat or options.coverage or keeps_files(options)
     return Planned(plan, {} if must_run else planned.ran)
+
+
+def _suite_digest(plan: pb.Plan) -> str:
+    files = sorted((file for group in plan.groups for file in group.files), key=name_of)
+    return sha256("\0".join(file.path for file in files).encode())
 
 
 def _keep(plan: pb.Plan, is_wanted: Callable[[str], bool]) -> None:

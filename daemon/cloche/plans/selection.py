@@ -88,8 +88,8 @@ class _Selector:
             await self._place_named()
         except _StepFailed:
             pass
-        draft, from_root = self._draft, self._from_root and self._projects.script == USUAL_SCRIPT
-        return await aside(draft.count, lambda: draft.finish(self._ways, from_root=from_root))
+        draft = self._draft
+        return await aside(draft.count, lambda: draft.finish(self._ways, from_root=self._from_root))
 
     async def needless(self, plan: Plan) -> set[str]:
         """The names of the files that were seen to have nothing of what was asked for."""
