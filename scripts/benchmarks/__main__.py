@@ -24,6 +24,7 @@ GROUPS = {
     "breakage": "30 breaking edits to a suite's source: reuse against fresh runs",
     "worlds": "accepting a 50,000-file repo",
     "clients": "32 clients at once",
+    "node_client": "a small and a large run through the Node client, beside raw gRPC",
     "scale": "10,000 test files against 1,000",
     "latency": "another call during 10,000 test files, and during a collection",
     "ledger": "a ledger of 1,000,000 events against an empty one",
