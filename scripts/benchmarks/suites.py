@@ -3,9 +3,11 @@
 import json
 import statistics
 
+import cloche
 from scripts.benchmarks.harness import CORES, NODE, SUITES, bare, row, run, samples, suite_files
 from tests.support import CLOCHE
 
+SHORT_ROUNDS = 15
 OWN_COMMANDS = {
     "mocha": ["node_modules/.bin/mocha"],
     "tape": ["node_modules/.bin/tape"],
@@ -31,6 +33,11 @@ def _measure_suite(bench, daemon, name):
         counts = json.loads(run([*command, *files], ours, home))["counts"]
         assert expected.items() <= counts.items(), (name, counts)
 
+    def through_python():
+        counts = client.test(ours, files=files, node=NODE, runner=runner, fresh=True).counts
+        assert expected == {name: getattr(counts, name) for name in expected}, (name, counts)
+
+    client = bench.enter_context(cloche.connect(home=daemon.home.root))
     own = bare(files) if runner == "node" else [*OWN_COMMANDS[runner], *files]
     # The first accept has its own row, in the group "worlds".
     daemon.call(
@@ -43,9 +50,13 @@ def _measure_suite(bench, daemon, name):
     )
     # Some suites fail now and then on a busy machine. The peer has still done its work.
     contenders = {"ours": through_cloche, "own": lambda: run(own, theirs, may_fail=True)}
-    times = samples(bench.rounds, contenders)
+    # The command's own start would be most of a suite that takes under a second.
+    is_short = samples(1, {"own": contenders["own"]})["own"][0] < 1
+    if is_short:
+        contenders["ours"] = through_python
+    times = samples(SHORT_ROUNDS if is_short else bench.rounds, contenders)
     peer = "`node --test`" if runner == "node" else f"`{runner}`"
     ours_s, own_s = statistics.median(times["ours"]), statistics.median(times["own"])
     # The first run has no past durations to order its files by.
     work = f"{name}, {len(files)} files (first run {times['ours'][0] / own_s:.2f}x)"
-    row(work, peer, ours_s, own_s)
+    row(work + ", Python" * is_short, peer, ours_s, own_s)

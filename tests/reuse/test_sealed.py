@@ -84,3 +84,17 @@ def test_a_cache_serves_until_its_inputs_change_and_no_test_can_spoil_it(daemon,
     assert run({"input.txt": "other"})[0] == "other"
     rewriting = a_test(runner, before="fs.writeFileSync('input.txt', 'written');")
     assert run({"input.txt": "first", "a.test.js": rewriting}, fresh=True)[0] == "written"
+
+
+def test_jest_loads_a_dependency_that_a_test_has_rewritten(daemon, repo):
+    test = """test('rewrites', () => {
+      require('fs').writeFileSync('node_modules/made.js', 'module.exports = N;');
+      require('fs').utimesSync('node_modules/made.js', N, N);
+      expect(require('made')).toBe(N);
+    });"""
+    manifest = '{"jest": {"transform": {}, "testMatch": ["**/[ab].js"]}}'
+    files = {"package.json": manifest, "cloche.toml": 'runner = "jest"\nenv.OWN = "2"'}
+    tests = {"a.js": test.replace("N", "1"), "b.js": test.replace("N", "2")}
+    root = repo(files | tests | {".gitignore": "node_modules"})
+    projects.install(root, "jest")
+    assert daemon.run(root, files=list(tests), jobs=1).counts.passed == 2

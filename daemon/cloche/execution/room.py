@@ -46,6 +46,8 @@ class Share:
         self._size_bytes = 0
 
     async def admit(self, size_bytes: int) -> None:
+        # A job that starts again has no more use for its first outcome.
+        self.release()
         self._size_bytes = await self._room.take(size_bytes)
 
     def release(self, _task: object = None) -> None:

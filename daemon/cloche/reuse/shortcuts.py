@@ -39,6 +39,7 @@ log = structlog.get_logger()
 CODE, MODULES = "code", "modules"
 # A runner writes to these as it starts, in the sandbox that made the cache too.
 _TOOL_CACHE = re.compile(f"{NODE_MODULES}/({'|'.join(map(re.escape, TOOL_CACHES))})(/|$)")
+_SCRIPTS = ".js", ".cjs", ".mjs"
 _READ, _GONE = int(Access.READ), int(Access.MOVED | Access.REMOVED)
 
 
@@ -85,6 +86,7 @@ class Shortcuts:
         if not seen or not await asyncio.to_thread(self._held, seals, seen, launched.view.tree):
             log.info("shortcuts_undone")
             self._upset[keys.get(MODULES) or keys[CODE]] = True
+            del outcome, seen
             return await run(launched.job)
         for kind, key in keys.items():
             if wishes := self._due(key, seals[kind], _WISHES[kind](seen)):
@@ -129,7 +131,8 @@ class Shortcuts:
             return False
         written = set(_written(seen, seen.journal, tree))
         # A runner remembers the dependencies that it has read.
-        if any(NODE_MODULES in path.split("/") and tree.entry(path) for path in written):
+        installed = (path for path in written if NODE_MODULES in path.split("/"))
+        if any(path.endswith(_SCRIPTS) or tree.entry(path) for path in installed):
             return False
         return changed_input(seals[MODULES].inputs, tokens_of_writes(written)) is None
 
@@ -175,7 +178,7 @@ def _decoded(value: bytes) -> tuple[str, frozenset[str]]:
 def _scripts_read(seen: Observations) -> Iterator[str]:
     prefix = f"{seen.world}/"
     for path, access in seen.paths.items():
-        is_script = path.endswith((".js", ".cjs", ".mjs")) and f"/{NODE_MODULES}/" in path
+        is_script = path.endswith(_SCRIPTS) and f"/{NODE_MODULES}/" in path
         if access & _READ and is_script and path.startswith(prefix) and "/.vite" not in path:
             yield f" {json.dumps(path[len(prefix) :])}"
 

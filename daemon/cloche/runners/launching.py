@@ -13,7 +13,7 @@ from cloche_sandbox.job import ROOT, WORLD, Boot
 
 SCRIPTS = Path(__file__).with_name("js")
 
-# More files save little start-up, and a change to any of them runs them all again.
+# More files save little start-up, and each takes on inputs from the earlier ones.
 BATCH_FILES = 100
 
 _BOOT = f"{ROOT}/{SCRIPTS_DIRECTORY}/boot.cjs"

@@ -1,16 +1,17 @@
 // Replaces jest's caches, whose keys leave out what a transformer read, and which tests can write to.
 'use strict';
 
-const { statSync } = require('node:fs');
 const { createRequire } = require('node:module');
 const inputs = require('./jest-inputs.cjs');
-const { around, directoryOf, extended, whenLoaded, whenRequiredBy } = require('./packages.cjs');
+const { around, extended, whenLoaded, whenRequiredBy } = require('./packages.cjs');
 const sealed = require('./sealed.cjs');
 
 const CONFIG = /\/jest-config\/build\/index\.js$/;
 const TRANSFORM = /\/@jest\/transform\/build\/index\.js$/;
-const LOADERS = /\/(jest-runtime|@jest\/transform)\/build\/(index|ScriptTransformer)\.js$/;
-const PACKAGE = /\/node_modules\/([^.]|\.pnpm\/)/;
+const TRANSFORMER = /\/@jest\/transform\/build\/(index|ScriptTransformer)\.js$/;
+const RUNTIME = /\/jest-runtime\/build\/index\.js$/;
+// Tools keep their caches in the hidden directories.
+const INSTALLED = /\/node_modules\/(?!\.)(?!.*\/node_modules\/\.).*\.[cm]?js$/;
 
 const served = new WeakSet();
 
@@ -46,26 +47,24 @@ function serveTransformers() {
   });
 }
 
-// Jest reads and examines each dependency again for each file, and every such call is observed.
+// Jest reads and examines each dependency again for each file, and every such call is observed. It
+// wants only a modification time, which is the same for all.
 function rememberDependencies(world) {
-  const [statuses, contents] = [new Map(), new Map()];
-  const frozenMs = statSync(`${directoryOf('jest')}/package.json`).mtimeMs;
-  whenRequiredBy(LOADERS, 'graceful-fs', (fs) => {
-    function frozenStatus(file) {
-      if (statuses.has(file)) return statuses.get(file);
-      if (typeof file !== 'string' || !file.startsWith(`${world}/`) || !PACKAGE.test(file)) return undefined;
-      const status = fs.statSync(file, { throwIfNoEntry: false });
-      if (status?.mtimeMs === frozenMs) statuses.set(file, status);
-      return statuses.get(file);
-    }
-    function readFileSync(file, encoding) {
-      if (!frozenStatus(file) || (encoding && encoding !== 'utf8')) return fs.readFileSync(file, encoding);
-      if (!contents.has(file)) contents.set(file, fs.readFileSync(file));
-      return encoding ? contents.get(file).toString() : Buffer.from(contents.get(file));
-    }
-    const examine = (file, options) => (!options && frozenStatus(file)) || fs.statSync(file, options);
-    return { ...fs, readFileSync, statSync: examine };
-  });
+  const texts = new Map();
+  let status;
+  const isInstalled = (file) => typeof file === 'string' && file.startsWith(`${world}/`) && INSTALLED.test(file);
+  whenRequiredBy(RUNTIME, 'graceful-fs', (fs) => ({
+    ...fs,
+    readFileSync(file, encoding) {
+      if (!isInstalled(file) || (encoding && encoding !== 'utf8')) return fs.readFileSync(file, encoding);
+      if (!texts.has(file)) texts.set(file, fs.readFileSync(file, 'utf8'));
+      return encoding ? texts.get(file) : Buffer.from(texts.get(file));
+    },
+  }));
+  whenRequiredBy(TRANSFORMER, 'graceful-fs', (fs) => ({
+    ...fs,
+    statSync: (file, options) => (texts.has(file) ? (status ??= fs.statSync(file)) : fs.statSync(file, options)),
+  }));
 }
 
 async function seal(configs, from) {
@@ -95,5 +94,5 @@ module.exports = (job) => {
   if (!sealed.takesShortcuts()) return;
   if (job.sealing) inputs.follow();
   serveTransformers();
-  if (job.files.length > 1) rememberDependencies(job.world);
+  if (job.files.length) rememberDependencies(job.world);
 };

@@ -3,6 +3,7 @@
 'use strict';
 
 const childProcess = require('node:child_process');
+const { EventEmitter } = require('node:events');
 const fs = require('node:fs');
 const Module = require('node:module');
 const path = require('node:path');
@@ -36,11 +37,24 @@ function load(directory) {
   return require(main.find(fs.existsSync));
 }
 
+// Version 5 always starts Node again, and then only passes on signals and the exit code.
+function restartInPlace(argv) {
+  const listeners = process.listeners('SIGINT');
+  process.nextTick(() => {
+    for (const each of process.listeners('SIGINT')) if (!listeners.includes(each)) process.off('SIGINT', each);
+    process.argv.splice(1, Infinity, ...argv);
+    /** @type {any} */ (Module)._load(argv[0], null, true);
+  });
+  return new EventEmitter();
+}
+
 // The command starts Node again when it has flags for it. `options` gives that start's options.
-function followRestart(directory, options) {
+// With `inPlace`, a start that has no flags happens in this process.
+function followRestart(directory, options, { inPlace = false } = {}) {
   const isInPackage = (word) => word.startsWith(directory);
   around(childProcess, 'spawn', (start, command, given, ...rest) => {
     const isMocha = command === process.execPath && given.some(isInPackage);
+    if (isMocha && inPlace && isInPackage(given[0])) return restartInPlace(given);
     return isMocha ? start(command, given, options(rest[0])) : start(command, given, ...rest);
   });
   Module.syncBuiltinESMExports();
@@ -171,11 +185,12 @@ function start(job) {
     report.send('pid', process.pid);
     return process.argv.slice(1);
   }
-  followRestart(directory, () => {
+  function handOver() {
     // That process reports, and not this one.
     ending.delegate();
     return job.spawnOptions({ flagged: true }, report.REPORT_FD);
-  });
+  }
+  followRestart(directory, handOver, { inPlace: true });
   // Mocha gives up when it finds no file, and would read the test file's name as a glob.
   const placeholder = job.living ? [__filename] : [];
   return [packages.programOf('mocha'), ...placeholder, ...unwatched(job.arguments, directory)];
