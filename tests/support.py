@@ -56,10 +56,12 @@ def make_repo(directory, files, commit=True):
 
 
 def wait_until(condition, timeout_s=60):
-    deadline = time.monotonic() + timeout_s
+    started = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
+        waited_s = time.monotonic() - started
+        assert waited_s < timeout_s, "the condition never held"
+        # Some conditions walk every process, which would take a core from what they wait for.
+        time.sleep(min(0.01 + waited_s / 20, 0.1))
     return value
 
 

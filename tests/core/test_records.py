@@ -31,7 +31,8 @@ SCALARS = {
 def fields(descriptor):
     def value(field):
         if is_map(field):
-            return st.dictionaries(TEXT, TEXT, max_size=3)
+            values = value(field.message_type.fields_by_name["value"])
+            return st.dictionaries(TEXT, values, max_size=3)
         one = fields(field.message_type) if field.message_type else SCALARS[field.type]
         return st.lists(one, max_size=2) if field.is_repeated else one
 

@@ -49,10 +49,11 @@ class Network:
 
 
 class Worker:
-    def __init__(self, fleet, slots, command):
+    def __init__(self, fleet, number, slots, command):
         self.network = fleet.host()
         self.name = f"w{len(fleet.networks)}"
-        self.home = fleet.directory / self.name
+        # It inherits a stopped worker's store, since fetching Node takes longer than most tests.
+        self.home = fleet.directory / f"worker{number}"
         self.store = self.home / "workers/1/store"
         self._log = fleet.directory / f"{self.name}.log"
         words = ["worker", "--temporal", TEMPORAL, "--daemon", DAEMON, "--name", self.name]
@@ -130,7 +131,7 @@ class Fleet:
         return network
 
     def add_workers(self, count, slots=1, command=(CLOCHE,)):
-        added = [Worker(self, slots, command) for _ in range(count)]
+        added = [Worker(self, len(self.workers) + each, slots, command) for each in range(count)]
         self.workers += added
         return [worker.ready() for worker in added]
 

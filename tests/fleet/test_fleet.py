@@ -121,6 +121,10 @@ def test_a_worker_refuses_its_altered_blob(fleet, repo):
 
 def test_a_killed_worker_and_a_cut_link_cost_only_time(fleet, repo):
     killed, cut, survivor = fleet.add_workers(3)
+    # A worker that is still fetching Node would leave its share to the others.
+    warming, served = repo({f"{number}.test.js": sleeping(1000) for number in range(3)}), set()
+    while len(served) < 3:
+        served |= {file.worker for file in run(fleet, warming, fresh=True).files}
     files = {f"{number}.test.js": "process.title = 'sleeper';" + sleeping(3000) for number in "abc"}
     operation_id = begin(fleet, repo(files))
     wait_until(lambda: nodes_of(killed) and nodes_of(cut))

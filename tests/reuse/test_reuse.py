@@ -101,11 +101,12 @@ def test_a_pass_expires_after_a_day(new_daemon, repo):
         assert daemon.run(project).counts.files_reused == reused
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_reuse_agrees_with_a_fresh_run_after_random_edits(daemon, tmp_path, seed):
-    reused, ran = edits.compare(daemon, tmp_path / "project", seed, 6, edits.LOOKS[seed::4])
-    assert reused > 0
-    assert ran > 0
+@pytest.mark.parametrize("seeds", [(0, 2), (1, 3)])
+def test_reuse_agrees_with_a_fresh_run_after_random_edits(daemon, tmp_path, in_turn, seeds):
+    for seed in in_turn(str(seeds), seeds):
+        reused, ran = edits.compare(daemon, tmp_path / str(seed), seed, 6, edits.LOOKS[seed::4])
+        assert reused > 0
+        assert ran > 0
 
 
 def test_each_way_of_looking_sees_an_edit_to_what_it_looked_at(daemon, repo):

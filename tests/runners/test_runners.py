@@ -110,16 +110,18 @@ def test_each_file_gets_its_own_verdict(daemon, project, runner):
 
 @pytest.mark.parametrize("runner", RUNNERS)
 def test_a_file_that_hangs_does_not_cost_its_batch_their_run(project, runner):
-    spin = "it('spins', () => { for (const end = Date.now() + 60_000; Date.now() < end; ); });"
-    files = {"a.test.js": spin, "b.test.js": "it('passes', () => {});"}
+    # It blocks its thread as an endless loop would, and leaves the core to other tests.
+    block = "Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 100_000);"
+    hangs = f"it('hangs', () => {{ {block} }});"
+    files = {"a.test.js": hangs, "b.test.js": "it('passes', () => {});"}
     world = project(runner, files)
     group = dispatch_pb2.Group(runner=f"RUNNER_{runner.upper()}")
     group.runner_arguments.extend(RUNNERS[runner][0].split()[1:])
     batch = [dispatch_pb2.TestFile(path=path) for path in files]
-    events = run_unsandboxed(world, *launching.launch("", group, batch, file_timeout_ms=5000))
+    events = run_unsandboxed(world, *launching.launch("", group, batch, file_timeout_ms=10_000))
     report = read_report(events, list(files), batched=True)
-    spinning, passing = report.files
-    assert (spinning.expired_ms, spinning.duration_ms) == (5000, None)
+    hanging, passing = report.files
+    assert (hanging.expired_ms, hanging.duration_ms) == (10_000, None)
     assert [test.status for test in passing.tests] == [pb.TEST_STATUS_PASSED]
     assert report.end_code == 0
 

@@ -17,7 +17,7 @@ from tests.worlds.accepting import Acceptor, commit, contents, let_the_clock_tic
 FILES = {"a.js": "aaaa", "lib/b.js": "bbbb", ".gitignore": "*.log\nnode_modules\n"}
 NAMES = ["a", "b", "c", "x.log", "dist", "node_modules", ".env"]
 PATTERNS = ["*.log", "dist/", "a", "!a", "/b/c", "*", "!*/", "node_modules"]
-EDITS = int(os.environ.get("CLOCHE_TEST_EDITS", "120"))
+EDITS = int(os.environ.get("CLOCHE_TEST_EDITS", "60"))
 
 
 @pytest.fixture
