@@ -1,8 +1,14 @@
 """`python -m cloche.server [--auto]`, which is how a client starts the daemon."""
 
+import gc
 import sys
 
-from cloche.core.home import Home
-from cloche.server.daemon import serve
+# Importing makes no garbage worth a collection.
+gc.disable()
 
+from cloche.core.home import Home  # noqa: E402
+from cloche.server.daemon import serve  # noqa: E402
+
+gc.freeze()
+gc.enable()
 sys.exit(serve(Home(), auto_started="--auto" in sys.argv))
