@@ -17,7 +17,7 @@ from cloche.execution.executor import Progress, Work
 from cloche.execution.hints import hint
 from cloche.execution.measuring import add_measured
 from cloche.execution.order import Batch, Order
-from cloche.execution.parking import Parking, Visit
+from cloche.execution.parking import Parking
 from cloche.execution.pool import WarmPool
 from cloche.execution.room import Room, Share
 from cloche.execution.root_reads import verify_root
@@ -26,6 +26,7 @@ from cloche.execution.snapshots import check_snapshots
 from cloche.execution.spots import Launch
 from cloche.execution.trace import Trace
 from cloche.execution.views import view_of
+from cloche.execution.visits import Visit
 from cloche.execution.written import Keeper
 from cloche.runners.asking import with_env, with_options
 from cloche.runners.commands import command_text, launch_command, take_script_events
@@ -219,7 +220,8 @@ class LocalExecutor:
         self, run: _Run, group: Group, files: Sequence[TestFile], outcome: Outcome
     ) -> tuple[list[FileRun], Trace | None]:
         view, paths = run.view(group), [file.path for file in files]
-        traced = outcome.observations and trace_batch(outcome.observations, view.tree, paths)
+        seen = outcome.observations
+        traced = trace_batch(seen, view.tree, paths) if seen else None
         # A verdict stands only if the bytes that the run read were the frozen ones.
         self._store.verify(view, traced.read if traced else paths)
         verify_root(self._store, run.image, view.tree, outcome.observations, traced)

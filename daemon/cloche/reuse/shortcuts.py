@@ -61,8 +61,8 @@ class Shortcuts:
         self._sealing = sealing
         # These three are by each cache's key.
         self._lacking = LRUCache[str, dict[str, str]](LIMITS.seal_orders)
-        self._ordered = TTLCache[str, bool](LIMITS.sealed_places, LIMITS.resealing_s)
-        self._upset = TTLCache[str, bool](LIMITS.sealed_places, LIMITS.reuse_age_s)
+        self._ordered: TTLCache[str, bool] = TTLCache(LIMITS.sealed_places, LIMITS.resealing_s)
+        self._upset: TTLCache[str, bool] = TTLCache(LIMITS.sealed_places, LIMITS.reuse_age_s)
 
     async def run(
         self,

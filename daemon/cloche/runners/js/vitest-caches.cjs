@@ -6,7 +6,7 @@ const sealed = require('./sealed.cjs');
 const inputs = require('./vitest-inputs.cjs');
 
 // A plugin keeps state for other kinds of file, and loads a module with a query by itself.
-const PLAIN = /^\/[^?\0]*\.[cm]?[jt]sx?$/;
+const PLAIN = /^\/[^?]*\.[cm]?[jt]sx?$/;
 
 // A configuration can take these from the clock or from chance.
 function contextOf({ config }) {
