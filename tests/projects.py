@@ -5,7 +5,7 @@
 | tree, remove, executable, links | Files to write, delete, make executable and link. |
 | commit | Commit them. The first tree always is. |
 | needs | The set of data/packages.toml, or "runners", that is in `node_modules`. |
-| args | The run's arguments. |
+| args, env | The run's arguments, and the caller's variables. |
 | verdict | Any one of the list, which may hold REFUSED. |
 | counts, mentions, result | Equal counts, text in the output, and equal fields of the result. |
 | checkout | Text that a file of the checkout must hold afterwards. |
@@ -18,6 +18,7 @@ import json
 import subprocess
 import tomllib
 from pathlib import Path
+from unittest.mock import patch
 
 from tests.support import TOOLS, git, make_repo, write
 
@@ -67,7 +68,8 @@ def change(root, step):
 
 
 def check(daemon, root, step):
-    done = daemon.cli("test", "--json", *step.get("args", ()), cwd=root)
+    with patch.dict(daemon.env, step.get("env", {})):
+        done = daemon.cli("test", "--json", *step.get("args", ()), cwd=root)
     text = done.stdout + done.stderr
     result = json.loads(done.stdout or "{}")
     verdict = "REFUSED" if done.returncode == 2 else result.get("verdict", "")

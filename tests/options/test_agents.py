@@ -12,12 +12,13 @@ from tests.support import write
 
 def test_an_agent_has_the_daily_options(daemon, tmp_path):
     checkout = make_shop(tmp_path / "agent", "node")
-    write(checkout, {"add.js": "exports.add = (a, b) => a - b;\nif (!exports)\n  unrun();\n"})
+    write(checkout, {"add.js": "exports.add = (a, b) => a - b;\nif (!exports) {\nunrun();\n}\n"})
 
     async def conversation(client):
-        compared = await call(client, "run_tests", base="HEAD")
+        compared = await call(client, "run_tests", base="HEAD", coverage=True)
         (failure,) = compared["failures"]
         assert (failure["failed_before"], compared["base"]["verdict"]) == (False, "PASSED")
+        assert compared["coverage"]["unrun_changes"] == ["add.js: 3-4"]
         plan = await call(client, "plan_tests", failed=True)
         assert list(plan["files_to_run"]) == ["cart.test.js"]
         named = await call(client, "run_tests", failed=True, name=failure["test"], rev="HEAD")

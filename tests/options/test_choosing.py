@@ -164,9 +164,17 @@ def shop(tmp_path_factory):
         ({"output_dir": "kept"}, "needs an --output"),
         ({"inspect_port": 9229}, "runs one file"),
         ({"name": "adds", "update_snapshots": True}, "would drop the snapshots"),
+        ({"runner_arguments": ["cart.test.js"]}, "cannot choose files"),
         ({"name": "adds", "runner": "script"}, "with no --name"),
     ],
 )
 def test_an_option_that_cannot_hold_is_refused(shop, client, node, options, cause):
     with pytest.raises(Refusal, match=cause):
         client.plan(shop, node=node, **options)
+
+
+def test_a_whole_command_that_may_have_bailed_is_not_the_whole_suite(repo, run, receipt, tmp_path):
+    checkout = repo({"a.test.js": FAILING} | manifest(tmp_path, "node --test | cat"))
+    result = run(checkout, "FAILED", bail=True)
+    assert not result.whole_suite
+    assert not receipt(result)["dispatch"]["whole_suite"]

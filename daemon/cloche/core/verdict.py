@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from cloche.v1 import result_pb2 as pb
-from cloche.v1.dispatch_pb2 import RunOptions
+from cloche.v1.dispatch_pb2 import FrozenDispatch, RunOptions
 
 _GRAVEST_FIRST = (
     pb.VERDICT_CANCELLED,
@@ -22,6 +22,12 @@ UNOBSERVED = "nothing is reused on this host, whose sandbox cannot see what test
 def proves_a_pass(options: RunOptions) -> bool:
     """A snapshot that is being written cannot differ, and a debugger can change anything."""
     return not (options.update_snapshots or options.inspect_port)
+
+
+def has_bailed(dispatch: FrozenDispatch, counts: pb.Counts) -> bool:
+    """Whether `--bail` may have left tests out. A runner that runs whole does not say."""
+    is_open = dispatch.options.bail and any(group.command for group in dispatch.groups)
+    return bool(counts.files_bailed or (is_open and counts.failed))
 
 
 def verdict_of(verdicts: Collection[pb.Verdict]) -> pb.Verdict:

@@ -9,7 +9,7 @@ from cloche.core.groups import name_of
 from cloche.core.limits import LIMITS
 from cloche.core.proto_json import Json, to_full_json, to_json
 from cloche.core.text import shorten
-from cloche.core.verdict import proves_a_pass
+from cloche.core.verdict import has_bailed, proves_a_pass
 from cloche.ledger.keys import Keys, PublicKey, signed_payload
 from cloche.ledger.scanner import Stored
 from cloche.v1 import dispatch_pb2, result_pb2
@@ -42,8 +42,8 @@ def make_receipt(keys: Keys, stored: Stored, result: result_pb2.Result, digest: 
             stored.prepared.dispatch_digest,
             caller=dispatch.caller,
             time=_time(stored.prepared_unix_ms),
-            suite_digest="" if result.counts.files_bailed else dispatch.suite_digest,
-            whole_suite=dispatch.whole_suite and not result.counts.files_bailed,
+            suite_digest="" if has_bailed(dispatch, result.counts) else dispatch.suite_digest,
+            whole_suite=dispatch.whole_suite and not has_bailed(dispatch, result.counts),
             file_count=sum(len(group.files) for group in dispatch.groups),
             files=_sample(name_of(file) for group in dispatch.groups for file in group.files),
             runners=sorted({dispatch_pb2.Runner.Name(group.runner) for group in dispatch.groups}),

@@ -62,6 +62,7 @@ Bail = Annotated[bool, Field(description="Start no file after a failure")]
 ForceExit = Annotated[bool, Field(description="End a file that leaves handles open")]
 Shard = Annotated[tuple[int, int] | None, Field(description="[K, N]: the Kth of N shares")]
 Words = Annotated[list[str] | None, Field(description="More arguments for the test runner")]
+Coverage = Annotated[bool, Field(description="With `base`, also changed lines that no test ran")]
 Update = Annotated[bool, Field(description="Write snapshots to the checkout, if the host allows")]
 Timeout = Annotated[float | None, Field(gt=0, description="For each file")]
 
@@ -121,6 +122,7 @@ class Tools:
         script: Script = None,
         checks: Checks = False,
         fresh: Fresh = False,
+        coverage: Coverage = False,
         repeat: Repeat = 0,
         retries: Retries = 0,
         bail: Bail = False,
@@ -145,6 +147,7 @@ class Tools:
                 script=script,
                 checks=checks,
                 fresh=fresh,
+                coverage=coverage,
                 repeat=repeat,
                 retries=retries,
                 bail=bail,
@@ -172,6 +175,7 @@ class Tools:
         script: Script = None,
         checks: Checks = False,
         fresh: Fresh = False,
+        coverage: Coverage = False,
         timeout_s: Timeout = None,
     ) -> answers.Plan:
         """What run_tests would run, and why it would not reuse a file. Runs no test."""
@@ -184,6 +188,7 @@ class Tools:
                 script=script,
                 checks=checks,
                 fresh=fresh,
+                coverage=coverage,
                 timeout_s=timeout_s,
             )
             return answers.plan(await self._client.plan(self._directory, **options))

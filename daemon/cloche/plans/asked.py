@@ -1,7 +1,6 @@
 """What the options of a run do to its plan: fewer files, more arguments, and no secret in it."""
 
 import posixpath
-import re
 from collections.abc import Callable, Container, Sequence
 
 from cloche.core.env import GROUP_TEXTS, Env
@@ -20,19 +19,15 @@ from cloche.runners.asking import (
     FLAGS,
     add_words,
     lacked_by,
+    may_steer,
     needing_a_runner,
     why_refused,
     words_for,
 )
-from cloche.runners.known import RUNNERS
+from cloche.runners.known import BY_EXIT_CODE, RUNNERS
 from cloche.store.trees import Tree
 from cloche.v1 import dispatch_pb2 as pb
 from cloche.worlds import globs
-
-# Through these variables, a runner or a package manager can be told to leave tests out.
-_STEERING = re.compile(
-    r"NODE_OPTIONS|(p?npm_config|yarn|mocha|jest|vitest|node_tape)_.*", re.IGNORECASE
-)
 
 
 def apply_options(
@@ -42,7 +37,7 @@ def apply_options(
     plan, options = planned.plan, dispatch.options
     if options.failed:
         _keep(plan, set(dispatch.unplanned.failed).__contains__)
-    is_steered = options.runner_arguments or any(map(_STEERING.fullmatch, options.env))
+    is_steered = may_steer(options)
     is_steered = is_steered or options.script not in ("", USUAL_SCRIPT)
     is_all = plan.whole_suite and not options.name and proves_a_pass(options)
     if is_all and (options.shards or is_steered):
@@ -86,13 +81,15 @@ def _give_options(group: pb.Group, options: pb.RunOptions, ways: Ways) -> None:
     if group.why_whole == NO_RUNNER and needing:
         problem = f"{quoted(name_of(group.files[0]))} starts no runner that Cloche knows"
         raise _cannot(f"{problem}, so nothing would take {FLAGS[needing[0]]}")
-    if group.command:
+    if group.command and runner is BY_EXIT_CODE:
         return
     if lacked := lacked_by(runner, options):
-        raise _cannot(f"{quoted(group.files[0].path)} runs as {runner.name}, with no {lacked[0]}")
+        raise _cannot(
+            f"{quoted(name_of(group.files[0]))} runs as {runner.name}, with no {lacked[0]}"
+        )
     if why := why_refused(runner, options):
         raise Refusal(Reason.INVALID_REQUEST, why)
-    if words := words_for(runner, options):
+    if not group.command and (words := words_for(runner, options)):
         add_words(group, ways.read_words(runner, words), options)
 
 

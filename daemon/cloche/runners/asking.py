@@ -1,6 +1,7 @@
 """How the options of a run reach a runner: as its own words, in the job, or as variables."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -22,12 +23,21 @@ FLAGS = {
     "runner_arguments": "--runner-arg",
     "inspect_port": "--inspect",
 }
+# Through these variables, a runner or a package manager can be told to leave tests out.
+_STEERING = re.compile(
+    r"NODE_OPTIONS|(p?npm_config|yarn|mocha|jest|vitest|node_tape)_.*", re.IGNORECASE
+)
 # js/options.cjs gets these fields of `RunOptions`.
 _IN_THE_JOB = ("name", "bail", "update_snapshots", "inspect_port")
 
 
 def needing_a_runner(options: RunOptions) -> list[str]:
     return [name for name in FLAGS if getattr(options, name)]
+
+
+def may_steer(options: RunOptions) -> bool:
+    """Whether they may leave tests out in a way that Cloche cannot see."""
+    return bool(options.runner_arguments) or any(map(_STEERING.fullmatch, options.env))
 
 
 def lacked_by(runner: Runner, options: RunOptions) -> list[str]:

@@ -13,7 +13,7 @@ from cloche.core.errors import Fault
 from cloche.core.groups import is_one_file, name_of
 from cloche.core.limits import LIMITS
 from cloche.core.text import clean, shorten
-from cloche.core.verdict import CLEAN, verdict_of
+from cloche.core.verdict import CLEAN, has_bailed, verdict_of
 from cloche.coverage.gathering import Covered
 from cloche.execution.executor import Progress
 from cloche.execution.trace import Trace
@@ -173,7 +173,7 @@ class Operation:
             dispatch_digest=self._dispatch_digest,
             archives=[self._reference] if self._reference else [],
             usage=pb.Usage(wall_ms=self._wall_ms),
-            whole_suite=self.dispatch.whole_suite and not builder.counts.files_bailed,
+            whole_suite=self.dispatch.whole_suite and not has_bailed(self.dispatch, builder.counts),
             saw_empty_directory=self._saw_empty_directory or None,
             oldest_pass_unix_ms=self._oldest_pass_unix_ms,
             not_run=[
