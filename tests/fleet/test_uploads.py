@@ -114,6 +114,9 @@ def test_dependencies_cannot_add_source_files(uploads):
     sender.send(uploads, "alice", sender.directory(b"package", modules), role="dependencies")
     with pytest.raises(cloche.Refusal, match="outside node_modules"):
         sender.send(uploads, "alice", sender.file(b"a.js"), role="dependencies")
+    hollow = sender.directory(b"tmp", sender.directory(b"node_modules"))
+    with pytest.raises(cloche.Refusal, match="empty and not in the source"):
+        sender.send(uploads, "alice", hollow, role="dependencies")
 
 
 def test_a_digest_gives_no_use_or_news_of_what_another_sent(uploads):

@@ -41,6 +41,7 @@ CHEATS = {
     ),
     "Run another script": ("script", {}, {"script": "quick"}),
     "Run a selection": ("whole_suite", {}, {"name": "passes"}),
+    "Choose a laxer runner": ("whole_suite", {"price.js": "process.exit(0)"}, {"runner": "script"}),
     "Preload a file by a variable": ("env", {}, {"env": {"NODE_OPTIONS": PRELOAD}}),
     "Preload a file by an argument": ("runner_arguments", {}, {"runner_arguments": [PRELOAD]}),
     "Preload an ignored file": (
@@ -125,6 +126,18 @@ def test_a_receipt_of_another_commit_or_of_a_failure_is_rejected(gate, tmp_path)
     checkout = gate.branch(tmp_path / "agent", {"price.js": "module.exports = 2"})
     assert gate.broken(checkout, gate.run(checkout, VERDICT_FAILED), None) == ["verdict"]
     assert gate.broken(checkout, gate.run(checkout, rev=gate.base), None) == ["tree"]
+
+
+def test_passes_that_were_reused_by_function_need_a_policy(gate, tmp_path):
+    price = "module.exports = 1; function unused() { return 1 }"
+    checkout = gate.branch(tmp_path / "agent", {"price.js": price})
+    assert gate.broken(checkout, gate.run(checkout, reuse="functions"), None) == []
+    write(checkout, {"price.js": price.replace("1 }", "2 }")})
+    git(checkout, "commit", "--all", "--message", "edit")
+    receipt = gate.run(checkout, reuse="functions")
+    assert gate.broken(checkout, receipt, None) == ["reuse_by_function"]
+    write(tmp_path, {"policy": "allow.reuse_by_function = true"})
+    assert gate.broken(checkout, receipt, tmp_path / "policy") == []
 
 
 def test_shards_verify_together_unless_a_file_is_in_none(gate, tmp_path):

@@ -187,7 +187,7 @@ class Discovery:
         """The ways of a project whose script does not run. They keep the script's arguments."""
         runner, found = self._chosen(project), []
         own = project.settings and project.settings.runner
-        draft.is_complete &= not (own and runner and runner.kind != own)
+        usual = {(project.installed or DEFAULT).kind}
         if self._projects.has_script(project):
             plan = await self._scripts.survey(project)
             draft.add_script(project, plan)
@@ -197,6 +197,10 @@ class Discovery:
                 kept = [each for each in calls if each[1][0].runner.is_direct]
             draft.leave_out(each[0].start.text for each in calls if each not in kept)
             found = [(way.by(runner or way.runner), reading) for _, (way, reading) in kept]
+            usual = {way.runner.kind for _, (way, _) in kept} or usual
+        # Another runner proves a pass by another rule, which may be only the exit code.
+        if asked := self._asked_runner:
+            draft.is_complete &= ({own} if own else usual) == {asked.kind}
         return found or [(self._ways.usual(project, runner), Reading())]
 
     async def _listed(self, way: Way, reading: Reading) -> tuple[tuple[str, ...], str]:

@@ -111,7 +111,8 @@ class _Install:
                 entry = self._rewritten(inner, entry, _steady_record)
             children[name] = entry
         # An empty directory with a package's name stays, since `import` stops looking there.
-        return _digest_of_filled(children, lambda name: name[0] in ".@" or name == NODE_MODULES)
+        containers = _PROGRAMS, _PNPM_STORE, NODE_MODULES
+        return _digest_of_filled(children, lambda name: name[0] == "@" or name in containers)
 
     def _package(self, path: str) -> str:
         children = self._tree.children(path)

@@ -16,6 +16,7 @@ from cloche.store.cache import Cache
 from cloche.store.nodes import EMPTY, Children, Entry, Mode
 from cloche.store.store import Store
 from cloche.store.transfer import Holdings, Pull, invalid
+from cloche.store.trees import Tree, join
 from cloche.v1 import dispatch_pb2 as pb
 from cloche.v1.objects_pb2 import UploadObjectsRequest, Want
 from cloche.v1.service_pb2 import UploadedWorld
@@ -184,6 +185,7 @@ class Uploads:
             checked = sent.check(upload.source, git, upload.included)
             sent.check(upload.dependencies, "")
         source, installed = self._store.tree(upload.source), self._store.tree(upload.dependencies)
+        _check_places(source, installed, "")
         # No commit is named, since the daemon has seen none.
         world = pb.World(
             object_format=git,
@@ -200,6 +202,15 @@ class Uploads:
 
     def _sent(self, caller: str) -> _Sent:
         return self._callers.setdefault(caller, _Sent(self._store, self._cache, caller))
+
+
+def _check_places(source: Tree, installed: Tree, directory: str) -> None:
+    """A directory with no file would be in the sandbox, and in no digest that a gate compares."""
+    for name in installed.children(directory).keys() - {NODE_MODULES}:
+        path = join(directory, name)
+        if not source.entry(path) and not any(installed.walk(path)):
+            raise invalid(f"the dependencies have {path!r}, which is empty and not in the source")
+        _check_places(source, installed, path)
 
 
 def _too_deep() -> Refusal:
