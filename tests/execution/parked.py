@@ -20,6 +20,8 @@ PACKAGES |= dict.fromkeys(("mocha", "tape"), "runners")
 TEST = "test/a.test.js"
 # Code prints the clock like this, and must never have read it before the run was asked for.
 CLOCK = re.compile(r"clock=(\d+)")
+# Nothing watches this clock, so it tells whether a test or a child process started too early.
+UPTIME = re.compile(r"uptime=([\d.]+)")
 
 
 def install(root, runner):
@@ -54,6 +56,7 @@ class Editor:
         write(self.root, edit or {})
         self._read_log()
         before, asked_ms = self.events["resumed"], int(time.time() * 1000)
+        asked_s = float(Path("/proc/uptime").read_text().split()[0])
         result = self.daemon.run(self.root, runner=f"RUNNER_{self.runner.upper()}", **fields)
         self._read_log()
         self.result = result
@@ -62,11 +65,13 @@ class Editor:
         self.clocks = [int(each) - asked_ms for each in CLOCK.findall(output)]
         if not result.counts.files_reused:
             assert min(self.clocks, default=0) >= 0, output
+            assert min(map(float, UPTIME.findall(output)), default=asked_s) >= asked_s, output
         tests = self.daemon.call("ArchiveRead", **read, query={}).tests
         answer = {
             "verdict": result.verdict,
             "tests": [(each.record.name, each.record.status) for each in tests],
             "failures": [(f.file, f.test, f.message, f.line, f.column) for f in result.failures],
+            "coverage": result.coverage,
             "said": re.findall(r"said=.*", output),
         }
         return answer, self.events["resumed"] > before
@@ -87,7 +92,7 @@ class Editor:
 class Project:
     """The state of a small project, in which the order and the moment of each import show."""
 
-    MODULES = ("first", "second", "third", "patcher", "clock", "timer", "size", "mocker")
+    MODULES = ("first", "second", "third", "patcher", "clock", "timer", "size", "mocker", "child")
 
     def __init__(self, runner, chance):
         self.runner, self.chance = runner, chance
@@ -96,9 +101,15 @@ class Project:
         self.destructured, self.mocked, self.docblock = set(), None, ""
         self.values = dict.fromkeys(self.MODULES, "0")
         self.expected, self.tail, self.set_up, self.extra = "0", "", "0", 0
+        self.lazy = 0
+
+    def _take(self, name, module):
+        if self.is_esm:
+            return f"import {{ {name} }} from 'node:{module}';"
+        return f"const {{ {name} }} = require('node:{module}');"
 
     def _module(self, name):
-        load = "import fs from 'node:fs';" if self.is_esm else "const fs = require('node:fs');"
+        cat = "console.log(`uptime=${execFileSync('cat', ['/proc/uptime', 'src/lazy.js'])}`);"
         mock = {
             "jest": "jest.doMock('./third.js', () => ({ box: { value: 'late mock' } }));",
             "vitest": "vi.doMock('./third.js', () => ({ box: { value: 'late mock' } }));",
@@ -108,7 +119,8 @@ class Project:
             "patcher": patch,
             "clock": "console.log(`clock=${Date.now()}`);",
             "timer": "setTimeout(() => (globalThis.fired = true), 0);",
-            "size": f"{load} order.push(fs.statSync('src/second.js').size);",
+            "size": f"{self._take('statSync', 'fs')} order.push(statSync('src/second.js').size);",
+            "child": self._take("execFileSync", "child_process") + cat,
             "mocker": mock.get(self.runner, ""),
             "third": "" if self.is_esm else "order.push(Boolean(module.parent), !!require.main);",
         }
@@ -140,8 +152,11 @@ class Project:
             library.get(self.runner, ""),
             mock if mocker and self.mocked else "",
             f"const values = [{values}];",
+            self._take("readFileSync", "fs"),
             "test('tells', () => {",
-            "  const told = [values, globalThis.order, globalThis.setUp, typeof window];",
+            "  console.log(`uptime=${readFileSync('/proc/uptime')}`);",
+            "  const lazy = readFileSync('src/lazy.js', 'utf8');",
+            "  const told = [values, globalThis.order, globalThis.setUp, typeof window, lazy];",
             "  console.log(`clock=${Date.now()} said=${JSON.stringify(told)}`);",
             "});",
             f"test('compares {self.expected}', () => {{",
@@ -165,6 +180,7 @@ class Project:
             "set-up.js": f"globalThis.setUp = {self.set_up};\n",
             f"notes/{self.extra}.md": "Notes.\n",
             TEST: self._test(),
+            "src/lazy.js": f"// {self.lazy}",
             **{f"src/{name}.js": self._module(name) for name in self.MODULES},
         }
 
@@ -174,7 +190,9 @@ class Project:
         self.values = {name: "0" if "(" in text else text for name, text in self.values.items()}
         if kind == "source":
             broken = ("(", "(() => { throw new Error('broken'); })()")
-            self.values[imports[-1]] = chance.choice((*[str(number)] * 8, "1", *broken))
+            self.values[imports[-1]] = chance.choice(
+                (*[f"{' ' * number}{number}"] * 8, "1", *broken)
+            )
         elif kind == "test":
             self.expected = chance.choice(("0", "-1", str(number)))
             self.tail = "\n" * (number % 3) + f"// {number}" + chance.choice([""] * 9 + ["\n(("])
@@ -191,6 +209,10 @@ class Project:
             dom = {"jest": "jest-environment jsdom", "vitest": "vitest-environment happy-dom"}
             tag = f"/** @{dom.get(self.runner, 'file')} */"
             self.docblock = "" if self.docblock else chance.choice((tag, f"/** {number} */"))
+        elif kind == "lazy":
+            self.lazy = number
+        elif kind in self.MODULES:
+            self.imports = [kind, "second"]
         elif kind == "set-up":
             self.set_up = str(number)
         else:
@@ -199,7 +221,7 @@ class Project:
 
 
 KINDS = {"source": 5, "test": 5, "imports": 2, "import": 2, "mock": 2, "docblock": 2}
-KINDS |= {"set-up": 1, "other": 1}
+KINDS |= {"lazy": 2, "set-up": 1, "other": 1}
 
 
 def series(daemon, root, runner, kinds, seed=0, pause=lambda number: None):

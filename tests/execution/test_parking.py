@@ -7,7 +7,7 @@ import pytest
 
 from cloche.v1 import result_pb2 as pb
 from tests.execution.parked import Editor, series
-from tests.support import patched, sleeping, wait_until
+from tests.support import FAILING, patched, sleeping, wait_until
 
 SOURCE = "exports.value = {};\n"
 USES_SOURCE = """const { value } = require('./source.js');
@@ -52,9 +52,9 @@ def parked(daemon):
 @pytest.mark.parametrize(
     ("runner", "kinds", "due"),
     [
-        ("node", "source source test test import set-up set-up other", {1, 3, 6}),
+        ("node", "source source test test set-up set-up child lazy lazy", {1, 3, 5, 8}),
         ("jest", "test test mock", {1}),
-        ("vitest", "test test docblock", {1}),
+        ("vitest", "test test lazy lazy", {1, 3}),
         ("mocha", "source source", {1}),
         ("tape", "test test", {1}),
     ],
@@ -109,6 +109,13 @@ def test_nothing_parks_while_real_work_runs(new_daemon, tmp_path, repo):
     assert (editor.events["parking"], editor.events["parked"]) == (1, 0)
     daemon.call("CancelOperation", operation_id=other)
     wait_until(lambda: parked(daemon))
+
+
+def test_a_parked_run_that_grew_old_while_it_waited_for_a_slot_is_not_used(new_daemon, tmp_path):
+    editor = editing(start(new_daemon, parked_age_s=5), tmp_path / "repo")
+    fails_late = sleeping(5100) + FAILING
+    answer, resumed = editor.run({"source.js": SOURCE.format(2), "a.test.js": fails_late}, jobs=1)
+    assert (answer["said"], resumed) == (["said=2"], False)
 
 
 def test_a_parked_run_is_renewed_before_its_clock_is_old(new_daemon, tmp_path):

@@ -48,6 +48,10 @@ class Waiting:
     def age_s(self) -> float:
         return abs(time.time() - self.started_s)
 
+    @property
+    def is_old(self) -> bool:
+        return self.age_s > LIMITS.parked_age_s
+
 
 class Spot:
     """Keeps a sandbox parked for one batch, before its first use of an edited file."""
@@ -103,7 +107,7 @@ class Spot:
         """Whether it would have done just the same in this world. Blocks."""
         before = self.launch.view.tree
         changed = changes(before, tree)
-        if changed is None or waiting.age_s > LIMITS.parked_age_s:
+        if changed is None or waiting.is_old:
             return False
         # Loaders look at a file before they read it. A project that looks is parked first.
         unread = {path for path in self.edited if _is_same_kind(before, tree, path)}

@@ -35,7 +35,7 @@ class Claim:
             if not spot.waiting and spot.coming:
                 spot.waiting, spot.coming = await spot.coming, None
             spot.stop_coming()
-            if not (waiting := spot.waiting) or not waiting.sandbox.alive:
+            if not (waiting := spot.waiting) or not waiting.sandbox.alive or waiting.is_old:
                 return None
             if waiting is self.checked or await asyncio.to_thread(spot.holds, waiting, self.tree):
                 outcome = await waiting.sandbox.resume(job, self.changes, admit)
@@ -73,4 +73,6 @@ class Visit:
             return
         read = (each for each in edited if seen.paths.get(f"{seen.world}/{each}", 0) & Access.READ)
         if used := frozenset(read):
-            self.used |= dict.fromkeys(map(name_of, files), (used, head_in(outcome.report)))
+            # A coverage tool must see the test file loaded as it always is.
+            head = None if group.coverage else head_in(outcome.report)
+            self.used |= dict.fromkeys(map(name_of, files), (used, head))

@@ -102,6 +102,9 @@ function begin(itsWorld) {
   // An edit may change a file's size. A loader asks only whether the file is there.
   watchCalls(fs, 'stat', 'statSync', 'lstat', 'lstatSync');
   watchCalls(fs.promises, 'stat', 'lstat');
+  // These make no resource that the hook would hear of.
+  watchCalls(require('node:child_process'), 'spawnSync', 'execSync', 'execFileSync');
+  require('node:module').syncBuiltinESMExports();
   const init = (_id, type) => (type === 'Test' ? park() : LASTING.test(type) && notice());
   const hook = createHook(/** @type {any} */ ({ init, trackPromises: false })).enable();
   restorers.push(() => hook.disable());

@@ -1,6 +1,7 @@
 // Runs in vitest's worker before each file of a job that runs ahead.
-import { createRequire } from 'node:module';
 
+// An import would go through the project's aliases.
+const { createRequire } = process.getBuiltinModule('module');
 const worker = globalThis.__vitest_worker__;
 const { world, file, head, directory } = worker.providedContext.cloche;
 const load = createRequire(`${directory}/`);

@@ -13,6 +13,7 @@ const ENVIRONMENTS = ['node', 'jsdom', 'happy-dom', 'edge-runtime'];
 const READS_PRAGMAS = /^(getSpecification(sOptions|sEnvironments|Docblock)|groupFilesByEnv)$/;
 
 function runAhead(vitest, { world, files: [file], ahead: { pragmas, head } }, addSetUp) {
+  if (!process.getBuiltinModule) return ahead.park();
   for (const project of vitest.projects) {
     // Another environment is the project's code, which loads before the set-up can watch it.
     if (!project.provide || !ENVIRONMENTS.includes(project.config.environment)) return ahead.park();

@@ -8,10 +8,12 @@ function unfocus(task) {
 
 const file = globalThis.__vitest_worker__?.current;
 if (file?.tasks) {
+  // Another set-up file may have wrapped it.
+  const { push } = file.tasks;
   Object.defineProperty(file.tasks, 'push', {
     configurable: true,
     value(task) {
-      Array.prototype.push.call(this, task);
+      push.call(this, task);
       unfocus(task);
       if (file.containsOnly) file.containsOnly = false;
     },
