@@ -3,6 +3,7 @@
 import functools
 import json
 import subprocess
+import time
 
 from cloche.core.lcov import Lcov
 from scripts.benchmarks.harness import NODE, SUITES, bare, fact, interleave, row, run, suite_files
@@ -14,7 +15,9 @@ OWN = {
     "jest": ["node_modules/.bin/jest", "--coverage", "--coverageReporters=lcovonly"],
     "vitest": ["node_modules/.bin/vitest", "run", "--coverage", "--coverage.reporter=lcovonly"],
 }
-_NODES = ("--experimental-test-coverage", "--test-reporter=lcov")
+# The suite's own runner, borp, measures with c8.
+C8 = [TOOLS / "packages-scripts/node_modules/.bin/c8", "--reporter=lcovonly"]
+SEALING_S = 10
 APPLICATIONS, OF_SUITES = ("nest", "react"), ("find-my-way", "exponential-backoff")
 
 
@@ -29,8 +32,7 @@ def measure(bench):
         ours, theirs = bench.checkout(name), bench.checkout(name)
         files, runner = suite_files(name, ours), SUITES[name]["runner"]
         if runner == "node":
-            own = bare([*_NODES, "--test-reporter-destination=coverage/lcov.info", *files])
-            (theirs / "coverage").mkdir(exist_ok=True)
+            own = [*C8, *bare(files)]
         else:
             own = [*OWN[runner], "--coverageDirectory=coverage", "--runTestsByPath", *files]
         change = functools.partial(_add_line, ours / files[0])
@@ -62,10 +64,12 @@ def _compare(bench, daemon, name, ours, theirs, change):
         change()
         through_cloche()
 
-    # The store takes the checkout in, and jest fills its cache.
+    # The store takes the checkout in. Only jest keeps transformed code, so then both fill a cache.
     run([CLOCHE, "plan", "--node", NODE, *words], root, home)
-    if "jest" in own[0]:
+    if own[0] == OWN["jest"][0]:
+        through_cloche()
         run(own, their_root, may_fail=True)
+        time.sleep(SEALING_S)
     contenders = {
         "ours": lambda: through_cloche("--fresh"),
         "own": lambda: run(own, their_root, may_fail=True),
@@ -76,6 +80,9 @@ def _compare(bench, daemon, name, ours, theirs, change):
     lines = lcov.totals().lines
     both = f"{totals['covered']}/{totals['total']}, by its own tool {lines.covered}/{lines.total}"
     fact(f"{name}: lines covered", both)
+    unrun = totals["total"] - totals["covered"]
     row(f"{name}: `--coverage --fresh`", "the runner's own coverage", times["ours"], times["own"])
     edited = interleave(bench.rounds, {"ours": after_an_edit}, rest_s=PAUSE_S)["ours"]
+    # An edit adds at most a line that runs.
+    assert totals["total"] - totals["covered"] == unrun, totals
     row(f"{name}: `--coverage` after one edit", "the runner's own coverage", edited, times["own"])

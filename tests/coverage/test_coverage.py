@@ -9,6 +9,7 @@ import pytest
 
 from cloche.core.lcov import Lcov
 from cloche.coverage.changes import changed_lines
+from cloche.runners.launching import SCRIPTS
 from cloche.v1 import result_pb2 as pb
 from tests import projects
 from tests.support import NODES, write
@@ -121,3 +122,16 @@ def test_changed_lines_are_those_added_or_altered():
     old = b"a b c d".split()
     assert list(changed_lines(old, b"a x c d y".split())) == [2, 5]
     assert list(changed_lines(old * 2000, b"a x".split())) == [2]
+
+
+def test_a_stretch_that_each_record_left_out_stays_unrun_in_their_sum():
+    def record(*spans):
+        ranges = [{"startOffset": a, "endOffset": b, "count": n} for a, b, n in spans]
+        return {"result": [{"url": "a", "functions": [{"functionName": "f", "ranges": ranges}]}]}
+
+    records = [record((0, 90, 1), (10, 50, 0)), record((0, 90, 2), (30, 70, 0))]
+    code = "JSON.stringify(require(process.argv[1])(JSON.parse(process.argv[2])))"
+    words = [NODES[24], "-p", code, SCRIPTS / "v8-merge.cjs", json.dumps(records)]
+    (summed,) = json.loads(subprocess.check_output(words))["result"][0]["functions"]
+    spans = [tuple(each.values()) for each in summed["ranges"]]
+    assert spans == [(0, 90, 3), (10, 50, 2), (30, 70, 1), (30, 50, 0)]

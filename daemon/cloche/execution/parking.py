@@ -50,7 +50,10 @@ class Parking:
         """Finds the spots that can serve this work. Blocks, and changes no spot."""
         visit = Visit()
         for group, files in work.groups if self._most and _may_park(work, image) else ():
-            if not (group.command or group.by_function) and RUNNERS[group.runner].runs_ahead:
+            runner = RUNNERS[group.runner]
+            # V8 would count what stands in for an edited file too.
+            is_measured = group.by_function or (group.coverage and not runner.loads_modules)
+            if runner.runs_ahead and not (group.command or is_measured):
                 place = work.dispatch.caller, work.dispatch.workspace, group.directory
                 tree = launch_of(group, files[:1]).view.tree
                 visit.edited[id(group)] = self._edits.note(place, tree)

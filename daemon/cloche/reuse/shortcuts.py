@@ -155,8 +155,9 @@ class Shortcuts:
 def _keys(dispatch: pb.FrozenDispatch, group: pb.Group) -> Iterator[tuple[str, str]]:
     runner, options = RUNNERS[group.runner], dispatch.options
     is_safe = dispatch.effect_class == pb.EFFECT_CLASS_REPLAY_SAFE and not dispatch.unobserved
-    # Compiled code spoils V8's coverage, and the values of variables may be secrets.
-    is_measured = group.coverage or group.by_function or group.until or options.inspect_port
+    # Compiled code spoils V8's coverage of what Node loads. Values of variables may be secrets.
+    is_covered = group.coverage and not runner.loads_modules
+    is_measured = is_covered or group.by_function or options.inspect_port
     is_plain = not (group.command or is_measured or options.env or keeps_files(options))
     if not (is_safe and is_plain and dispatch.backend == "bubblewrap"):
         return

@@ -53,7 +53,8 @@ function environmentsOf({ vite, runner }) {
 }
 
 function use(vitest, job) {
-  for (const project of sealed.takesShortcuts() ? vitest.projects : []) {
+  // A coverage provider has its own part in each transform.
+  for (const project of sealed.takesShortcuts() && !job.options?.measure ? vitest.projects : []) {
     for (const environment of environmentsOf(project)) serve(project, environment);
   }
   const { code } = job.shortcuts ?? {};
