@@ -80,7 +80,7 @@ def judge_command(
     # After a test's failure, the end of the output is the runner's own account of it.
     if unexplained := next((each for each in run.failures if not each.test), None):
         unexplained.output = tail
-    if not report.calls and not run.tests:
+    if (report.unchecked or not report.calls) and not run.tests:
         file_runs.add_only_test(run, entry.path, outcome)
     file_runs.conclude(run, limit)
     file_runs.add_usage(run, outcome, None, 1)

@@ -80,6 +80,8 @@ class Report:
     # Each marker in the output starts that of a file, or with "" the shared output. In order.
     markers: dict[bytes, str] = field(default_factory=dict)
     calls: list[CallReport] = field(default_factory=list)
+    # One of those calls was to a version whose tests Cloche may not see.
+    unchecked: bool = False
     # Reading stopped at a limit, since an event takes far more memory here than in the report.
     too_large: bool = False
     # Under `--bail`, the batch was ended after a failure.
@@ -264,6 +266,8 @@ class _CommandReader(_BatchReader):
                 self.report.calls.append(self._calls[call])
             case ["returned", int() | str() as call, int(code)] if call in self._calls:
                 self._calls[call].exit_code = code
+            case ["unchecked", *_]:
+                self.report.unchecked = True
             case ["expired", int(milliseconds), *_]:
                 self.report.shared.expired_ms = _number(milliseconds)
             case _:

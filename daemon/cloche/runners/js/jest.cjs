@@ -12,7 +12,7 @@ const inputs = require('./jest-inputs.cjs');
 const Reporter = require('./jest-reporter.cjs');
 const { forJest, given: asked } = require('./options.cjs');
 const notes = require('./notes.cjs');
-const { around, directoryOf, extended, programOf, whenLoaded, whyUnchecked } = require('./packages.cjs');
+const { around, directoryOf, extended, programOf, vouchFor, whenLoaded, whyUnchecked } = require('./packages.cjs');
 const report = require('./report.cjs');
 const { withoutWriting } = require('./snapshots.cjs');
 
@@ -228,7 +228,7 @@ function watch({ nested }) {
   unfocus({ silent: nested });
   if (nested) return;
   hook({
-    accepts: (directory) => !whyUnchecked(directory, MAJORS),
+    accepts: (directory) => vouchFor(directory, MAJORS),
     configure: (own) => ({ reporters: [...reportersOf(own), [REPORTER, {}]], ...(asked.measure && measuring().forWhole(own)) }),
   });
 }

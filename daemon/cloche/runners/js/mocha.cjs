@@ -228,7 +228,7 @@ function watch({ program, nested }) {
   // A script that uses the API decides for itself what a run means.
   if (!program || (nested && !restarted)) return;
   const directory = restarted ?? report.attempt(() => packages.nearMain('mocha'));
-  if (!directory || packages.whyUnchecked(directory, MAJORS)) return;
+  if (!directory || !packages.vouchFor(directory, MAJORS)) return;
   takeFiles(load(directory), observe);
   followRestart(directory, (own) => ({ ...own, env: { ...process.env, [RESTARTED]: directory } }));
 }

@@ -4,6 +4,7 @@
 const fs = require('node:fs');
 const Module = require('node:module');
 const path = require('node:path');
+const report = require('./report.cjs');
 
 // This goes by directory, because a package's `exports` can hide the files that are needed.
 function directoryOf(name, from = process.cwd()) {
@@ -32,6 +33,13 @@ function whyUnchecked(directory, { oldest, newest }) {
   if (major >= oldest && major <= newest) return '';
   const { name, version } = manifestIn(directory);
   return `Cloche knows versions ${oldest} to ${newest} of ${name}, and this is ${version}`;
+}
+
+// In a whole command, another version's silence must not be taken for a run with no tests.
+function vouchFor(directory, majors) {
+  if (!whyUnchecked(directory, majors)) return true;
+  report.send('unchecked');
+  return false;
 }
 
 // Whoever loads a file whose path matches gets `wrap(its exports, its path)` from now on.
@@ -97,6 +105,8 @@ module.exports = {
   whenLoaded,
   whenRequiredBy,
   whyUnchecked,
+  manifestIn,
+  vouchFor,
 };
 
 // Node's coverage leaves out a script that has no file: URL.

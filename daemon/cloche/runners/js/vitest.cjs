@@ -20,6 +20,8 @@ const { Reporter, fileOf } = require('./vitest-reporter.cjs');
 const { around } = packages;
 
 const MAJORS = { oldest: 1, newest: 5 };
+// These cannot be split, but report as version 1 does.
+const COUNTABLE = /^0\.3\d\./;
 const SETUP = path.join(__dirname, 'vitest-setup.mjs');
 const POOLS = ['forks', 'threads', 'vmForks', 'vmThreads'];
 // These reporters only print or write the results.
@@ -234,7 +236,8 @@ function start(job) {
 
 function watch({ program, nested }) {
   const directory = program && !nested && report.attempt(() => packages.nearMain('vitest'));
-  if (!directory || packages.whyUnchecked(directory, MAJORS)) return;
+  if (!directory) return;
+  if (!packages.vouchFor(directory, MAJORS) && !COUNTABLE.test(packages.manifestIn(directory).version)) return;
   // If the class is not where it was, the exit code decides.
   beforeStart(directory, (vitest) => {
     observe(vitest);
