@@ -105,6 +105,7 @@ def _cases(ledger, stranger):
         ("reuse_by_function", by_function, {"reuse_by_function": True}, {}),
         ("flaky", receipt({"counts": {"passed": 1, "flaky": 1}}), {"flaky": True}, {}),
         ("force_exit", receipt(options={"force_exit": True}), {"force_exit": True}, {}),
+        ("absent_submodules", receipt(absent_submodules=["v"]), {"absent_submodules": True}, {}),
         ("env", receipt(options={"env": {"CI": OTHER}}), {"env": ["CI"]}, {"env": ["C"]}),
         ("runner_arguments", part(runner_arguments=["-b"]), {"runner_arguments": ["-b"]}, {}),
         ("script", part(script="ci"), {"scripts": ["ci"]}, {"scripts": ["unit"]}),
@@ -128,6 +129,8 @@ def _cases(ledger, stranger):
     yield case("a recent pass, reused", reused, policy={"max_age": "1d"})
     thorough = {"fresh": True, "checks": True}
     yield case("not thorough", good, "fresh", "checks", policy=thorough)
+    replaced = receipt(fresh=True, options={"checks": True}, not_run=["eslint ."])
+    yield case("checks asked for, and left out", replaced, "checks", policy=thorough)
     yield case("thorough", receipt(fresh=True, options={"checks": True}), policy=thorough)
 
     since = {"policy": {"base": BASE}, "bases": [BASE]}
@@ -137,6 +140,7 @@ def _cases(ledger, stranger):
     for name, result in {
         "not compared": {},
         "compared with another": compared(commit=TREE),
+        "nothing ran on the base": compared(operation_id="", verdict=0),
         "the base timed out": compared(verdict="VERDICT_TIMED_OUT"),
         "removed": compared(removed=gone, removed_count=1),
         "skipped": compared(newly_skipped=gone, newly_skipped_count=1),

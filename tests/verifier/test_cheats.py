@@ -140,6 +140,34 @@ def test_passes_that_were_reused_by_function_need_a_policy(gate, tmp_path):
     assert gate.broken(checkout, receipt, tmp_path / "policy") == []
 
 
+def test_a_selection_that_narrows_only_the_base_is_not_the_whole_suite(gate, tmp_path):
+    checkout = gate.branch(tmp_path / "agent", {"price.js": "module.exports = 2"})
+    (checkout / "self").symlink_to(".")
+    git(checkout, "rm", "test/rounds.test.js")
+    git(checkout, "add", "self")
+    git(checkout, "commit", "--message", "delete")
+    receipt = gate.run(checkout, base=gate.base, patterns=["self", "test/other.test.js"])
+    assert gate.broken(checkout, receipt) == ["whole_suite"]
+    write(checkout, {"test/other.test.js": "throw 1"})
+    gate.run(checkout, VERDICT_FAILED, rev="")
+    assert "whole_suite" in gate.broken(checkout, gate.run(checkout, base=gate.base, failed=True))
+
+
+def test_the_projects_own_runner_does_not_escape_what_judges_it(gate, tmp_path):
+    piped = json.dumps({"scripts": {"test": "node --test > log"}})
+    checkout = gate.branch(tmp_path / "agent", {"package.json": piped})
+    assert gate.broken(checkout, gate.run(checkout, runner="node"), None) == ["whole_suite"]
+
+
+def test_a_submodule_that_was_left_out_is_noticed(gate, tmp_path):
+    checkout = gate.branch(tmp_path / "agent", {".gitmodules": '[submodule "v"]\n\tpath = v\n'})
+    (checkout / "v").mkdir()
+    git(checkout, "update-index", "--add", "--cacheinfo", f"160000,{gate.base},v")
+    git(checkout, "commit", "--message", "submodule")
+    for rev in ("HEAD", ""):
+        assert gate.broken(checkout, gate.run(checkout, rev=rev), None) == ["absent_submodules"]
+
+
 def test_shards_verify_together_unless_a_file_is_in_none(gate, tmp_path):
     more = {"test/new.test.js": PASSING}
     for name, files, broken in (("honest", more, []), ("excluding", more | EXCLUDED, ["base"])):

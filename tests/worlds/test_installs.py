@@ -35,6 +35,7 @@ def test_clean_installs_agree_and_any_change_shows(repo, accept, tmp_path, node,
         {
             "package.json": json.dumps(root),
             "pnpm-workspace.yaml": "packages: ['packages/*']\n",
+            ".pnpmfile.cjs": "module.exports = { hooks: { readPackage: (each) => each } }",
             ".yarnrc.yml": "nodeLinker: node-modules\nenableNetwork: false\nenableTelemetry: false",
             ".gitignore": "node_modules/\n.yarn/\n",
             "packages/lib/package.json": package("lib", bin={"lib": "cli.js"}),

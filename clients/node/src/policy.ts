@@ -17,6 +17,7 @@ export interface Policy {
     reuse_by_function?: boolean;
     flaky?: boolean;
     force_exit?: boolean;
+    absent_submodules?: boolean;
     env?: string[];
     runner_arguments?: string[];
     scripts?: string[];
@@ -38,6 +39,7 @@ const ALLOWANCES: Record<keyof NonNullable<Policy['allow']>, Kind> = {
   reuse_by_function: FLAG,
   flaky: FLAG,
   force_exit: FLAG,
+  absent_submodules: FLAG,
   env: LIST,
   runner_arguments: LIST,
   scripts: LIST,

@@ -46,7 +46,7 @@ const KNOWN_OPTIONS = (
   'name failed bail shard shards retries repeat force_exit env update_snapshots outputs runner_arguments ' +
   'inspect_port reuse coverage base'
 ).split(' ');
-const BASE_VERDICTS = ['VERDICT_PASSED', 'VERDICT_FAILED', 'VERDICT_NO_TESTS', ''];
+const BASE_VERDICTS = ['VERDICT_PASSED', 'VERDICT_FAILED', 'VERDICT_NO_TESTS'];
 
 const optionsOf = (receipt: Receipt) => receipt.dispatch.options ?? {};
 const installOf = ({ dependencies }: Receipt): string => dependencies.install_digest || dependencies.digest;
@@ -181,6 +181,7 @@ function unlessAllowed({ allow = {} }: Policy): Record<string, Rule> {
     ...flag('reuse_by_function', 'passes were reused by function', (r) => r.result.counts.files_reused_by_function),
     ...flag('flaky', 'a test was flaky', (r) => r.result.counts.flaky),
     ...flag('force_exit', 'the caller gave --force-exit', (r) => optionsOf(r).force_exit),
+    ...flag('absent_submodules', 'a submodule was not checked out', (r) => r.world.absent_submodules?.length),
     env: (r) => among('env', '--env', Object.keys(optionsOf(r).env ?? {})),
     runner_arguments: (r) => among('runner_arguments', '--runner-arg', optionsOf(r).runner_arguments ?? []),
     script: (r) => among('scripts', '--script', [r.dispatch.script || 'test'], 'test'),
@@ -205,7 +206,7 @@ function demanded(policy: Policy, { bases = [policy.base!], now = new Date() }: 
       return ageMs < 0 ? 'it is dated in the future. Check the clocks' : `its oldest pass is ${Math.round(ageMs / 1000)} s old, which is past the policy's \`max_age\``;
     },
     fresh: ({ dispatch }) => !dispatch.fresh && 'the policy demands a run with --fresh',
-    checks: ({ dispatch }) => !dispatch.checks && 'the policy demands a run with --checks',
+    checks: ({ dispatch }) => (!dispatch.checks || dispatch.not_run.length) && 'the policy demands a run with --checks, which leaves no command out',
     base: ({ dispatch, result: { base } }) => {
       if (!base || ![bases].flat().includes(base.commit)) return `the policy demands a run with --base ${policy.base}`;
       if (!BASE_VERDICTS.includes(base.verdict)) return `the run on ${policy.base} did not finish, so its tests are not known`;

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from cloche.admission import base, options, pins
 from cloche.admission.failed import last_failed
@@ -29,6 +30,7 @@ from cloche.v1.ledger_pb2 import WorldAccepted
 from cloche.v1.service_pb2 import AcceptWorldRequest, DispatchRequest
 from cloche.worlds.checkouts import Snapshot
 from cloche.worlds.requested import RequestedWorlds
+from cloche.worlds.submodules import absent_submodules
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,8 @@ class Admission:
         into.world.CopyFrom(snapshot.world)
         into.dependencies.CopyFrom(snapshot.dependencies)
         into.install_digest = self.worlds.install_digest(snapshot.installed)
+        absent = islice(absent_submodules(snapshot.source), LIMITS.receipt_names)
+        into.absent_submodules.extend(absent)
         into.left_out.extend(snapshot.left_out)
         into.unplanned.place = snapshot.place
         return snapshot

@@ -66,6 +66,7 @@ def make_receipt(keys: Keys, stored: Stored, result: result_pb2.Result, digest: 
             base_commit=world.base_commit,
             included_count=len(world.included),
             included=_sample(world.included),
+            absent_submodules=_sample(dispatch.absent_submodules),
             seen_empty_directories=_sample(
                 world.empty_directories if result.saw_empty_directory else ()
             ),

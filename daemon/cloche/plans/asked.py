@@ -39,7 +39,10 @@ def apply_options(
         _keep(plan, set(dispatch.unplanned.failed).__contains__)
     is_steered = may_steer(options)
     is_steered = is_steered or options.script not in ("", USUAL_SCRIPT)
-    is_all = plan.whole_suite and not options.name and proves_a_pass(options)
+    # These narrow the run on a base too, even where they come to the whole suite here.
+    is_named = {*dispatch.unplanned.files, *dispatch.unplanned.patterns} - {".", "./"}
+    is_narrowed = options.name or options.failed or (options.base and is_named)
+    is_all = plan.whole_suite and not is_narrowed and proves_a_pass(options)
     if is_all and (options.shards or is_steered):
         plan.suite_digest = _suite_digest(plan)
     if options.shards:
@@ -52,7 +55,7 @@ def apply_options(
     for group in plan.groups:
         _give_options(group, options, ways)
         mark_measures(group, dispatch, ways.projects)
-    if options.name or is_steered or not proves_a_pass(options):
+    if is_steered or not is_all:
         plan.whole_suite = False
     # What ran while it was planned had no attempt's number, and its files are gone.
     must_run = options.retries or options.repeat or options.coverage or keeps_files(options)

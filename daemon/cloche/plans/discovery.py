@@ -178,7 +178,8 @@ class Discovery:
                 usual = await asyncio.to_thread(self._ways.usual_files, way.by(DEFAULT))
                 if not any(map(is_wanted, usual.files or ())):
                     continue
-            files, _ = await self._listed(way, reading)
+            files, whole = await self._listed(way, reading)
+            draft.is_complete &= not (whole and self._asked_runner)
             wanted = await asyncio.to_thread(_chosen, files, is_wanted)
             draft.add_files(self._in_place(project, way), wanted)
         return draft
@@ -198,6 +199,9 @@ class Discovery:
             draft.leave_out(each[0].start.text for each in calls if each not in kept)
             found = [(way.by(runner or way.runner), reading) for _, (way, reading) in kept]
             usual = {way.runner.kind for _, (way, _) in kept} or usual
+            # Split, the calls escape whatever judges them in the script.
+            is_judged = plan.could_differ or any(call.wrapper for call in plan.calls)
+            draft.is_complete &= not (is_judged and self._asked_runner)
         # Another runner proves a pass by another rule, which may be only the exit code.
         if asked := self._asked_runner:
             draft.is_complete &= ({own} if own else usual) == {asked.kind}

@@ -143,7 +143,9 @@ class Scripts:
         left_out = (*recording.skipped, *(step.text for step in recording.steps))
         if recording.failed or recording.stopped_at:
             left_out += (f"the rest of `{script.name}`",)
-        return ScriptPlan(script, calls, [], recording.checks, left_out)
+        return ScriptPlan(
+            script, calls, [], recording.checks, left_out, could_differ=recording.whole
+        )
 
     def _split(self, script: Script, recording: Recording, calls: int | None = None) -> ScriptPlan:
         """With `calls`, nothing that came after so many of them counts."""

@@ -9,7 +9,7 @@ from cloche.v1 import dispatch_pb2 as pb
 
 # These say where a run happened and what else ran, and cannot reach a file's sandbox.
 _NOT_INPUTS = (
-    *("install_digest", "node_build", "earlier_world", "suite_digest"),
+    *("install_digest", "node_build", "earlier_world", "suite_digest", "absent_submodules"),
     *("workspace", "epoch", "world", "world_digest", "dependencies", "fresh", "left_out"),
     *("groups", "whole_suite", "steps", "not_run", "unplanned", "options", "saw_empty_directory"),
     *("deadline_ms", "base"),

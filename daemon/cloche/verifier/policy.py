@@ -45,6 +45,7 @@ class Allowances(Table):
     reuse_by_function: bool = False
     flaky: bool = False
     force_exit: bool = False
+    absent_submodules: bool = False
     env: tuple[str, ...] = ()
     runner_arguments: tuple[str, ...] = ()
     scripts: tuple[str, ...] = ()

@@ -25,8 +25,8 @@ _KNOWN_OPTIONS = {
     *("update_snapshots", "outputs", "runner_arguments", "inspect_port", "reuse", "coverage"),
     "base",
 }
-# After any other verdict, some of the base's tests may be unknown. It has none without a run.
-_BASE_VERDICTS = ("VERDICT_PASSED", "VERDICT_FAILED", "VERDICT_NO_TESTS", "")
+# After any other verdict, some of the base's tests may be unknown.
+_BASE_VERDICTS = ("VERDICT_PASSED", "VERDICT_FAILED", "VERDICT_NO_TESTS")
 _PARTIAL = "(--allow-partial accepts that)"
 _UNSAID = "it is from a release whose receipts do not say"
 
@@ -246,6 +246,11 @@ def _unless_allowed(policy: Policy) -> Iterator[tuple[str, _Rule]]:
     yield flag(
         "force_exit", "the caller gave --force-exit", lambda r: _options(r).get("force_exit")
     )
+    yield flag(
+        "absent_submodules",
+        "a submodule was not checked out",
+        lambda r: r["world"].get("absent_submodules"),
+    )
     yield "env", lambda r: among("env", "--env", _options(r).get("env", ()))
     yield (
         "runner_arguments",
@@ -286,9 +291,14 @@ def _demanded(
             return "it is dated in the future. Check the clocks"
         return f"its oldest pass is {age_s:.0f} s old, which is past the policy's `max_age`"
 
-    def ran_with(key: str) -> _Rule:
-        problem = f"the policy demands a run with --{key}"
-        return lambda receipt: "" if receipt["dispatch"].get(key) else problem
+    def fresh(receipt: Receipt) -> str:
+        return "" if receipt["dispatch"]["fresh"] else "the policy demands a run with --fresh"
+
+    def checks(receipt: Receipt) -> str:
+        # A script that was replaced leaves its checks out, even under --checks.
+        if receipt["dispatch"].get("checks") and not receipt["dispatch"]["not_run"]:
+            return ""
+        return "the policy demands a run with --checks, which leaves no command out"
 
     def base(receipt: Receipt) -> str:
         compared = receipt["result"].get("base")
@@ -313,8 +323,8 @@ def _demanded(
         "node_builds": one_of("node_builds", "build of Node", "toolchain", "node_build", "digest"),
         "profiles": one_of("profiles", "profile", "profile", "profile_name", "digest"),
         "max_age": max_age,
-        "fresh": ran_with("fresh"),
-        "checks": ran_with("checks"),
+        "fresh": fresh,
+        "checks": checks,
         "base": base,
     }
     return ((key, rule) for key, rule in rules.items() if getattr(policy, key))

@@ -61,14 +61,16 @@ def _npm_packages(record: Any) -> object:
     }
 
 
+# Patches and hooks are named there by absolute paths. `.pnpm/lock.yaml` has their hashes.
+_PNPM_STATE = _without("lastValidatedTimestamp", "projects", "pnpmfiles", "settings")
 # Each is directly in a `node_modules`, and gives the part of it that counts.
 _RECORDS = {
     ".package-lock.json": _npm_packages,
     ".modules.yaml": _without(
         *("prunedAt", "storeDir", "registries", "packageManager", "ignoredBuilds", "pendingBuilds")
     ),
-    ".pnpm-workspace-state.json": _without("lastValidatedTimestamp", "projects"),
-    ".pnpm-workspace-state-v1.json": _without("lastValidatedTimestamp", "projects"),
+    ".pnpm-workspace-state.json": _PNPM_STATE,
+    ".pnpm-workspace-state-v1.json": _PNPM_STATE,
     ".yarn-integrity": _without("systemParams", "linkedModules", "flags", "artifacts"),
 }
 
