@@ -19,7 +19,7 @@ def _measure(bench, daemon, name):
     subject, ours, theirs = SUBJECTS[name], checkout(bench, name), checkout(bench, name)
     home = {"CLOCHE_HOME": str(daemon.home.root)}
     own = [f"node_modules/.bin/{subject.runner}", *WHOLE[subject.runner]]
-    result = daemon.run(ours, NODE)
+    result = daemon.run(ours, node=NODE)
     assert result.counts.passed == subject.passed
     run([*own, subject.test], theirs)
     page = daemon.call("ArchiveRead", uri=result.archives[0].uri, query={"file": subject.test})

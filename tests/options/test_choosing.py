@@ -6,6 +6,8 @@ import pytest
 
 from cloche import Refusal
 from cloche.cli.report import print_report
+from cloche.core.env import Env
+from cloche.v1.result_pb2 import FileRun
 from tests.options.shops import SECRET, make_shop
 from tests.support import FAILING, PASSING, sleeping, wait_until, write
 
@@ -107,6 +109,28 @@ def test_a_flake_is_known_in_later_runs(repo, run, tmp_path, capsys):
     write(checkout, {"a.test.js": FAILING})
     for _ in range(2):
         run(checkout, "FAILED", {"flaky": 0})
+
+
+def test_a_failure_that_bail_did_not_reach_is_remembered(repo, run, tmp_path):
+    checkout = repo({"a.test.js": FAILING, "b.test.js": FAILING} | manifest(tmp_path))
+    run(checkout, "FAILED")
+    (first,) = paths(run(checkout, "FAILED", failed=True, bail=True, jobs=1))
+    write(checkout, {first: PASSING})
+    run(checkout, "FAILED", {"passed": 1, "failed": 1}, failed=True)
+
+
+def test_a_forced_exit_waits_for_a_test_that_is_declared_late(repo, run):
+    late = f"{PASSING}setInterval(() => {{}}, 1000); setTimeout(() => {{ {FAILING} }}, 200);"
+    run(repo({"a.test.js": late}), "FAILED", {"passed": 1, "failed": 1}, force_exit=True)
+
+
+def test_a_value_that_was_cut_is_masked_too():
+    value = "ghp_" + "0123456789abcdef" * 3 + "-the-very-end"
+    text = f"expected '{value[:33]}…', not …{value[-20:]} or {value}, and ghp_ stays"
+    run = FileRun(output=text.encode(), not_run=[text])
+    Env({"KEY": value, "CI": "1"}).scrub(run, "output", "not_run")
+    masked = "expected '[part of $KEY]…', not …[part of $KEY] or [$KEY], and ghp_ stays"
+    assert (run.output.decode(), run.not_run[0]) == (masked, masked)
 
 
 def test_a_value_outlives_a_crash_and_is_then_stored_nowhere(new_daemon, repo, tmp_path):

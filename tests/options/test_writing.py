@@ -67,6 +67,7 @@ def test_only_snapshots_reach_the_checkout(repo, client, node, tmp_path):
         "edited.snap": "changed since",
         "ignored.snap": "Git ignores",
         "link.snap": "is a link",
+        "other.test.js": "fetch it with --output",
         "linked/far.snap": "linked is a link",
     }
     assert [path for path, cause in causes.items() if cause not in refused.get(path, "")] == []

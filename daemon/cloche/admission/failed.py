@@ -6,6 +6,7 @@ from cloche.core.limits import LIMITS
 from cloche.core.verdict import CLEAN
 from cloche.ledger.ledger import Ledger
 from cloche.v1 import result_pb2 as pb
+from cloche.v1.dispatch_pb2 import FrozenDispatch
 
 # A run that ended so says nothing of the files that it did not reach.
 _CUT_SHORT = (pb.VERDICT_CANCELLED, pb.VERDICT_ERROR)
@@ -13,8 +14,8 @@ _PAGE = 20
 
 
 def last_failed(ledger: Ledger, archive: Archive | None, caller: str, workspace: str) -> list[str]:
-    """Their names. Blocks."""
-    before = None
+    """Their names. A run that was cut short adds to those of the one before it. Blocks."""
+    before, failed, decided = None, list[str](), set[str]()
     for _ in range(LIMITS.searched_operations // _PAGE):
         if not (page := ledger.operations(caller, before, _PAGE)):
             break
@@ -22,10 +23,18 @@ def last_failed(ledger: Ledger, archive: Archive | None, caller: str, workspace:
         for _, each in page:
             stored = ledger.operation(each.operation_id) if each.workspace == workspace else None
             if stored and stored.settled:
-                names = _failed_in(stored.settled.result, archive, caller)
-                if names or each.verdict not in _CUT_SHORT:
-                    return names
-    return []
+                result = stored.settled.result
+                failed += (n for n in _failed_in(result, archive, caller) if n not in decided)
+                decided.update(failed, (file.path for file in result.files))
+                if not _was_cut_short(stored.dispatch, result):
+                    return failed
+    return failed
+
+
+def _was_cut_short(dispatch: FrozenDispatch, result: pb.Result) -> bool:
+    has_gaps = len(result.files) + result.omitted.files < result.counts.files
+    has_stopped = any(step.exit_code or step.limit for step in dispatch.steps)
+    return has_gaps or has_stopped or dispatch.HasField("unplanned") or result.verdict in _CUT_SHORT
 
 
 def _failed_in(result: pb.Result, archive: Archive | None, caller: str) -> list[str]:

@@ -51,9 +51,34 @@ class Env:
         for holder, key, text in _texts(message, fields):
             _put(holder, key, self.masked(text))
 
+    def scrub(self, message: Message, *fields: str) -> None:
+        """As `mask`, and also where a value was cut short. That cannot be revealed again."""
+        for holder, key, text in _texts(message, fields):
+            text = self.masked(text)
+            for name, value in self.values.items():
+                secret, mark = (
+                    each.encode() if isinstance(text, bytes) else each
+                    for each in (value, f"[part of ${name}]")
+                )
+                text = _without_start(text, secret, mark)
+                if secret[-LIMITS.secret_part_characters :] in text:
+                    text = _without_start(text[::-1], secret[::-1], mark[::-1])[::-1]
+            _put(holder, key, text)
+
     def reveal(self, message: Message, *fields: str) -> None:
         for holder, key, text in _texts(message, fields):
             _put(holder, key, self.revealed(text))
+
+
+def _without_start(text: Any, secret: Any, mark: Any) -> Any:
+    """The three are all text, or all bytes."""
+    least, pieces, done = LIMITS.secret_part_characters, [], 0
+    while len(secret) > least and (start := text.find(secret[:least], done)) >= 0:
+        pieces.append(text[done:start])
+        done, end = start + least, min(start + len(secret), len(text))
+        while done < end and text[done] == secret[done - start]:
+            done += 1
+    return mark.join([*pieces, text[done:]])
 
 
 def _texts(message: Message, fields: tuple[str, ...]) -> Iterator[tuple[Any, Any, Any]]:

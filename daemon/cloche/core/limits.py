@@ -23,6 +23,10 @@ class Limits(NamedTuple):
     option_bytes: int = 96 * KIB
     # A shorter value of `--env` is not masked in output.
     secret_characters: int = 8
+    # So much of a value's start or end is masked too, since messages get cut.
+    secret_part_characters: int = 12
+    # A run names this many changed files that `--update-snapshots` does not take.
+    untaken_files: int = 20
     # A run keeps this much of what its tests wrote.
     kept_bytes: int = 32 * MIB
     kept_files: int = 2_000

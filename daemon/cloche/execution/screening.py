@@ -6,10 +6,10 @@ from dataclasses import replace
 from cloche.core.env import Env
 from cloche.core.groups import Trees, name_of, trees_of, world_trees
 from cloche.core.limits import LIMITS
-from cloche.core.snapshots import is_snapshot
+from cloche.core.snapshots import is_snapshot, may_be_a_snapshot
 from cloche.execution.executor import Executor, Progress, Work
 from cloche.execution.trace import Trace
-from cloche.execution.written import TOO_MUCH, keeps_files
+from cloche.execution.written import NO_SNAPSHOT, TOO_MUCH, keeps_files
 from cloche.store.store import Store
 from cloche.store.trees import Mode, Tree
 from cloche.v1 import result_pb2 as pb
@@ -40,11 +40,11 @@ class ScreeningExecutor:
 
 def _mask(run: pb.FileRun, env: Env) -> None:
     if env:
-        env.mask(run, "output", "not_run")
+        env.scrub(run, "output", "not_run")
         for failure in (*run.failures, *run.flaky):
-            env.mask(failure, *_FAILURE_TEXTS)
+            env.scrub(failure, *_FAILURE_TEXTS)
         for test in run.tests:
-            env.mask(test, "name")
+            env.scrub(test, "name")
 
 
 class _Screen:
@@ -65,6 +65,7 @@ class _Screen:
         }
         self._commands = {name_of(files[0]) for group, files in work.groups if group.command}
         self._room_bytes, self._room = LIMITS.kept_bytes, LIMITS.kept_files
+        self._untaken = 0
 
     def check(self, run: pb.FileRun) -> None:
         name = run.summary.path
@@ -75,9 +76,13 @@ class _Screen:
         del run.kept[:]
         for kept in given:
             is_update = kept.purpose == pb.PURPOSE_SNAPSHOT
-            if self._room < 0 or (is_update and not (is_snapshot(kept.path) or kept.path in tests)):
+            if self._room < 0:
                 continue
-            if is_update:
+            if is_update and not (is_snapshot(kept.path) or kept.path in tests):
+                kept.refusal = NO_SNAPSHOT
+                if not self._is_worth_naming(kept.path):
+                    continue
+            elif is_update:
                 entry = self._world.entry(kept.path)
                 kept.frozen_digest = entry.digest if entry and entry.mode != Mode.DIRECTORY else ""
                 if self._is_built(kept.path, source):
@@ -88,6 +93,11 @@ class _Screen:
                 kept.ClearField("content")
             self._room_bytes, self._room = self._room_bytes - len(kept.content), self._room - 1
             run.kept.append(kept)
+
+    def _is_worth_naming(self, path: str) -> bool:
+        is_known = bool(self._world.entry(path)) or may_be_a_snapshot(path)
+        self._untaken += is_known
+        return is_known and self._untaken <= LIMITS.untaken_files
 
     def _is_built(self, path: str, source: Tree) -> bool:
         """Whether it was included, or a step made it or a directory that leads to it."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cloche.core.limits import LIMITS, MIB
-from cloche.core.snapshots import is_snapshot
+from cloche.core.snapshots import is_snapshot, may_be_a_snapshot
 from cloche.core.text import clean
 from cloche.store.trees import Mode, Tree, join
 from cloche.v1 import result_pb2 as pb
@@ -21,6 +21,10 @@ from cloche_sandbox.job import Admit, Job, KeptFile, Listing, Outcome, Tracking
 TOO_MUCH = (
     f"a run keeps at most {LIMITS.kept_bytes // MIB} MiB, in {LIMITS.kept_files:,} files."
     " Ask for less at a time"
+)
+NO_SNAPSHOT = (
+    "it is no *.snap, *.snapshot or selected test file."
+    " If you want it, fetch it with --output and --output-dir"
 )
 
 
@@ -57,8 +61,9 @@ class Keeper:
     def _purposes(self, path: str, *, is_removed: bool) -> Iterator["pb.Purpose"]:
         if not is_removed and globs.matches(self.options.outputs, path):
             yield pb.PURPOSE_OUTPUT
-        is_test = self.tree.entry(path) if self.tests is None else path in self.tests
-        if self.options.update_snapshots and (is_snapshot(path) or (is_test and not is_removed)):
+        # One that cannot be taken is named, or its test would go on failing with no reason given.
+        is_likely = not is_removed and (self.tree.entry(path) or may_be_a_snapshot(path))
+        if self.options.update_snapshots and (is_snapshot(path) or is_likely):
             yield pb.PURPOSE_SNAPSHOT
 
     def _read(self, listing: Listing) -> Iterator[pb.KeptFile]:
@@ -76,6 +81,9 @@ class Keeper:
                     kept.content = Path(found.source).read_bytes()
                     if purpose == pb.PURPOSE_SNAPSHOT and self._is_as_given(kept):
                         continue
+                    is_taken = is_snapshot(path) or self.tests is None or path in self.tests
+                    if purpose == pb.PURPOSE_SNAPSHOT and not is_taken:
+                        kept.content, kept.refusal = b"", NO_SNAPSHOT
                 yield kept
                 if not room:
                     return

@@ -131,7 +131,7 @@ def without_secrets(planned: Planned, env: Env) -> Planned:
     plan = planned.plan
     env.mask(plan, "not_run")
     for step in plan.steps:
-        env.mask(step, "command", "output", "hint")
+        env.scrub(step, "command", "output", "hint")
     for group in plan.groups:
         env.mask(group, *GROUP_TEXTS, "why_whole")
         if group.command:

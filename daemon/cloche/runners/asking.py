@@ -28,7 +28,7 @@ _STEERING = re.compile(
     r"NODE_OPTIONS|(p?npm_config|yarn|mocha|jest|vitest|node_tape)_.*", re.IGNORECASE
 )
 # js/options.cjs gets these fields of `RunOptions`.
-_IN_THE_JOB = ("name", "bail", "update_snapshots", "inspect_port")
+_IN_THE_JOB = ("name", "bail", "force_exit", "update_snapshots", "inspect_port")
 
 
 def needing_a_runner(options: RunOptions) -> list[str]:

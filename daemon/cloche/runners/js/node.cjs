@@ -4,10 +4,13 @@
 
 const ending = require('./ending.cjs');
 const tests = require('./node-tests.cjs');
-const { awaitDebugger } = require('./options.cjs');
+const { awaitDebugger, given: asked } = require('./options.cjs');
 const report = require('./report.cjs');
 
 const FORCED_EXIT_POLL_MS = 50;
+// The project's own command would run a test that is declared late, so `--force-exit` waits for one.
+const QUIET_MS = 1000;
+const QUIET_BEFORE_ANY_TEST_MS = 5000;
 const WATCHING = /^--watch(-preserve-output|-(path|kill-signal)(=.*)?)?$/;
 const WATCHING_WITH_VALUE = /^--watch-(path|kill-signal)$/;
 
@@ -54,8 +57,13 @@ const isOver = (root) => root.subtests.every((test) => test.finished) && root.ho
 // This is for a suite that leaves handles open. Node's own flag exits before late tests are declared.
 async function exitWhenDone(file) {
   await import(require('node:url').pathToFileURL(file).href);
+  let declared = 0;
+  let busyAt = now();
   setInterval(() => {
-    if (tests.root && !isOver(tests.root)) return;
+    const count = tests.root?.subtests.length ?? 0;
+    const isBusy = tests.root && !isOver(tests.root);
+    if (isBusy || count !== declared) [declared, busyAt] = [count, now()];
+    if (isBusy || (asked.force_exit && now() - busyAt < (count ? QUIET_MS : QUIET_BEFORE_ANY_TEST_MS))) return;
     ending.finished = () => true;
     ending.main = undefined;
     process.emit('beforeExit', 0);
