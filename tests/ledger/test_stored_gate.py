@@ -24,6 +24,7 @@ def test_a_run_of_an_earlier_world_answers_as_it_did(ledger):
     stored = ledger.request(CALLER, "earlier")
     dispatch = stored.dispatch
     assert (dispatch.earlier_world, dispatch.epoch) == (True, 1)
+    assert dispatch.absent_submodules == ["v"]
     assert dispatch.world.dependencies == dispatch.dependencies.manifest
     assert ledger.accepted(CALLER, dispatch.workspace).epoch == 2
     assert ledger.accepted_as(CALLER, WORKSPACE, epoch=1) is None
@@ -34,6 +35,7 @@ def test_its_shards_verify_together_under_a_policy(ledger, tmp_path):
     shards = [ledger.request(CALLER, f"shard-{number}") for number in (1, 2)]
     dispatch, policy = shards[0].dispatch, tmp_path / "gate.toml"
     policy.write_text(
+        "allow.absent_submodules = true\n"
         f'callers = ["{CALLER}"]\nmax_age = "36500d"\n'
         f'node_builds = ["{dispatch.node_build}"]\ndependencies = ["{dispatch.install_digest}"]'
     )
