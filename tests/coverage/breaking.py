@@ -19,7 +19,7 @@ from tests.support import Daemon
 BODY = re.compile(r"^[^*/\n]*(\bfunction\b.*|=>) \{$", re.MULTILINE)
 BREAKING = " throw new Error('broken');"
 KILLING = " process.kill(process.pid, 'SIGKILL');"
-TIMEOUT_MS = 60_000
+TIMEOUT_MS = 20_000
 
 
 def bodies(sources, seed=0):
@@ -43,11 +43,13 @@ def inserted(code, places):
 
 
 def check(daemon, root, count, sources, files):
-    def run(files, **fields):
+    def run(files, fresh=False, **options):
+        # A broken test often leaves its server open.
+        fields = {"fresh": fresh, "options": options | {"force_exit": True}}
         result = daemon.run(root, files=files, file_timeout_ms=TIMEOUT_MS, **fields)
         return daemon.call("GetOperation", operation_id=result.operation_id, hydrate=True).result
 
-    first = run(files, options={"reuse": "REUSE_FUNCTIONS"})
+    first = run(files, reuse="REUSE_FUNCTIONS")
     print(f"unedited: {first.counts.files} files, {len(first.failures)} failures", flush=True)
     failing = {each.file for each in first.failures}
     files = [file.path for file in first.files if file.path not in failing]
@@ -57,7 +59,7 @@ def check(daemon, root, count, sources, files):
             break
         # Reused files are reported first, and one failure shows that the edit breaks something.
         with inserted(BREAKING, [place]):
-            result = run(files, options={"reuse": "REUSE_FUNCTIONS", "bail": True})
+            result = run(files, reuse="REUSE_FUNCTIONS", bail=True)
         reused = [file.path for file in result.files if file.reused_from]
         for path in reused if result.failures else ():
             reused_under[path].append(place)

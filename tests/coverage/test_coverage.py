@@ -7,11 +7,14 @@ from pathlib import Path
 
 import pytest
 
+import cloche
+from cloche.core.errors import Refusal
 from cloche.core.lcov import Lcov
-from cloche.coverage.changes import changed_lines
+from cloche.coverage.changes import add_unrun_changes, changed_lines
 from cloche.runners.launching import SCRIPTS
 from cloche.v1 import result_pb2 as pb
 from tests import projects
+from tests.runners.trees import tree_of  # noqa: F401
 from tests.support import NODES, write
 
 SIGN = """exports.sign = (n) => {
@@ -116,6 +119,26 @@ def test_jest_agrees_with_its_own_report_split_and_whole(daemon, repo, provider)
     done = daemon.cli("test", "--lcov", "our.info", cwd=root)
     assert lines_of(root / "our.info") == own, done.stdout
     assert own["lib/sign.js"][3] > own["lib/sign.js"][5] == own["lib/unloaded.js"][2]
+
+
+def test_a_line_within_a_statement_takes_the_count_of_its_start(tree_of):  # noqa: F811
+    lcov, text = Lcov(), "function f() {{\n  return g(\n    {},\n  ){}\n}}\n".format
+    lcov.add("SF:a.js\nFN:1,f\nFNDA:0,f\nDA:2,0\nend_of_record\n")
+    trees = (tree_of({"a.js": text(*parts)}) for parts in ((1, ""), (2, ";")))
+    add_unrun_changes(coverage := pb.Coverage(), lcov, *trees, ())
+    assert [(each.file, each.lines) for each in coverage.unrun_changes] == [("a.js", "3")]
+
+
+def test_a_replaced_script_keeps_its_thresholds_and_python_checks_its_lcov(daemon, repo):
+    script = "node --test --experimental-test-coverage --test-coverage-lines=100"
+    test = f"{NODE}test('a', () => {{ require('./sign.js').sign(1); }});"
+    root = project(repo, {"package.json": manifest(script), "sign.js": SIGN, "a.test.js": test})
+    with cloche.connect(home=daemon.home.root) as client:
+        result = client.test(root, runner="node", node=NODES[24], lcov=root / "coverage/our.info")
+        with pytest.raises(Refusal, match="other than lcov"):
+            client.test(root, node=NODES[24], lcov=root / "sign.js")
+    assert "does not meet threshold" in result.failures[0].output
+    assert not lines_of(root / "coverage/our.info")["sign.js"][3]
 
 
 def test_changed_lines_are_those_added_or_altered():

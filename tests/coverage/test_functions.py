@@ -123,7 +123,7 @@ def test_transformed_modules_are_compared_as_they_were_compiled(daemon, repo, ru
     files |= {name: library, "late.ts": "throw new Error('loaded');\nexport const late = 1;"}
     manifest = json.dumps({"scripts": {"test": runner}})
     root = repo(files | {"package.json": manifest, ".gitignore": "node_modules"})
-    projects.install(root, runner)
+    projects.install(root, "runners")
     assert daemon.run(root, options=BY_FUNCTION).verdict == pb.VERDICT_PASSED
     write(root, {name: library.replace("a + b", "a - b - 0")})
     broken = daemon.run(root, options=BY_FUNCTION)

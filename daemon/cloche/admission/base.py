@@ -84,5 +84,5 @@ def run_digest(dispatch: FrozenDispatch, request_digest: str) -> str:
     day = int(time.time() // LIMITS.reuse_age_s)
     worlds = dispatch.workspace, dispatch.world_digest, dispatch.dependencies.manifest
     files = [file.path for group in dispatch.groups for file in group.files]
-    which = (files, *dispatch.unplanned.failed) if dispatch.options.failed else ()
+    which = files, *dispatch.unplanned.failed
     return sha256(repr((day, request_digest, dispatch_key(dispatch), worlds, which)).encode())

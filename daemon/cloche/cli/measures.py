@@ -14,6 +14,10 @@ def comparison_lines(base: pb.Comparison) -> Iterator[str]:
         yield paint(
             f"Not all tests ran on {commit}, so the comparison has gaps. {advice}", "yellow"
         )
+    if base.included:
+        warning = "A failure that comes from there shows on both sides."
+        ran = f"{commit} ran with the present {', '.join(base.included)}."
+        yield paint(one_line(f"{ran} {warning}"), "yellow")
     for what, count, tests in (
         ("Removed", base.removed_count, base.removed),
         ("Newly skipped", base.newly_skipped_count, base.newly_skipped),

@@ -74,7 +74,7 @@ def run(arguments: argparse.Namespace) -> int:
         message = "Writing a report would count as an edit. Use --lcov without --watch."
         raise Refusal(Reason.INVALID_REQUEST, message)
     if arguments.lcov:
-        from cloche.cli.coverage import check_place
+        from cloche.client.lcov_files import check_place
 
         check_place(arguments.lcov)
     if arguments.junit:
@@ -201,7 +201,7 @@ def _why_none(arguments: argparse.Namespace) -> str:
 
 def _write_files(client: Client, result: pb.Result, arguments: argparse.Namespace) -> None:
     if arguments.lcov and result.HasField("coverage"):
-        from cloche.cli.coverage import write_lcov
+        from cloche.client.lcov_files import write_lcov
 
         write_lcov(arguments.lcov, client.lcov(result))
     if not (arguments.update_snapshots or arguments.output_dir):

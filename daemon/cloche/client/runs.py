@@ -5,11 +5,11 @@ import time
 import warnings
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing
-from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from cloche.client import kept
 from cloche.client.ignore import global_ignore
+from cloche.client.lcov_files import check_place, write_lcov
 from cloche.client.node import find_node
 from cloche.client.session import Session, T
 from cloche.core.errors import Reason, Refusal
@@ -256,14 +256,16 @@ async def run_tests(
     """
     message = await request(session, repo, files, **options)
     message.wait = True
+    if lcov := os.fspath(options.get("lcov") or ""):
+        await session.offload(check_place, lcov)
     result = (await submit(session, message)).result
     refused: dict[str, str] = {}
     if message.options.update_snapshots:
         refused |= (await kept.write_snapshots(session, result, repo)).refused
     if directory := options.get("output_dir"):
         refused |= (await kept.write_outputs(session, result, directory)).refused
-    if (lcov := options.get("lcov")) and result.HasField("coverage"):
-        await session.offload(Path(lcov).write_bytes, await kept.lcov(session, result))
+    if lcov and result.HasField("coverage"):
+        await session.offload(write_lcov, lcov, await kept.lcov(session, result))
     for path, reason in refused.items():
         warnings.warn(f"{path!r} was not written, because {reason}.", stacklevel=1)
     return result

@@ -1,12 +1,13 @@
 """The lines that have changed since a base commit, and that no test ran."""
 
 import re
-from collections.abc import Container, Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Container, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import groupby
 
 from cloche.archive.comparison import listed
-from cloche.core.lcov import Lcov
+from cloche.core.lcov import Lcov, Source
 from cloche.core.limits import LIMITS
 from cloche.core.text import clean, shorten
 from cloche.runners.source_maps import read_source
@@ -19,6 +20,7 @@ _NO_SOURCE = re.compile(
     r"(^|/)(\.|(tests?|__tests__|__mocks__|node_modules)/)|[.-](d|config|test|spec)\.[cm]?[jt]sx?$"
 )
 _NO_CODE = re.compile(rb"\s*(//.*|/?\*.*)?")
+_CLOSING = re.compile(rb"[\s\])};,]*")
 
 
 def add_unrun_changes(
@@ -36,8 +38,9 @@ def add_unrun_changes(
         if not source and not is_unloaded:
             continue
         old, new = ((read_source(tree, path) or b"").splitlines() for tree in (base, world))
+        is_run = _judge_of(source) if source else lambda *_: False
         changed = (n for n in changed_lines(old, new) if not _NO_CODE.fullmatch(new[n - 1]))
-        if unrun := [n for n in changed if not source or source.lines.get(n) == 0]:
+        if unrun := [n for n in changed if not is_run(n, new[n - 1])]:
             count += len(unrun)
             texts = (
                 shorten(t, LIMITS.receipt_name_characters) for t in (clean(path), _ranges(unrun))
@@ -45,6 +48,20 @@ def add_unrun_changes(
             found.append(Coverage.Lines(file=next(texts), lines=next(texts)))
     coverage.unrun_changed_lines = count
     coverage.unrun_changes.extend(listed(sorted(found, key=lambda each: each.file)))
+
+
+def _judge_of(source: Source) -> Callable[[int, bytes], bool]:
+    """Istanbul counts only the line where a statement or a function starts, for all of it."""
+    counts = {line: count for (line, _), count in source.functions.items()} | dict(source.lines)
+    starts = sorted(counts)
+
+    def is_run(number: int, text: bytes) -> bool:
+        above = bisect_right(starts, number)
+        if not above or (number not in counts and _CLOSING.fullmatch(text)):
+            return True
+        return counts[starts[above - 1]] > 0
+
+    return is_run
 
 
 def changed_lines(old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[int]:

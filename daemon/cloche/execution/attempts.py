@@ -58,6 +58,9 @@ class _File:
     def note(self, run: FileRun) -> None:
         """It ran again only for another file's sake, so this decides nothing."""
         self._history.add(run)
+        # One file holds the coverage of its whole realm.
+        if run.measured.is_covered:
+            self._shown.measured.CopyFrom(run.measured)
 
     def outcome(self) -> tuple[FileRun, Trace | None]:
         run = FileRun(

@@ -67,6 +67,7 @@ class Comparison(TypedDict, total=False):
     removed: list[str]
     newly_skipped_count: int
     newly_skipped: list[str]
+    ran_with_present: list[str]
 
 
 class Answer(TypedDict):
@@ -188,6 +189,8 @@ def _comparison(base: pb.Comparison) -> Comparison:
     reply = Comparison(commit=base.commit[:12])
     if base.verdict:
         reply["verdict"] = _name(base.verdict)
+    if base.included:
+        reply["ran_with_present"] = _brief(base.included)
     if base.removed_count:
         reply["removed_count"] = base.removed_count
         reply["removed"] = _brief(_title(each.file, each.name) for each in base.removed)

@@ -136,8 +136,7 @@ class Discovery:
             if reading.files is None and not files:
                 # The runner knows whether that fails, and has the words for it.
                 whole = "it cannot list its files" if problem else whole or "it finds no file"
-            # No shard, and no part of the files, can be held to the thresholds.
-            is_all = whole == THRESHOLDS and not self._sandboxes.dispatch.options.shards
+            is_all = self._may_hold_thresholds(whole)
             if is_all and len(await asyncio.to_thread(_chosen, files, is_wanted)) == len(files):
                 way, whole = self._ways.with_thresholds(way, start.text), ""
             if whole:
@@ -179,8 +178,10 @@ class Discovery:
                 if not any(map(is_wanted, usual.files or ())):
                     continue
             files, whole = await self._listed(way, reading)
-            draft.is_complete &= not (whole and self._asked_runner)
             wanted = await asyncio.to_thread(_chosen, files, is_wanted)
+            if self._may_hold_thresholds(whole) and len(wanted) == len(files):
+                way, whole = self._ways.with_thresholds(way, repr(reading.files)), ""
+            draft.is_complete &= not (whole and (self._asked_runner or whole == THRESHOLDS))
             draft.add_files(self._in_place(project, way), wanted)
         return draft
 
@@ -206,6 +207,10 @@ class Discovery:
         if asked := self._asked_runner:
             draft.is_complete &= ({own} if own else usual) == {asked.kind}
         return found or [(self._ways.usual(project, runner), Reading())]
+
+    def _may_hold_thresholds(self, why_whole: str) -> bool:
+        """They are for all of a call's files, which no shard has."""
+        return why_whole == THRESHOLDS and not self._sandboxes.dispatch.options.shards
 
     async def _listed(self, way: Way, reading: Reading) -> tuple[tuple[str, ...], str]:
         files, whole, problem, _ = await self._ways.files(way, reading)

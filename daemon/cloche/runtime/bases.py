@@ -7,6 +7,8 @@ from cloche.admission.base import run_digest
 from cloche.archive.archive import Archive
 from cloche.archive.comparison import Comparer
 from cloche.core.errors import Refusal
+from cloche.core.limits import LIMITS
+from cloche.core.text import shorten
 from cloche.core.verdict import CLEAN
 from cloche.ledger.ledger import Ledger, Stored
 from cloche.store.store import Store
@@ -51,6 +53,9 @@ def comparer_of(
     about = pb.Comparison(
         commit=base.commit, operation_id=base.operation_id, verdict=result.verdict
     )
+    if base.operation_id:
+        named = dispatch.world.included[: LIMITS.receipt_names]
+        about.included.extend(shorten(path, LIMITS.receipt_name_characters) for path in named)
     before, now = store.tree(base.manifest), store.tree(dispatch.world.manifest)
     blocks = archive.blocks(dispatch.caller, result)
     return Comparer(about, blocks, lambda path: bool(before.entry(path) and not now.entry(path)))

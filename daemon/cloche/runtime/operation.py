@@ -187,9 +187,8 @@ class Operation:
         if self._coverage and builder is self.builder:
             base.coverage.CopyFrom(self._coverage)
         if self.comparer and builder is self.builder:
-            options, counts = self.dispatch.options, builder.counts
-            has_stopped = fault or self._endings or counts.files_bailed
-            is_partial = options.failed or options.shards or any(failed_runs(self.dispatch))
+            has_stopped = fault or self._endings or builder.counts.files_bailed
+            is_partial = not self.dispatch.whole_suite or any(failed_runs(self.dispatch))
             base.base.CopyFrom(self.comparer.comparison(is_partial=bool(has_stopped or is_partial)))
         return builder.result(base)
 

@@ -215,7 +215,7 @@ class Coverage(_message.Message):
     def __init__(self, files: _Optional[int] = ..., lines: _Optional[_Union[Coverage.Total, _Mapping]] = ..., functions: _Optional[_Union[Coverage.Total, _Mapping]] = ..., branches: _Optional[_Union[Coverage.Total, _Mapping]] = ..., unmeasured: _Optional[_Iterable[str]] = ..., unrun_changed_lines: _Optional[int] = ..., unrun_changes: _Optional[_Iterable[_Union[Coverage.Lines, _Mapping]]] = ...) -> None: ...
 
 class Comparison(_message.Message):
-    __slots__ = ("commit", "operation_id", "verdict", "removed", "removed_count", "newly_skipped", "newly_skipped_count", "files", "files_run")
+    __slots__ = ("commit", "operation_id", "verdict", "removed", "removed_count", "newly_skipped", "newly_skipped_count", "included", "files", "files_run")
     class Test(_message.Message):
         __slots__ = ("file", "name")
         FILE_FIELD_NUMBER: _ClassVar[int]
@@ -230,6 +230,7 @@ class Comparison(_message.Message):
     REMOVED_COUNT_FIELD_NUMBER: _ClassVar[int]
     NEWLY_SKIPPED_FIELD_NUMBER: _ClassVar[int]
     NEWLY_SKIPPED_COUNT_FIELD_NUMBER: _ClassVar[int]
+    INCLUDED_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
     FILES_RUN_FIELD_NUMBER: _ClassVar[int]
     commit: str
@@ -239,9 +240,10 @@ class Comparison(_message.Message):
     removed_count: int
     newly_skipped: _containers.RepeatedCompositeFieldContainer[Comparison.Test]
     newly_skipped_count: int
+    included: _containers.RepeatedScalarFieldContainer[str]
     files: int
     files_run: int
-    def __init__(self, commit: _Optional[str] = ..., operation_id: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., removed: _Optional[_Iterable[_Union[Comparison.Test, _Mapping]]] = ..., removed_count: _Optional[int] = ..., newly_skipped: _Optional[_Iterable[_Union[Comparison.Test, _Mapping]]] = ..., newly_skipped_count: _Optional[int] = ..., files: _Optional[int] = ..., files_run: _Optional[int] = ...) -> None: ...
+    def __init__(self, commit: _Optional[str] = ..., operation_id: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., removed: _Optional[_Iterable[_Union[Comparison.Test, _Mapping]]] = ..., removed_count: _Optional[int] = ..., newly_skipped: _Optional[_Iterable[_Union[Comparison.Test, _Mapping]]] = ..., newly_skipped_count: _Optional[int] = ..., included: _Optional[_Iterable[str]] = ..., files: _Optional[int] = ..., files_run: _Optional[int] = ...) -> None: ...
 
 class KeptFile(_message.Message):
     __slots__ = ("path", "purpose", "content", "offset", "frozen_digest", "removed", "refusal")

@@ -9,7 +9,7 @@ const { fileURLToPath } = require('node:url');
 const vm = require('node:vm');
 const notes = require('./notes.cjs');
 
-// Any edit changes this comment, and nothing after it is a function.
+// Any edit changes this comment, and those of tools that follow it. Then only a wrapper closes.
 const SOURCE_MAP = '\n//# sourceMappingURL=';
 
 const { apply } = Reflect;
@@ -43,9 +43,9 @@ function watchRealms() {
 
 function withoutSourceMap(code) {
   const start = code.lastIndexOf(SOURCE_MAP);
-  const end = code.indexOf('\n', start + 1);
-  const rest = end < 0 ? '' : code.slice(end);
-  return start >= 0 && /^[\s})\];]*$/.test(rest) ? code.slice(0, start) + rest : code;
+  if (start < 0) return code;
+  const rest = code.slice(start).replace(/\n\/\/# .*/g, '');
+  return /^[\s})\];]*$/.test(rest) ? code.slice(0, start) + rest : code;
 }
 
 // Gives the start and the end of each function in which nothing was used.
