@@ -13,8 +13,8 @@ from tests.support import Daemon
 # These projects are too small to be worth a cache.
 EAGER = """
 import runpy
-from cloche.core.limits import LIMITS
-vars(LIMITS).update(worth_sealing=1, resealing_s=0.01, sealing_delay_s=0.01)
+from cloche.core import limits
+limits.LIMITS = limits.Limits(worth_sealing=1, resealing_s=0.01, sealing_delay_s=0.01)
 runpy.run_module("cloche.server", run_name="__main__")
 """
 

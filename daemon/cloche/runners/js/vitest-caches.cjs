@@ -66,12 +66,13 @@ function use(vitest, job) {
 
 function seal(vitest, job) {
   use(vitest, job);
-  inputs.followReads([]);
+  const servers = vitest.projects.map((project) => project.vite);
+  inputs.followReads(servers, []);
   function make([name, kind, url]) {
     const project = vitest.projects.find((each) => each.name === name);
     return environmentsOf(project).find((each) => each.name === kind).transformRequest(url);
   }
-  return sealed.seal(make, () => vitest.projects.forEach(({ vite }) => inputs.noteResolved(vite)));
+  return sealed.seal(make, () => servers.forEach(inputs.noteResolved));
 }
 
 module.exports = { seal, use };

@@ -1,6 +1,7 @@
 // Notes what vitest's main process reads only on behalf of a worker. vitest-turn.mjs is the other half.
 'use strict';
 
+const { AsyncLocalStorage } = require('node:async_hooks');
 const fs = require('node:fs');
 const Module = require('node:module');
 const path = require('node:path');
@@ -29,13 +30,19 @@ function callerOf(callee) {
 
 // Only the caller tells the loader's read from a plugin's. Vitest itself reads each test file for
 // its docblock.
-function followReads(files) {
+function followReads(servers, files) {
+  // A server that the project starts for itself keeps its modules for whoever asks.
+  const inOwnServer = new AsyncLocalStorage();
+  for (const owner of servers.flatMap((server) => [server, ...Object.values(server.environments ?? {})])) {
+    around(owner, 'transformRequest', (request, ...given) => inOwnServer.run(true, request, ...given));
+  }
   const { readFile } = fs.promises;
   /** @type {any} */ (fs.promises).readFile = function read(file, ...rest) {
     if (typeof file === 'string' && !DEPENDENCY.test(file)) {
       const site = callerOf(read);
       const isIn = (name) => site?.getFileName()?.includes(`/node_modules/${name}/dist/`);
-      const isLoader = site?.getFunctionName() === 'loadAndTransform' && (isIn('vite') || isIn('rolldown-vite'));
+      const isVites = site?.getFunctionName() === 'loadAndTransform' && (isIn('vite') || isIn('rolldown-vite'));
+      const isLoader = isVites && inOwnServer.getStore();
       if (isLoader) loaded.push(file);
       if (isLoader || (isIn('vitest') && files.includes(file))) notes.opened(file);
     }
@@ -84,7 +91,12 @@ function follow(vitest, files, addSetUp) {
   const plugins = new Set(servers.flatMap((server) => server.config.plugins));
   for (const plugin of plugins) if (!isForgetful(plugin)) distrust(plugin);
   for (const project of vitest.projects) addSetUp(project, TURN);
-  followReads(files);
+  followReads(servers, files);
+  // Up to version 4, vitest takes each file's size, only to put them in order.
+  around(vitest.cache?.stats ?? {}, 'populateStats', (populate, ...given) => {
+    notes.loading();
+    return populate(...given);
+  });
   around(vitest, 'initializeGlobalSetup', async (setUp, ...given) => {
     notes.forAll();
     await setUp(...given);

@@ -1,6 +1,9 @@
 // Runs in vitest's worker before each file. It starts that file's turn, and notes each module that
 // the worker takes from Vite.
-import { existsSync } from 'node:fs';
+
+// An import would go through the project's aliases. With no notes, files share their inputs.
+const { process } = globalThis;
+const existsSync = process.getBuiltinModule?.('fs').existsSync ?? (() => false);
 
 // The module of any other environment is loaded before this one, and listed nowhere.
 const BUILT_IN = ['node', 'jsdom', 'happy-dom', 'edge-runtime'];
