@@ -86,6 +86,27 @@ def test_a_cache_serves_until_its_inputs_change_and_no_test_can_spoil_it(daemon,
     assert run({"input.txt": "first", "a.test.js": rewriting}, fresh=True)[0] == "written"
 
 
+def test_jests_counters_of_coverage_are_sealed_too(daemon, repo):
+    files = dict.fromkeys(MODULES, "exports.v = 1;\nexports.idle = () => {\n  return 2;\n};")
+    files |= {"package.json": '{"jest": {"transform": {}}}', ".gitignore": "node_modules"}
+    root = repo(files | {"cloche.toml": 'runner = "jest"\nenv.OWN = "3"'})
+    projects.install(root, "jest")
+
+    def covered(after):
+        write(root, {"a.test.js": a_test("jest", after=after)})
+        options = {"coverage": True}
+        result = daemon.run(root, files=["a.test.js"], fresh=True, options=options)
+        assert result.verdict == VERDICT_PASSED, str(result)
+        return result.coverage.lines.covered, result.coverage.lines.total
+
+    assert covered("") == (2 * len(MODULES), 3 * len(MODULES))
+    wait_until(
+        lambda: f'"modules", "workspace": "{root}", "modules"' in daemon.home.log.read_text()
+    )
+    is_sealed = f"expect(fs.readdirSync('/dev/sealed/modules')).toHaveLength({len(MODULES)});"
+    assert covered(is_sealed) == (2 * len(MODULES), 3 * len(MODULES))
+
+
 def test_jest_loads_a_dependency_that_a_test_has_rewritten(daemon, repo):
     test = """test('rewrites', () => {
       require('fs').writeFileSync('node_modules/made.js', 'module.exports = N;');

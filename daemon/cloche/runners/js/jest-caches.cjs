@@ -17,13 +17,15 @@ const served = new WeakSet();
 
 const idOf = (config) => config.id ?? config.name;
 
+function flagsOf({ configString: _, ...options }) {
+  return Object.fromEntries(Object.entries(options).filter(([, value]) => value !== Object(value)));
+}
+
 function serve(transformer, name) {
   around(transformer, name, (transform, text, file, options) => {
     const { config, configString } = options;
-    const flags = Object.fromEntries(Object.entries(options).filter(([, value]) => value !== Object(value)));
-    delete flags.configString;
     const isPure = inputs.isForgetful(inputs.transformerOf(config, file));
-    const entry = isPure && sealed.entry([idOf(config), file, name, flags], text, configString);
+    const entry = isPure && sealed.entry([idOf(config), file, name, flagsOf(options)], text, configString);
     if (!entry) return transform(text, file, options);
     if (entry.found) return entry.found;
     const keep = (made) => (entry.keep(made.code ? { code: made.code, map: made.map } : made), made);
@@ -32,10 +34,24 @@ function serve(transformer, name) {
   });
 }
 
+// Unless its transformer does it, jest has Babel add the counters of coverage to each module.
+function serveCounters(scripts, config) {
+  around(scripts, '_instrumentFile', (instrument, file, input, canMap, options) => {
+    const text = JSON.stringify([input.code ?? input, input.map, canMap]);
+    const isPure = inputs.isForgetful(inputs.transformerOf(config, file));
+    const entry = isPure && sealed.entry([idOf(config), file, 'process', flagsOf(options)], text, 'counters');
+    if (entry?.found) return entry.found;
+    const made = instrument(file, input, canMap, options);
+    if (entry && made.code) entry.keep({ code: made.code, map: made.map });
+    return made;
+  });
+}
+
 function serveTransformers() {
   whenLoaded(TRANSFORM, (exported) => {
     async function createScriptTransformer(...given) {
       const scripts = await exported.createScriptTransformer(...given);
+      serveCounters(scripts, given[0]);
       for (const { transformer } of scripts._transformCache?.values() ?? []) {
         if (served.has(transformer) || !Object.isExtensible(transformer)) continue;
         served.add(transformer);
