@@ -4,7 +4,7 @@ from hashlib import sha256
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import NODES, Daemon, make_repo
+from tests.support import NODES, Daemon, make_repo, patched
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
@@ -49,9 +49,12 @@ def node():
 
 
 @pytest.fixture(scope="session")
-def daemon(tmp_path_factory):
+def daemon(tmp_path_factory, request):
     """One daemon for the tests that do it no harm."""
-    shared = Daemon(tmp_path_factory.mktemp("home")).start()
+    # What waits for a next edit costs a sixth of the tests' time, and few of them make one.
+    thrifty = {"parking_delay_s": 3600, "warm_sandboxes": 1}
+    limits = {} if request.config.getoption("exhaustive") else thrifty
+    shared = Daemon(tmp_path_factory.mktemp("home")).start(patched(**limits))
     yield shared
     shared.stop()
 

@@ -118,7 +118,7 @@ def configure_verify(parser: argparse.ArgumentParser) -> None:
         parser,
         "cloche verify",
         "cloche verify --receipt receipt.json --key cloche.pem --rev HEAD",
-        "cloche verify --receipt shard-*.json --key cloche.pem --rev HEAD --policy gate.toml",
+        "cloche verify --receipt shard-*.json --key cloche.pem --policy gate.toml",
     )
 
 

@@ -51,7 +51,9 @@ def _defaults(descriptor: Any) -> Json:
 
 def _converter(field: Any, nested: Convert) -> Convert | None:
     if is_map(field):
-        return dict  # Every map of the API is from string to string.
+        # Every map of the API has strings for its keys.
+        each = _converter(field.message_type.fields_by_name["value"], nested)
+        return (lambda items: {key: each(items[key]) for key in items}) if each else dict
     one: Convert | None = None
     match field.type:
         case FieldDescriptor.TYPE_MESSAGE:

@@ -1,6 +1,7 @@
 """A job that is held at one of its calls, and goes on in a newer world."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import time
@@ -93,8 +94,10 @@ def test_a_job_that_cannot_park_or_go_on_has_no_outcome(parking):
         resume()
     _, _, resume = parking("fs.readFileSync('edited'); 'to be killed'")
     (node := parked_node("to be killed")).send_signal(signal.SIGKILL)
-    while node.is_running() and node.status() != psutil.STATUS_ZOMBIE:
-        time.sleep(0.01)
+    # Its first thread is a zombie before the others have ended.
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while (node.status(), node.num_threads()) != (psutil.STATUS_ZOMBIE, 1):
+            time.sleep(0.01)
     with pytest.raises(SandboxError, match="ended from outside"):
         resume()
 
