@@ -30,7 +30,9 @@ def start(new_daemon, **limits):
 def editing(daemon, root, count=1):
     """A checkout whose source has been edited once, which is what makes runs park."""
     tests = {f"{number}.test.js": USES_SOURCE for number in range(count)}
-    editor = Editor(daemon, root, "node", {"source.js": SOURCE.format(0), **tests})
+    # With these, the worlds of a few edits are near enough to share one layer.
+    notes = {f"notes/{number}.md": "" for number in range(10)}
+    editor = Editor(daemon, root, "node", {"source.js": SOURCE.format(0), **tests, **notes})
     editor.run()
     editor.run({"source.js": SOURCE.format(1)})
     editor.rest()
@@ -95,6 +97,14 @@ def test_a_run_that_needs_more_memory_than_there_is_room_for_is_ended(new_daemon
     assert editor.events["parked"] == 1
     wait_until(lambda: not parked(daemon))
     assert not editor.run({"source.js": SOURCE.format(2)})[1]
+
+
+def test_a_parked_run_whose_world_was_collected_is_passed_over(new_daemon, tmp_path):
+    daemon = start(new_daemon)
+    editor = editing(daemon, tmp_path / "repo")
+    editor.run({"notes/0.md": "No test reads this."})
+    daemon.call("CollectGarbage", store_budget_bytes=0)
+    assert editor.run({"source.js": SOURCE.format(2)})[0]["said"] == ["said=2"]
 
 
 def test_nothing_parks_while_real_work_runs(new_daemon, tmp_path, repo):

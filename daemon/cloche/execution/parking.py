@@ -22,7 +22,7 @@ from cloche.execution.visits import Claim, Visit
 from cloche.execution.written import keeps_files
 from cloche.runners import launching
 from cloche.runners.known import RUNNERS
-from cloche.store.store import Store
+from cloche.store.store import Damaged, Missing, Store
 from cloche.toolchains.images import Image
 from cloche.v1 import dispatch_pb2 as pb
 from cloche_sandbox.host import Host
@@ -71,11 +71,15 @@ class Parking:
                 continue
             launch, waiting = launch_of(group, batch), spot.waiting
             tree = launch.view.tree
-            if spot.launch.is_like(launch) and spot.may_serve(tree):
+            try:
+                if not (spot.launch.is_like(launch) and spot.may_serve(tree)):
+                    continue
                 changes = self._store.changes(spot.launch.view.tree, tree)
-                yield name_of(batch[0]), ((group, batch), Claim(spot, tree, changes, waiting))
-                for file in batch:
-                    del free[file.path]
+            except (Damaged, Missing):
+                continue  # Nothing keeps a spot's own world from being collected.
+            yield name_of(batch[0]), ((group, batch), Claim(spot, tree, changes, waiting))
+            for file in batch:
+                del free[file.path]
 
     @contextmanager
     def during(self, work: Work, visit: Visit, launch_of: LaunchOf) -> Iterator[None]:

@@ -11,6 +11,7 @@ from cloche.core.limits import LIMITS
 from cloche.execution.order import Batch
 from cloche.execution.spots import Spot, Waiting
 from cloche.runners.ahead import head_in
+from cloche.store.errors import Damaged, Missing
 from cloche.store.trees import Tree
 from cloche.v1.dispatch_pb2 import Group, TestFile
 from cloche_sandbox.job import Access, Admit, Change, Job, Outcome, SandboxError
@@ -41,7 +42,7 @@ class Claim:
                 outcome = await waiting.sandbox.resume(job, self.changes, admit)
                 log.info("resumed", files=len(spot.launch.paths))
                 return outcome
-        except SandboxError as error:
+        except (SandboxError, Damaged, Missing) as error:
             log.info("not_resumed", why=str(error))
         finally:
             spot.end()
