@@ -50,6 +50,18 @@ class Limits(NamedTuple):
     git_s: int = 600
     # Of a tree, a commit or a `.gitattributes`, which are held in memory.
     git_object_bytes: int = 128 * MIB
+    # A world's `.git` has the newest commits, and fewer where their trees would pass this size.
+    history_commits: int = 1000
+    history_tree_bytes: int = 16 * MIB
+    # It has the content of the smallest tracked files, up to these.
+    git_blobs: int = 10_000
+    git_blob_bytes: int = 16 * MIB
+    # A new tag is noticed at once in this many directories of `refs/tags`.
+    tag_directories: int = 16
+    # Each checkout remembers the `.git` of this many states.
+    git_directories: int = 4
+    # Of Yarn's `.pnp.cjs`, `.pnp.data.json` and `yarn.lock`.
+    pnp_file_bytes: int = 256 * MIB
     link_target_bytes: int = 4095
     read_attempts: int = 3
     # Checkouts stay in memory up to these.

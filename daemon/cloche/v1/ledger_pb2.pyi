@@ -9,20 +9,22 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class WorldAccepted(_message.Message):
-    __slots__ = ("caller", "workspace", "epoch", "world", "world_digest", "dependencies")
+    __slots__ = ("caller", "workspace", "epoch", "world", "world_digest", "dependencies", "git")
     CALLER_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     WORLD_FIELD_NUMBER: _ClassVar[int]
     WORLD_DIGEST_FIELD_NUMBER: _ClassVar[int]
     DEPENDENCIES_FIELD_NUMBER: _ClassVar[int]
+    GIT_FIELD_NUMBER: _ClassVar[int]
     caller: str
     workspace: str
     epoch: int
     world: _dispatch_pb2.World
     world_digest: str
     dependencies: _dispatch_pb2.Dependencies
-    def __init__(self, caller: _Optional[str] = ..., workspace: _Optional[str] = ..., epoch: _Optional[int] = ..., world: _Optional[_Union[_dispatch_pb2.World, _Mapping]] = ..., world_digest: _Optional[str] = ..., dependencies: _Optional[_Union[_dispatch_pb2.Dependencies, _Mapping]] = ...) -> None: ...
+    git: _dispatch_pb2.GitDirectory
+    def __init__(self, caller: _Optional[str] = ..., workspace: _Optional[str] = ..., epoch: _Optional[int] = ..., world: _Optional[_Union[_dispatch_pb2.World, _Mapping]] = ..., world_digest: _Optional[str] = ..., dependencies: _Optional[_Union[_dispatch_pb2.Dependencies, _Mapping]] = ..., git: _Optional[_Union[_dispatch_pb2.GitDirectory, _Mapping]] = ...) -> None: ...
 
 class Called(_message.Message):
     __slots__ = ("operation_id", "caller", "request_id", "request_digest")

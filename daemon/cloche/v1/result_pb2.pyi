@@ -264,7 +264,7 @@ class KeptFile(_message.Message):
     def __init__(self, path: _Optional[str] = ..., purpose: _Optional[_Union[Purpose, str]] = ..., content: _Optional[bytes] = ..., offset: _Optional[int] = ..., frozen_digest: _Optional[str] = ..., removed: _Optional[bool] = ..., refusal: _Optional[str] = ...) -> None: ...
 
 class FileRun(_message.Message):
-    __slots__ = ("summary", "counts", "tests", "failures", "output", "output_omitted_bytes", "usage", "not_run", "flaky", "kept", "measured", "saw_empty_directory", "passed_unix_ms")
+    __slots__ = ("summary", "counts", "tests", "failures", "output", "output_omitted_bytes", "usage", "not_run", "flaky", "kept", "measured", "saw_empty_directory", "passed_unix_ms", "saw_git")
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     TESTS_FIELD_NUMBER: _ClassVar[int]
@@ -278,6 +278,7 @@ class FileRun(_message.Message):
     MEASURED_FIELD_NUMBER: _ClassVar[int]
     SAW_EMPTY_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     PASSED_UNIX_MS_FIELD_NUMBER: _ClassVar[int]
+    SAW_GIT_FIELD_NUMBER: _ClassVar[int]
     summary: FileSummary
     counts: Counts
     tests: _containers.RepeatedCompositeFieldContainer[TestRecord]
@@ -291,7 +292,8 @@ class FileRun(_message.Message):
     measured: Measured
     saw_empty_directory: bool
     passed_unix_ms: int
-    def __init__(self, summary: _Optional[_Union[FileSummary, _Mapping]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[TestRecord, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[bytes] = ..., output_omitted_bytes: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., not_run: _Optional[_Iterable[str]] = ..., flaky: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., kept: _Optional[_Iterable[_Union[KeptFile, _Mapping]]] = ..., measured: _Optional[_Union[Measured, _Mapping]] = ..., saw_empty_directory: _Optional[bool] = ..., passed_unix_ms: _Optional[int] = ...) -> None: ...
+    saw_git: bool
+    def __init__(self, summary: _Optional[_Union[FileSummary, _Mapping]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[TestRecord, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[bytes] = ..., output_omitted_bytes: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., not_run: _Optional[_Iterable[str]] = ..., flaky: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., kept: _Optional[_Iterable[_Union[KeptFile, _Mapping]]] = ..., measured: _Optional[_Union[Measured, _Mapping]] = ..., saw_empty_directory: _Optional[bool] = ..., passed_unix_ms: _Optional[int] = ..., saw_git: _Optional[bool] = ...) -> None: ...
 
 class ArchiveReference(_message.Message):
     __slots__ = ("uri", "sha256", "size_bytes", "how_to_read")
@@ -324,7 +326,7 @@ class Error(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("operation_id", "verdict", "counts", "failures", "files", "usage", "archives", "omitted", "error", "world_digest", "dispatch_digest", "whole_suite", "not_run", "flaky", "output", "saw_empty_directory", "coverage", "base", "oldest_pass_unix_ms")
+    __slots__ = ("operation_id", "verdict", "counts", "failures", "files", "usage", "archives", "omitted", "error", "world_digest", "dispatch_digest", "whole_suite", "not_run", "flaky", "output", "saw_empty_directory", "coverage", "base", "oldest_pass_unix_ms", "saw_git")
     OPERATION_ID_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
@@ -344,6 +346,7 @@ class Result(_message.Message):
     COVERAGE_FIELD_NUMBER: _ClassVar[int]
     BASE_FIELD_NUMBER: _ClassVar[int]
     OLDEST_PASS_UNIX_MS_FIELD_NUMBER: _ClassVar[int]
+    SAW_GIT_FIELD_NUMBER: _ClassVar[int]
     operation_id: str
     verdict: Verdict
     counts: Counts
@@ -363,4 +366,5 @@ class Result(_message.Message):
     coverage: Coverage
     base: Comparison
     oldest_pass_unix_ms: int
-    def __init__(self, operation_id: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., files: _Optional[_Iterable[_Union[FileSummary, _Mapping]]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., archives: _Optional[_Iterable[_Union[ArchiveReference, _Mapping]]] = ..., omitted: _Optional[_Union[Omitted, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., world_digest: _Optional[str] = ..., dispatch_digest: _Optional[str] = ..., whole_suite: _Optional[bool] = ..., not_run: _Optional[_Iterable[str]] = ..., flaky: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[str] = ..., saw_empty_directory: _Optional[bool] = ..., coverage: _Optional[_Union[Coverage, _Mapping]] = ..., base: _Optional[_Union[Comparison, _Mapping]] = ..., oldest_pass_unix_ms: _Optional[int] = ...) -> None: ...
+    saw_git: bool
+    def __init__(self, operation_id: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., files: _Optional[_Iterable[_Union[FileSummary, _Mapping]]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., archives: _Optional[_Iterable[_Union[ArchiveReference, _Mapping]]] = ..., omitted: _Optional[_Union[Omitted, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., world_digest: _Optional[str] = ..., dispatch_digest: _Optional[str] = ..., whole_suite: _Optional[bool] = ..., not_run: _Optional[_Iterable[str]] = ..., flaky: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[str] = ..., saw_empty_directory: _Optional[bool] = ..., coverage: _Optional[_Union[Coverage, _Mapping]] = ..., base: _Optional[_Union[Comparison, _Mapping]] = ..., oldest_pass_unix_ms: _Optional[int] = ..., saw_git: _Optional[bool] = ...) -> None: ...
