@@ -22,6 +22,7 @@ class Home:
             self.root = self.root.resolve()
         self.config = self.root / "config.toml"
         self.profiles = self.root / "profiles"
+        self.recipes = self.root / "recipes"
         self.ledger = self.root / "ledger.sqlite"
         self.keys = self.root / "keys"
         self.archive = self.root / "archive"

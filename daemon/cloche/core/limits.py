@@ -82,6 +82,15 @@ class Limits(NamedTuple):
     program_bytes: int = GIB
     oldest_node: int = 20
     probe_s: float = 120
+    # These two hold for one recipe, and for the directories of one profile.
+    frozen_files: int = 200_000
+    frozen_bytes: int = 4 * GIB
+
+    # Services. One has less time to start where its file's own limit would come first.
+    service_start_s: float = 120
+    service_log_bytes: int = 3 * KIB
+    # So many directories of worlds are remembered with the `cloche.toml` files below them.
+    searched_directories: int = 50_000
 
     # Runners
     runner_configuration_bytes: int = MIB

@@ -122,6 +122,50 @@ class FrozenProfile(_message.Message):
     trees: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, name: _Optional[str] = ..., settings: _Optional[str] = ..., files: _Optional[_Iterable[_Union[StoredFile, _Mapping]]] = ..., trees: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class Server(_message.Message):
+    __slots__ = ("init", "start", "ports", "ready", "failing", "stop_signal", "variables")
+    class VariablesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    INIT_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    PORTS_FIELD_NUMBER: _ClassVar[int]
+    READY_FIELD_NUMBER: _ClassVar[int]
+    FAILING_FIELD_NUMBER: _ClassVar[int]
+    STOP_SIGNAL_FIELD_NUMBER: _ClassVar[int]
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    init: str
+    start: str
+    ports: _containers.RepeatedScalarFieldContainer[int]
+    ready: str
+    failing: _containers.RepeatedScalarFieldContainer[str]
+    stop_signal: str
+    variables: _containers.ScalarMap[str, str]
+    def __init__(self, init: _Optional[str] = ..., start: _Optional[str] = ..., ports: _Optional[_Iterable[int]] = ..., ready: _Optional[str] = ..., failing: _Optional[_Iterable[str]] = ..., stop_signal: _Optional[str] = ..., variables: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class Recipe(_message.Message):
+    __slots__ = ("name", "manifest", "variables", "server")
+    class VariablesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    MANIFEST_FIELD_NUMBER: _ClassVar[int]
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    SERVER_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    manifest: str
+    variables: _containers.ScalarMap[str, str]
+    server: Server
+    def __init__(self, name: _Optional[str] = ..., manifest: _Optional[str] = ..., variables: _Optional[_Mapping[str, str]] = ..., server: _Optional[_Union[Server, _Mapping]] = ...) -> None: ...
+
 class Guarantee(_message.Message):
     __slots__ = ("name", "enforcement")
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -152,8 +196,27 @@ class Layer(_message.Message):
     git: str
     def __init__(self, source: _Optional[str] = ..., dependencies: _Optional[str] = ..., git: _Optional[str] = ...) -> None: ...
 
+class Services(_message.Message):
+    __slots__ = ("directory", "names", "prepare", "variables")
+    class VariablesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    PREPARE_FIELD_NUMBER: _ClassVar[int]
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    directory: str
+    names: _containers.RepeatedScalarFieldContainer[str]
+    prepare: str
+    variables: _containers.ScalarMap[str, str]
+    def __init__(self, directory: _Optional[str] = ..., names: _Optional[_Iterable[str]] = ..., prepare: _Optional[str] = ..., variables: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
 class Group(_message.Message):
-    __slots__ = ("directory", "runner", "node_arguments", "runner_arguments", "variables", "files", "layer", "command", "why_whole", "by_function", "coverage", "coverage_tool", "has_thresholds", "until", "isolate")
+    __slots__ = ("directory", "runner", "node_arguments", "runner_arguments", "variables", "files", "layer", "command", "why_whole", "by_function", "coverage", "coverage_tool", "has_thresholds", "until", "isolate", "services", "service_data")
     class VariablesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -176,6 +239,8 @@ class Group(_message.Message):
     HAS_THRESHOLDS_FIELD_NUMBER: _ClassVar[int]
     UNTIL_FIELD_NUMBER: _ClassVar[int]
     ISOLATE_FIELD_NUMBER: _ClassVar[int]
+    SERVICES_FIELD_NUMBER: _ClassVar[int]
+    SERVICE_DATA_FIELD_NUMBER: _ClassVar[int]
     directory: str
     runner: Runner
     node_arguments: _containers.RepeatedScalarFieldContainer[str]
@@ -191,7 +256,9 @@ class Group(_message.Message):
     has_thresholds: bool
     until: _containers.RepeatedScalarFieldContainer[str]
     isolate: bool
-    def __init__(self, directory: _Optional[str] = ..., runner: _Optional[_Union[Runner, str]] = ..., node_arguments: _Optional[_Iterable[str]] = ..., runner_arguments: _Optional[_Iterable[str]] = ..., variables: _Optional[_Mapping[str, str]] = ..., files: _Optional[_Iterable[_Union[TestFile, _Mapping]]] = ..., layer: _Optional[_Union[Layer, _Mapping]] = ..., command: _Optional[_Iterable[str]] = ..., why_whole: _Optional[str] = ..., by_function: _Optional[bool] = ..., coverage: _Optional[bool] = ..., coverage_tool: _Optional[_Iterable[str]] = ..., has_thresholds: _Optional[bool] = ..., until: _Optional[_Iterable[str]] = ..., isolate: _Optional[bool] = ...) -> None: ...
+    services: _containers.RepeatedCompositeFieldContainer[Services]
+    service_data: str
+    def __init__(self, directory: _Optional[str] = ..., runner: _Optional[_Union[Runner, str]] = ..., node_arguments: _Optional[_Iterable[str]] = ..., runner_arguments: _Optional[_Iterable[str]] = ..., variables: _Optional[_Mapping[str, str]] = ..., files: _Optional[_Iterable[_Union[TestFile, _Mapping]]] = ..., layer: _Optional[_Union[Layer, _Mapping]] = ..., command: _Optional[_Iterable[str]] = ..., why_whole: _Optional[str] = ..., by_function: _Optional[bool] = ..., coverage: _Optional[bool] = ..., coverage_tool: _Optional[_Iterable[str]] = ..., has_thresholds: _Optional[bool] = ..., until: _Optional[_Iterable[str]] = ..., isolate: _Optional[bool] = ..., services: _Optional[_Iterable[_Union[Services, _Mapping]]] = ..., service_data: _Optional[str] = ...) -> None: ...
 
 class Base(_message.Message):
     __slots__ = ("commit", "manifest", "operation_id")
@@ -311,7 +378,7 @@ class Capabilities(_message.Message):
     def __init__(self, archive: _Optional[bool] = ...) -> None: ...
 
 class FrozenDispatch(_message.Message):
-    __slots__ = ("version", "caller", "workspace", "epoch", "world", "world_digest", "dependencies", "toolchain_digest", "node_version", "platform", "profile_name", "profile_digest", "backend", "guarantees", "file_timeout_ms", "deadline_ms", "effect_class", "capabilities", "groups", "whole_suite", "fresh", "fleet", "left_out", "options", "steps", "not_run", "unplanned", "saw_empty_directory", "host_limits", "unobserved", "base", "install_digest", "node_build", "earlier_world", "suite_digest", "absent_submodules", "git", "saw_git")
+    __slots__ = ("version", "caller", "workspace", "epoch", "world", "world_digest", "dependencies", "toolchain_digest", "node_version", "platform", "profile_name", "profile_digest", "backend", "guarantees", "file_timeout_ms", "deadline_ms", "effect_class", "capabilities", "groups", "whole_suite", "fresh", "fleet", "left_out", "options", "steps", "not_run", "unplanned", "saw_empty_directory", "host_limits", "unobserved", "base", "install_digest", "node_build", "earlier_world", "suite_digest", "absent_submodules", "recipes", "git", "saw_git")
     class HostLimitsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -355,6 +422,7 @@ class FrozenDispatch(_message.Message):
     EARLIER_WORLD_FIELD_NUMBER: _ClassVar[int]
     SUITE_DIGEST_FIELD_NUMBER: _ClassVar[int]
     ABSENT_SUBMODULES_FIELD_NUMBER: _ClassVar[int]
+    RECIPES_FIELD_NUMBER: _ClassVar[int]
     GIT_FIELD_NUMBER: _ClassVar[int]
     SAW_GIT_FIELD_NUMBER: _ClassVar[int]
     version: int
@@ -393,6 +461,7 @@ class FrozenDispatch(_message.Message):
     earlier_world: bool
     suite_digest: str
     absent_submodules: _containers.RepeatedScalarFieldContainer[str]
+    recipes: _containers.RepeatedCompositeFieldContainer[Recipe]
     git: GitDirectory
     saw_git: bool
-    def __init__(self, version: _Optional[int] = ..., caller: _Optional[str] = ..., workspace: _Optional[str] = ..., epoch: _Optional[int] = ..., world: _Optional[_Union[World, _Mapping]] = ..., world_digest: _Optional[str] = ..., dependencies: _Optional[_Union[Dependencies, _Mapping]] = ..., toolchain_digest: _Optional[str] = ..., node_version: _Optional[str] = ..., platform: _Optional[str] = ..., profile_name: _Optional[str] = ..., profile_digest: _Optional[str] = ..., backend: _Optional[str] = ..., guarantees: _Optional[_Iterable[_Union[Guarantee, _Mapping]]] = ..., file_timeout_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., effect_class: _Optional[_Union[EffectClass, str]] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., fresh: _Optional[bool] = ..., fleet: _Optional[bool] = ..., left_out: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[RunOptions, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., not_run: _Optional[_Iterable[str]] = ..., unplanned: _Optional[_Union[Selection, _Mapping]] = ..., saw_empty_directory: _Optional[bool] = ..., host_limits: _Optional[_Mapping[str, str]] = ..., unobserved: _Optional[bool] = ..., base: _Optional[_Union[Base, _Mapping]] = ..., install_digest: _Optional[str] = ..., node_build: _Optional[str] = ..., earlier_world: _Optional[bool] = ..., suite_digest: _Optional[str] = ..., absent_submodules: _Optional[_Iterable[str]] = ..., git: _Optional[_Union[GitDirectory, _Mapping]] = ..., saw_git: _Optional[bool] = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., caller: _Optional[str] = ..., workspace: _Optional[str] = ..., epoch: _Optional[int] = ..., world: _Optional[_Union[World, _Mapping]] = ..., world_digest: _Optional[str] = ..., dependencies: _Optional[_Union[Dependencies, _Mapping]] = ..., toolchain_digest: _Optional[str] = ..., node_version: _Optional[str] = ..., platform: _Optional[str] = ..., profile_name: _Optional[str] = ..., profile_digest: _Optional[str] = ..., backend: _Optional[str] = ..., guarantees: _Optional[_Iterable[_Union[Guarantee, _Mapping]]] = ..., file_timeout_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., effect_class: _Optional[_Union[EffectClass, str]] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., fresh: _Optional[bool] = ..., fleet: _Optional[bool] = ..., left_out: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[RunOptions, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., not_run: _Optional[_Iterable[str]] = ..., unplanned: _Optional[_Union[Selection, _Mapping]] = ..., saw_empty_directory: _Optional[bool] = ..., host_limits: _Optional[_Mapping[str, str]] = ..., unobserved: _Optional[bool] = ..., base: _Optional[_Union[Base, _Mapping]] = ..., install_digest: _Optional[str] = ..., node_build: _Optional[str] = ..., earlier_world: _Optional[bool] = ..., suite_digest: _Optional[str] = ..., absent_submodules: _Optional[_Iterable[str]] = ..., recipes: _Optional[_Iterable[_Union[Recipe, _Mapping]]] = ..., git: _Optional[_Union[GitDirectory, _Mapping]] = ..., saw_git: _Optional[bool] = ...) -> None: ...

@@ -264,7 +264,7 @@ class KeptFile(_message.Message):
     def __init__(self, path: _Optional[str] = ..., purpose: _Optional[_Union[Purpose, str]] = ..., content: _Optional[bytes] = ..., offset: _Optional[int] = ..., frozen_digest: _Optional[str] = ..., removed: _Optional[bool] = ..., refusal: _Optional[str] = ...) -> None: ...
 
 class FileRun(_message.Message):
-    __slots__ = ("summary", "counts", "tests", "failures", "output", "output_omitted_bytes", "usage", "not_run", "flaky", "kept", "measured", "saw_empty_directory", "passed_unix_ms", "saw_git")
+    __slots__ = ("summary", "counts", "tests", "failures", "output", "output_omitted_bytes", "usage", "not_run", "flaky", "kept", "measured", "saw_empty_directory", "passed_unix_ms", "error", "saw_git")
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     TESTS_FIELD_NUMBER: _ClassVar[int]
@@ -278,6 +278,7 @@ class FileRun(_message.Message):
     MEASURED_FIELD_NUMBER: _ClassVar[int]
     SAW_EMPTY_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     PASSED_UNIX_MS_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
     SAW_GIT_FIELD_NUMBER: _ClassVar[int]
     summary: FileSummary
     counts: Counts
@@ -292,8 +293,9 @@ class FileRun(_message.Message):
     measured: Measured
     saw_empty_directory: bool
     passed_unix_ms: int
+    error: Error
     saw_git: bool
-    def __init__(self, summary: _Optional[_Union[FileSummary, _Mapping]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[TestRecord, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[bytes] = ..., output_omitted_bytes: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., not_run: _Optional[_Iterable[str]] = ..., flaky: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., kept: _Optional[_Iterable[_Union[KeptFile, _Mapping]]] = ..., measured: _Optional[_Union[Measured, _Mapping]] = ..., saw_empty_directory: _Optional[bool] = ..., passed_unix_ms: _Optional[int] = ..., saw_git: _Optional[bool] = ...) -> None: ...
+    def __init__(self, summary: _Optional[_Union[FileSummary, _Mapping]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[TestRecord, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[bytes] = ..., output_omitted_bytes: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., not_run: _Optional[_Iterable[str]] = ..., flaky: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., kept: _Optional[_Iterable[_Union[KeptFile, _Mapping]]] = ..., measured: _Optional[_Union[Measured, _Mapping]] = ..., saw_empty_directory: _Optional[bool] = ..., passed_unix_ms: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., saw_git: _Optional[bool] = ...) -> None: ...
 
 class ArchiveReference(_message.Message):
     __slots__ = ("uri", "sha256", "size_bytes", "how_to_read")
