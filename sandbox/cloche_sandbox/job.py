@@ -24,6 +24,8 @@ MARK = "/cloche-mark/"
 STOP_MARK = "stop"
 # A job that runs ahead parks at a look at the first path. The second says that it cannot go on.
 PARK_MARK, STALE_MARK = "/cloche-park", "/cloche-stale"
+# It also parks as it opens this one, and may then read there, once, the message of its real job.
+JOB_MARK = "/cloche-job"
 
 # This is given the size of a large outcome, and returns once the caller has memory for it.
 Admit = Callable[[int], Awaitable[None]]

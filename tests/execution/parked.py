@@ -40,16 +40,20 @@ class Editor:
         self._log = daemon.home.log.open()
         self._log.seek(0, 2)
         self.events = collections.Counter()
-        self._awaited = 0
+        self._awaited = collections.Counter()
 
     def _read_log(self):
         for line in self._log:
             entry = json.loads(line)
             self.events[entry["event"]] += 1
-            if entry["event"] == "parking":
-                self._awaited = entry["runs"]
-            self._awaited -= entry["event"] in ("parked", "not_parked")
-        return self._awaited <= 0
+            is_standby, event = (
+                entry["event"].startswith("standby_"),
+                entry["event"].removeprefix("standby_"),
+            )
+            if event == "parking":
+                self._awaited[is_standby] = entry["runs"]
+            self._awaited[is_standby] -= event in ("parked", "not_parked")
+        return not +self._awaited
 
     def run(self, edit=None, **fields):
         """What the run gave, and whether a parked sandbox served it."""
@@ -249,12 +253,14 @@ def main(runner, edits, seed="0"):
         try:
             root, wait = Path(scratch, "repo"), lambda number: time.sleep(pauses.get(number, 0))
             served = list(series(daemon, root, runner, kinds, seed, wait))
+            relieved = daemon.home.log.read_text().count('"standby_resumed"')
         finally:
             daemon.stop()
     by_kind = collections.Counter(kind for kind, each in zip(kinds, served, strict=True) if each)
     paused = sum(served[number - 2] for number in pauses)
     print(f"{runner}: {len(kinds)} edits agreed. Parked runs served {sum(served)}: {dict(by_kind)}")
     print(f"They served {paused} of {len(pauses)} edits after a long pause.")
+    print(f"Standbys served {relieved}.")
 
 
 if __name__ == "__main__":

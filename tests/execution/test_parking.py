@@ -135,3 +135,32 @@ def test_a_parked_run_is_renewed_before_its_clock_is_old(new_daemon, tmp_path):
     wait_until(lambda: not first.is_running())
     answer, resumed = editor.run({"source.js": SOURCE.format(2)})
     assert (answer["said"], resumed) == (["said=2"], True)
+
+
+@pytest.mark.parametrize("runner", ["jest", "vitest"])
+def test_a_standby_runs_whichever_file_is_edited_next(new_daemon, tmp_path, runner):
+    test = "test('tells', () => console.log(`said=%s ${globalThis.given} ${Date.now() > 0}`));"
+    configs = {
+        "jest": "module.exports = { globals: { given: %d } };",
+        "vitest": "module.exports = {define: {'globalThis.given': %d}, test: {globals: true}};",
+    }
+    config = f"{runner}.config.cjs"
+    files = {f"{name}.test.js": test % name for name in "abc"} | {config: configs[runner] % 1}
+    notes = {f"notes/{number}.md": "" for number in range(20)}
+    daemon = new_daemon("slots = 1", start=False).start(patched(worth_sealing=10**6))
+    editor = Editor(daemon, tmp_path / "repo", runner, files | notes | {"package.json": "{}"})
+    editor.run()
+    editor.run({"a.test.js": test % "A"})
+
+    def edited(edit):
+        editor.rest()
+        editor.run(edit)
+        return editor.events["standby_resumed"], editor.result
+
+    served, result = edited({"b.test.js": test % "B" + "test('fails', () => missing());"})
+    assert (served, result.counts.files_reused, result.counts.passed) == (1, 2, 3)
+    assert [(each.file, each.test) for each in result.failures] == [("b.test.js", "fails")]
+    # The standby has read the old configuration.
+    editor.rest()
+    answer, _ = editor.run({config: configs[runner] % 2}, files=["c.test.js"])
+    assert (answer["said"], editor.events["standby_resumed"]) == (["said=c 2 true"], 1)

@@ -172,6 +172,8 @@ class Limits(NamedTuple):
 
     # Parked runs. Together they also take at most an eighth of the machine's memory.
     parked_runs: int = 4
+    # So many runners wait beside those, for whatever file is edited next.
+    standbys: int = 2
     parked_bytes: int = 1536 * MIB
     # Timers run on while a run is parked, and runners have some of a minute.
     parked_age_s: float = 55

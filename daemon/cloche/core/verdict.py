@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from cloche.v1 import result_pb2 as pb
-from cloche.v1.dispatch_pb2 import FrozenDispatch, RunOptions
+from cloche.v1.dispatch_pb2 import EFFECT_CLASS_REPLAY_SAFE, FrozenDispatch, RunOptions
 
 _GRAVEST_FIRST = (
     pb.VERDICT_CANCELLED,
@@ -22,6 +22,11 @@ UNOBSERVED = "nothing is reused on this host, whose sandbox cannot see what test
 def proves_a_pass(options: RunOptions) -> bool:
     """A snapshot that is being written cannot differ, and a debugger can change anything."""
     return not (options.update_snapshots or options.inspect_port)
+
+
+def is_observed_and_safe(dispatch: FrozenDispatch) -> bool:
+    """Whether its work can be done ahead, checked afterwards, and done again."""
+    return dispatch.effect_class == EFFECT_CLASS_REPLAY_SAFE and not dispatch.unobserved
 
 
 def has_bailed(dispatch: FrozenDispatch, counts: pb.Counts) -> bool:

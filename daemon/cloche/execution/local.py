@@ -5,6 +5,7 @@ import functools
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
+from typing import Protocol
 
 from cloche.core.env import Env
 from cloche.core.errors import Fault
@@ -31,6 +32,7 @@ from cloche.execution.written import Keeper
 from cloche.runners.asking import with_env, with_options
 from cloche.runners.commands import command_text, launch_command, take_script_events
 from cloche.runners.judging import judge
+from cloche.runners.known import RUNNERS
 from cloche.runners.launching import launch
 from cloche.runners.measures import measuring, take_events
 from cloche.store.store import Damaged, Missing, Store
@@ -41,10 +43,20 @@ from cloche.v1.result_pb2 import FileRun
 from cloche_sandbox.job import Boot, Job, Outcome, SandboxError
 
 _PORT_TAKEN = b"EADDRINUSE"
-# This runs a batch's job through the function that it is given, with whatever caches hold for it.
-WithShortcuts = Callable[
-    [FrozenDispatch, Group, Launch, Callable[[Job], Awaitable[Outcome]]], Awaitable[Outcome]
-]
+
+
+class Shortcuts(Protocol):
+    """Gives a batch whatever caches hold for it."""
+
+    async def job(self, dispatch: FrozenDispatch, group: Group, launched: Launch) -> Job: ...
+
+    async def run(
+        self,
+        dispatch: FrozenDispatch,
+        group: Group,
+        launched: Launch,
+        run: Callable[[Job], Awaitable[Outcome]],
+    ) -> Outcome: ...
 
 
 @dataclass(frozen=True)
@@ -99,7 +111,7 @@ class LocalExecutor:
         self._pool = pool
         self._slots = slots
         self.room = Room()
-        self.shortcuts: WithShortcuts | None = None
+        self.shortcuts: Shortcuts | None = None
 
     async def execute(self, work: Work, progress: Progress) -> None:
         lanes = min(work.jobs or self._slots.count, self._slots.count)
@@ -109,6 +121,7 @@ class LocalExecutor:
                 async with asyncio.TaskGroup() as tasks:
                     for _ in range(min(lanes, len(run.order))):
                         tasks.create_task(self._lane(run, tasks))
+            self._stand_by(work, run)
             if run.collided:
                 await self.execute(replace(work.only(run.collided), jobs=1), progress)
         except* SandboxError as errors:
@@ -116,6 +129,15 @@ class LocalExecutor:
         except* (Damaged, Missing) as errors:
             message = f"A stored copy is damaged or missing: {errors.exceptions[0]}. Run again."
             raise Fault("FILE_DAMAGED", message) from None
+
+    def _stand_by(self, work: Work, run: _Run) -> None:
+        """Once someone is editing, a runner that is slow to start does so before the next edit."""
+        for group, files in work.groups:
+            is_slow = RUNNERS[group.runner].loads_modules and not group.coverage
+            if self.shortcuts and is_slow and run.visit.edited.get(id(group)):
+                with_caches = functools.partial(self.shortcuts.job, run.dispatch, group)
+                self._parking.stand_by(run.launch(group, files[:1]), with_caches)
+                return
 
     def _prepare(self, work: Work, progress: Progress, lanes: int) -> _Run:
         dispatch = work.dispatch
@@ -167,7 +189,13 @@ class LocalExecutor:
         tests = None if group.command else {file.path for file in files}
         keeper = Keeper(run.dispatch.options, run.view(group).tree, tests, self._store.temporary)
 
+        paths = tuple(file.path for file in files)
+        launched = Launch(run.dispatch.caller, run.image, boot, job, run.view(group), paths)
+
         async def start(given: Job) -> Outcome:
+            wanted = replace(launched, job=given)
+            if outcome := await self._parking.relieve(run.visit, wanted, share.admit):
+                return outcome
             sandbox = await self._pool.take(run.image, boot)
             if run.order or self._slots.contended:
                 self._pool.refill(run.image, boot)
@@ -175,9 +203,7 @@ class LocalExecutor:
 
         if not self.shortcuts:
             return await start(job)
-        paths = tuple(file.path for file in files)
-        launched = Launch(run.dispatch.caller, run.image, boot, job, run.view(group), paths)
-        return await self.shortcuts(run.dispatch, group, launched, start)
+        return await self.shortcuts.run(run.dispatch, group, launched, start)
 
     async def _report(
         self, run: _Run, boot: Boot, group: Group, files: Sequence[TestFile], outcome: Outcome

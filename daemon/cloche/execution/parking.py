@@ -13,11 +13,13 @@ import structlog
 
 from cloche.core.groups import name_of
 from cloche.core.limits import LIMITS
+from cloche.core.verdict import is_observed_and_safe
 from cloche.execution.edits import Edits
 from cloche.execution.executor import Work
 from cloche.execution.order import Batch
 from cloche.execution.slots import Slots
 from cloche.execution.spots import Launch, Spot, Waiting
+from cloche.execution.standbys import Standby, WithCaches
 from cloche.execution.visits import Claim, Visit
 from cloche.execution.written import keeps_files
 from cloche.runners import launching
@@ -26,6 +28,7 @@ from cloche.store.store import Damaged, Missing, Store
 from cloche.toolchains.images import Image
 from cloche.v1 import dispatch_pb2 as pb
 from cloche_sandbox.host import Host
+from cloche_sandbox.job import Admit, Outcome
 
 log = structlog.get_logger()
 LaunchOf = Callable[[pb.Group, Sequence[pb.TestFile]], Launch]
@@ -43,8 +46,14 @@ class Parking:
         self._edits = Edits()
         # Newest first.
         self._spots: list[Spot] = []
+        self._standbys: list[Standby] = []
         self._timer: asyncio.TimerHandle | None = None
         slots.on_use = self._give_way
+
+    @property
+    def _all(self) -> list[Spot]:
+        """Those that save the most are first."""
+        return [*self._spots, *self._standbys]
 
     def visit(self, work: Work, image: Image, launch_of: LaunchOf) -> Visit:
         """Finds the spots that can serve this work. Blocks, and changes no spot."""
@@ -96,6 +105,37 @@ class Parking:
                 claim.spot.end()
         self._replace(work, visit, launch_of)
 
+    async def relieve(self, visit: Visit, launch: Launch, admit: Admit) -> Outcome | None:
+        """Runs a batch in a standby. None if it must run cold."""
+        standby = next((each for each in self._standbys if each.can_take(launch)), None)
+        if not (standby and visit.edited):
+            return None
+        self._standbys.remove(standby)
+        before, tree = standby.launch.view.tree, launch.view.tree
+        try:
+            changes = await asyncio.to_thread(self._store.changes, before, tree)
+            return await Claim(standby, tree, changes, None).resume(launch.job, admit)
+        except (Damaged, Missing):
+            return None
+        finally:
+            standby.end()
+
+    def stand_by(self, plain: Launch, with_caches: WithCaches) -> None:
+        """Keeps runners started for batches like this one, and for no others."""
+        for standby in self._standbys[:]:
+            standby.until_s = time.monotonic() + LIMITS.warm_idle_s
+            if not standby.is_for(plain):
+                self._drop(standby)
+        if lacking := min(LIMITS.standbys, self._slots.count, self._most) - len(self._standbys):
+            self._standbys += (Standby(plain, with_caches) for _ in range(lacking))
+            log.info("standby_parking", runs=lacking)
+        self._tend_after(LIMITS.parking_delay_s)
+
+    def renew_standbys(self) -> None:
+        """They start again, since one with an older cache matches no batch."""
+        for standby in self._standbys:
+            standby.end()
+
     def _replace(self, work: Work, visit: Visit, launch_of: LaunchOf) -> None:
         """The batches that used an edited file get spots, in place of their earlier ones."""
         wanted = list(islice(self._wanted(work, visit, launch_of), self._most))
@@ -120,49 +160,52 @@ class Parking:
 
     def close(self) -> None:
         self._most = 0
-        for spot in list(self._spots):
+        for spot in self._all:
             self._drop(spot)
 
     def _drop(self, spot: Spot) -> None:
-        self._spots.remove(spot)
+        if isinstance(spot, Standby):
+            self._standbys.remove(spot)
+        else:
+            self._spots.remove(spot)
         spot.end()
 
     def _give_way(self) -> None:
-        for spot in self._spots:
+        for spot in self._all:
             spot.stop_coming()
 
     def _tend_after(self, delay_s: float) -> None:
         if self._timer:
             self._timer.cancel()
-        if self._spots:
+        if self._all:
             # It belongs to no operation, whose names the log would otherwise carry.
             loop = asyncio.get_running_loop()
             self._timer = loop.call_later(delay_s, self._tend, context=contextvars.Context())
 
     def _tend(self) -> None:
-        for spot in list(self._spots):
+        for spot in self._all:
             if time.monotonic() > spot.until_s:
                 self._drop(spot)
             elif not spot.waiting or spot.waiting.age_s > LIMITS.parked_renewal_s:
-                busy = sum(bool(each.coming) for each in self._spots)
+                busy = sum(bool(each.coming) for each in self._all)
                 if self._slots.is_idle and not spot.coming and busy < self._slots.count:
                     spot.coming = asyncio.create_task(spot.park(self._host))
                     spot.coming.add_done_callback(functools.partial(self._arrived, spot))
         self._tend_after(LIMITS.parking_check_s)
 
     def _arrived(self, spot: Spot, coming: "asyncio.Task[Waiting]") -> None:
-        if coming is not spot.coming or spot not in self._spots:
+        if coming is not spot.coming or spot not in self._all:
             return
         spot.coming = None
         if error := coming.exception():
-            log.info("not_parked", why=str(error))
+            spot.tell("not_parked", why=str(error))
             self._drop(spot)
         else:
             spot.end()
             spot.waiting = coming.result()
-            log.info("parked", memory_bytes=spot.waiting.memory_bytes)
-            while sum(s.waiting.memory_bytes for s in self._spots if s.waiting) > self._room_bytes:
-                self._drop(self._spots[-1])
+            spot.tell("parked", memory_bytes=spot.waiting.memory_bytes)
+            while sum(s.waiting.memory_bytes for s in self._all if s.waiting) > self._room_bytes:
+                self._drop(self._all[-1])
         self._tend()
 
 
@@ -170,7 +213,7 @@ def _may_park(work: Work, image: Image) -> bool:
     dispatch = work.dispatch
     # The values of variables may be secrets, which no process keeps past their run.
     is_plain = not (dispatch.fresh or work.env or work.attempt or keeps_files(dispatch.options))
-    is_safe = dispatch.effect_class == pb.EFFECT_CLASS_REPLAY_SAFE and not dispatch.unobserved
+    is_safe = is_observed_and_safe(dispatch)
     # A shorter limit could expire in the pause.
     is_patient = dispatch.file_timeout_ms > LIMITS.parked_age_s * 1000
     return is_plain and is_safe and is_patient and image.profile.world != "read-only"

@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import structlog
+
 from cloche.core.limits import LIMITS
 from cloche.execution.trace import WHOLE_WORLD, Trace, changed_input, changes, trace
 from cloche.runners.ahead import pragmas_of, running_ahead
@@ -14,6 +16,7 @@ from cloche.toolchains.images import Image
 from cloche_sandbox.host import Host, Sandbox
 from cloche_sandbox.job import Boot, Job, SandboxError
 
+log = structlog.get_logger()
 _FILES = (Mode.FILE, Mode.EXECUTABLE)
 
 
@@ -56,6 +59,8 @@ class Waiting:
 class Spot:
     """Keeps a sandbox parked for one batch, before its first use of an edited file."""
 
+    log_prefix = ""
+
     def __init__(self, launch: Launch, edited: Sequence[str], head: object) -> None:
         self.launch = launch
         self.edited = edited
@@ -68,9 +73,7 @@ class Spot:
 
     async def park(self, host: Host) -> Waiting:
         launch, started_s = self.launch, time.time()
-        self._pragmas = await asyncio.to_thread(self._pragmas_in, launch.view.tree)
-        drafts = await asyncio.to_thread(self._drafts)
-        message = running_ahead(launch.job.message, self._pragmas, self._head, drafts)
+        message = await asyncio.to_thread(self._message)
         job = replace(launch.job, message=message, timeout_s=LIMITS.parking_s)
         sandbox = await host.start(launch.image.profile, launch.boot)
         try:
@@ -83,9 +86,14 @@ class Spot:
             raise
         return Waiting(sandbox, seen, parked.memory_bytes, started_s)
 
-    def _drafts(self) -> dict[str, bytes]:
+    def _message(self) -> bytes:
+        self._pragmas = self._pragmas_in(self.launch.view.tree)
+        drafts = self._drafts(self.edited)
+        return running_ahead(self.launch.job.message, self._pragmas, self._head, drafts)
+
+    def _drafts(self, paths: Sequence[str]) -> dict[str, bytes]:
         tree = self.launch.view.tree
-        entries = ((path, tree.entry(path)) for path in self.edited[: LIMITS.edited_files])
+        entries = ((path, tree.entry(path)) for path in paths[: LIMITS.edited_files])
         return {
             path: tree.read(path)
             for path, entry in entries
@@ -116,8 +124,14 @@ class Spot:
         is_changed = changed_input(waiting.seen.inputs, rest) is not None
         return not is_changed and self._pragmas == self._pragmas_in(tree)
 
+    def tell(self, event: str, **fields: object) -> None:
+        log.info(self.log_prefix + event, **fields)
+
     def end(self) -> None:
         self.stop_coming()
+        self.stop_waiting()
+
+    def stop_waiting(self) -> None:
         if self.waiting:
             self.waiting.sandbox.discard()
             self.waiting = None

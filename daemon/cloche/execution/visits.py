@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import structlog
-
 from cloche.core.groups import name_of
 from cloche.core.limits import LIMITS
 from cloche.execution.order import Batch
@@ -15,8 +13,6 @@ from cloche.store.errors import Damaged, Missing
 from cloche.store.trees import Tree
 from cloche.v1.dispatch_pb2 import Group, TestFile
 from cloche_sandbox.job import Access, Admit, Change, Job, Outcome, SandboxError
-
-log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -40,10 +36,10 @@ class Claim:
                 return None
             if waiting is self.checked or await asyncio.to_thread(spot.holds, waiting, self.tree):
                 outcome = await waiting.sandbox.resume(job, self.changes, admit)
-                log.info("resumed", files=len(spot.launch.paths))
+                spot.tell("resumed")
                 return outcome
         except (SandboxError, Damaged, Missing) as error:
-            log.info("not_resumed", why=str(error))
+            spot.tell("not_resumed", why=str(error))
         finally:
             spot.end()
         return None

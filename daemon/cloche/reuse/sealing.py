@@ -6,6 +6,7 @@ import json
 import os
 import tempfile
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import structlog
@@ -52,7 +53,10 @@ def wished(wish: str) -> str:
 class Sealing:
     """Carries out the newest few orders, one at a time."""
 
-    def __init__(self, host: Host, store: Store, records: Records, slots: Slots) -> None:
+    def __init__(
+        self, host: Host, store: Store, records: Records, slots: Slots, on_made: Callable[[], None]
+    ) -> None:
+        self._on_made = on_made
         self._host = host
         self._store = store
         self._records = records
@@ -87,6 +91,7 @@ class Sealing:
             order = self._orders.pop(next(iter(self._orders)))
             try:
                 await self._seal(order)
+                self._on_made()
             except (SandboxError, Damaged, Missing, OSError) as error:
                 log.info("not_sealed", kind=order.kind, workspace=order.workspace, why=str(error))
 

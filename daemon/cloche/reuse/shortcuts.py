@@ -15,6 +15,7 @@ from cachetools import LRUCache, TTLCache
 from cloche.core.groups import trees_of
 from cloche.core.limits import LIMITS
 from cloche.core.records import sha256
+from cloche.core.verdict import is_observed_and_safe
 from cloche.execution.attribution import Inheriting, noted
 from cloche.execution.spots import Launch
 from cloche.execution.trace import changed_input, tokens_of_writes
@@ -64,6 +65,11 @@ class Shortcuts:
         self._ordered: TTLCache[str, bool] = TTLCache(LIMITS.sealed_places, LIMITS.resealing_s)
         self._upset: TTLCache[str, bool] = TTLCache(LIMITS.sealed_places, LIMITS.reuse_age_s)
 
+    async def job(self, dispatch: pb.FrozenDispatch, group: pb.Group, launched: Launch) -> Job:
+        """The job that `run` would start now."""
+        seals = await asyncio.to_thread(self._find, dispatch, group, self._keys(dispatch, group))
+        return _with_seals(launched.job, seals) if seals else launched.job
+
     async def run(
         self,
         dispatch: pb.FrozenDispatch,
@@ -71,17 +77,13 @@ class Shortcuts:
         launched: Launch,
         run: Callable[[Job], Awaitable[Outcome]],
     ) -> Outcome:
-        keys = {kind: key for kind, key in _keys(dispatch, group) if key not in self._upset}
+        keys = self._keys(dispatch, group)
         if not keys or launched.image.profile.world == "read-only":
             return await run(launched.job)
         seals = await asyncio.to_thread(self._find, dispatch, group, keys)
-        roots = {kind: seal.root for kind, seal in seals.items() if seal.root}
-        places = {kind: f"{SEALED}/{kind}" if kind in roots else None for kind in keys}
-        message = json.dumps(json.loads(launched.job.message) | {"shortcuts": places}).encode()
-        given = tuple((kind, str(root.path)) for kind, root in roots.items())
-        if roots:
-            log.info("served", caches=list(roots))
-        outcome = await run(replace(launched.job, message=message, sealed=given))
+        if roots := [kind for kind, seal in seals.items() if seal.root]:
+            log.info("served", caches=roots)
+        outcome = await run(_with_seals(launched.job, seals))
         seen = outcome.observations
         if not seen or not await asyncio.to_thread(self._held, seals, seen, launched.view.tree):
             log.info("shortcuts_undone")
@@ -99,6 +101,9 @@ class Shortcuts:
         # A file depends on all that went into the code that it ran.
         inheriting = Inheriting(**vars(seen), inherited=seals[MODULES].inputs)
         return replace(outcome, observations=inheriting)
+
+    def _keys(self, dispatch: pb.FrozenDispatch, group: pb.Group) -> dict[str, str]:
+        return {kind: key for kind, key in _keys(dispatch, group) if key not in self._upset}
 
     def _find(
         self, dispatch: pb.FrozenDispatch, group: pb.Group, keys: dict[str, str]
@@ -152,14 +157,20 @@ class Shortcuts:
         return (*lacking.values(), *earlier)[: LIMITS.sealed_modules]
 
 
+def _with_seals(job: Job, seals: dict[str, _Seal]) -> Job:
+    places = {kind: f"{SEALED}/{kind}" if seal.root else None for kind, seal in seals.items()}
+    message = json.dumps(json.loads(job.message) | {"shortcuts": places}).encode()
+    given = tuple((kind, str(seal.root.path)) for kind, seal in seals.items() if seal.root)
+    return replace(job, message=message, sealed=given)
+
+
 def _keys(dispatch: pb.FrozenDispatch, group: pb.Group) -> Iterator[tuple[str, str]]:
     runner, options = RUNNERS[group.runner], dispatch.options
-    is_safe = dispatch.effect_class == pb.EFFECT_CLASS_REPLAY_SAFE and not dispatch.unobserved
     # Compiled code spoils V8's coverage of what Node loads. Values of variables may be secrets.
     is_covered = group.coverage and not runner.loads_modules
     is_measured = is_covered or group.by_function or options.inspect_port
     is_plain = not (group.command or is_measured or options.env or keeps_files(options))
-    if not (is_safe and is_plain and dispatch.backend == "bubblewrap"):
+    if not (is_observed_and_safe(dispatch) and is_plain and dispatch.backend == "bubblewrap"):
         return
     # Checkouts with other dependencies are other projects, whose worlds are not worth comparing.
     shared = f"{dispatch_key(dispatch)}:{trees_of(dispatch, group)[1]}"

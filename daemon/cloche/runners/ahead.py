@@ -34,6 +34,18 @@ def running_ahead(
 
     `drafts` has the edited files as they last were, for a transformer to warm up on.
     """
-    ahead: dict[str, object] = {} if pragmas is None else {"pragmas": pragmas, "head": head}
-    ahead["drafts"] = {path: data.decode(errors="replace") for path, data in drafts.items()}
-    return json.dumps(json.loads(message) | {"ahead": ahead}).encode()
+    return _ahead(message, drafts, {} if pragmas is None else {"pragmas": pragmas, "head": head})
+
+
+def standing_by(message: bytes, drafts: Mapping[str, bytes]) -> bytes:
+    """A job's message, for one that starts its runner and then asks which files to run."""
+    return _ahead(message, drafts, {"awaits_files": True})
+
+
+def without_files(message: bytes) -> bytes:
+    return json.dumps(json.loads(message) | {"files": []}).encode()
+
+
+def _ahead(message: bytes, drafts: Mapping[str, bytes], fields: dict[str, object]) -> bytes:
+    texts = {path: data.decode(errors="replace") for path, data in drafts.items()}
+    return json.dumps(json.loads(message) | {"ahead": fields | {"drafts": texts}}).encode()

@@ -64,7 +64,7 @@ def assemble_machine(
     local = LocalExecutor(store, images, pool, slots, parking)
     if most:
         records = Records(store, cache)
-        sealing = Sealing(host, store, records, slots)
+        sealing = Sealing(host, store, records, slots, parking.renew_standbys)
         stack.push_async_callback(sealing.close)
-        local.shortcuts = Shortcuts(store, records, sealing).run
+        local.shortcuts = Shortcuts(store, records, sealing)
     return Machine(cache, store, host, slots, images, toolchains, janitor, local)

@@ -21,7 +21,7 @@ from cloche_sandbox.linux.calls import (
     PATH_CALLS,
 )
 from cloche_sandbox.linux.journaling import PREFIXES, Journaling
-from cloche_sandbox.linux.parking import Place
+from cloche_sandbox.linux.parking import Place, WantsJob
 from cloche_sandbox.linux.tracker import Tracker
 
 if sys.platform != "linux":
@@ -152,10 +152,13 @@ class Observer:
                         self._address(call, name)
             except OSError:
                 self._lose_sight(call[0])
+            except WantsJob:
+                assert self.place
+                result = self._emulate(name, call, self.place.give_job)
             if name in FREEING_CALLS or replaces:
                 self._before_freeing()
-            if special and name in self._emulators:
-                result = self._emulate(name, call)
+            if special and name in self._emulators and result is None:
+                result = self._emulate(name, call, self._emulators[name])
         if result is None:
             response = _RESPONSE.pack(call[0], 0, 0, _CONTINUE)
         else:
@@ -165,11 +168,11 @@ class Observer:
         except FileNotFoundError:
             pass
 
-    def _emulate(self, name: str, call: tuple[int, ...]) -> int | None:
+    def _emulate(self, name: str, call: tuple[int, ...], emulator: Emulator) -> int | None:
         """An error is a negative result, as in the kernel."""
         waiting = Call(name, call[1], call[_ARGUMENTS:], self._memory, self._listener, call[0])
         try:
-            return self._emulators[name](waiting)
+            return emulator(waiting)
         except OSError as error:
             return -(error.errno or errno.EINVAL)
 

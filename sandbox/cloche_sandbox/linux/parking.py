@@ -7,8 +7,9 @@ import signal
 import sys
 from collections.abc import Iterable
 
-from cloche_sandbox.job import PARK_MARK, STALE_MARK, SandboxError
+from cloche_sandbox.job import JOB_MARK, PARK_MARK, STALE_MARK, SandboxError
 from cloche_sandbox.linux import kernel
+from cloche_sandbox.linux.callers import Call
 
 if sys.platform != "linux":
     raise ImportError(f"{__name__} needs Linux")
@@ -18,7 +19,7 @@ _LOOKS = frozenset(
     {"stat", "lstat", "newfstatat", "statx", "readlink", "readlinkat"}
     | {"access", "faccessat", "faccessat2"}
 )
-_PARK, _STALE = PARK_MARK.encode(), STALE_MARK.encode()
+_JOB, _PARK, _STALE = JOB_MARK.encode(), PARK_MARK.encode(), STALE_MARK.encode()
 
 
 class Reached(Exception):
@@ -28,13 +29,18 @@ class Reached(Exception):
         self.call = call
 
 
+class WantsJob(Exception):
+    """The call opens `JOB_MARK`, and `Place.give_job` answers it."""
+
+
 class Place:
     """Where a job parks: at its mark, or before it first uses one of some files."""
 
     def __init__(self, world: str, paths: Iterable[str]) -> None:
         self._files = {os.fsencode(f"{world}/{path}") for path in paths}
-        self._endings = (_PARK, _STALE, *(os.path.basename(path) for path in self._files))
+        self._endings = (_JOB, _PARK, _STALE, *(os.path.basename(path) for path in self._files))
         self._is_ahead = True
+        self.message: bytes | None = None
 
     def check(self, path: bytes, name: str, call: tuple[int, ...]) -> None:
         """Another spelling of a file is let through, and is then among the observations."""
@@ -43,9 +49,18 @@ class Place:
         if path == _STALE:
             raise SandboxError("What the job did before it parked does not hold in its new world.")
         is_used = name not in _LOOKS and os.path.normpath(path) in self._files
-        if self._is_ahead and (is_used or path == _PARK):
+        if self._is_ahead and (is_used or path in (_PARK, _JOB)):
             self._is_ahead = False
             raise Reached(call)
+        if path == _JOB and self.message is not None and name.startswith("open"):
+            raise WantsJob
+
+    def give_job(self, call: Call) -> int:
+        message, self.message = self.message or b"", None
+        with open(kernel.memory_file(), "wb") as file:
+            file.write(message)
+            file.seek(0)
+            return call.give(file.fileno(), os.O_CLOEXEC)
 
 
 class Stopped:

@@ -105,6 +105,7 @@ class Supervisor:
     def _park(self, daemon: Daemon, call: tuple[int, ...]) -> None:
         """No call is answered meanwhile, so nothing can put a link in the way of the changes."""
         assert self._observer
+        assert self._observer.place
         stopped = Stopped(call[1], self._cleanup)
         if not (observations := self._observer.observations(self._cell.world)):
             raise SandboxError("The job was not observed completely.")
@@ -116,6 +117,7 @@ class Supervisor:
         self.job = message.job
         self._cell.change_world(message.changes)
         self._begin(message.job)
+        self._observer.place.message = message.job.message
         self._observer.handle(call)
         stopped.resume()
 

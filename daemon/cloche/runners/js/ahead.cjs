@@ -6,8 +6,11 @@
 const { createHook } = require('node:async_hooks');
 const fs = require('node:fs');
 const os = require('node:os');
+const path = require('node:path');
 const { fileURLToPath } = require('node:url');
+const report = require('./report.cjs');
 
+const JOB = '/cloche-job';
 const PARK = '/cloche-park';
 const STALE = '/cloche-stale';
 const FRAMES = 40;
@@ -16,7 +19,7 @@ const LOADER = /^node:internal\/modules\/|\/jest-(runtime|resolve)\/|\/vite-node
 // These would go on across the pause, or expire in it.
 const LASTING = /^(Timeout|PROCESSWRAP|WORKER|FSEVENTWRAP|STATWATCHER|PIPESERVERWRAP|(TCP|UDP).*)$/;
 
-const { existsSync } = fs;
+const { existsSync, readFileSync } = fs;
 const { apply, defineProperty, getOwnPropertyDescriptor } = Reflect;
 
 let world;
@@ -54,6 +57,16 @@ function park() {
   isAhead = false;
   for (const restore of restorers.splice(0)) restore();
   existsSync(PARK);
+}
+
+// A standby parks here, and then has its real files. The list is changed in place, since it is shared.
+function takeFiles(job) {
+  if (!job.ahead?.awaits_files) return;
+  park();
+  const files = JSON.parse(readFileSync(JOB, 'utf8')).files.map((file) => path.resolve(world, file));
+  job.files.splice(0, Infinity, ...files);
+  delete job.ahead;
+  report.send('files', files);
 }
 
 // Ends the sandbox. The daemon then runs the job cold.
@@ -123,7 +136,7 @@ function standIn(owner, name, file, reader, text) {
   });
 }
 
-module.exports = { begin, giveUp, park, standIn, watchDate };
+module.exports = { begin, giveUp, park, standIn, takeFiles, watchDate };
 
 // Node's coverage leaves out a script that has no file: URL.
 //# sourceURL=/opt/cloche/ahead.cjs

@@ -69,6 +69,14 @@ async function supervise(job, waiting, living, shared) {
     const kind = /^\["(\w+)"/.exec(line)?.[1];
     const value = () => report.attempt(() => JSON.parse(line)[1], null);
     if (!kind || bailed) return;
+    if (kind === 'files' && job.ahead?.awaits_files) {
+      delete job.ahead;
+      for (const set of [waiting, living]) {
+        set.clear();
+        for (const file of value()) set.add(file);
+      }
+      return;
+    }
     if (kind === 'end') return void (ended = true);
     // Node writes its coverage only after that.
     if (kind === 'left') return void (ended && !given.measure && value() === 0 && !waiting.size && onLeft(true));

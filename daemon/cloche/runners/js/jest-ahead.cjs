@@ -2,20 +2,22 @@
 'use strict';
 
 const fs = require('node:fs');
+const { createRequire } = require('node:module');
 const vm = require('node:vm');
 const ahead = require('./ahead.cjs');
 const { headOf, replaying } = require('./heads.cjs');
 const inputs = require('./jest-inputs.cjs');
 const { around, extended, whenLoaded } = require('./packages.cjs');
 const report = require('./report.cjs');
+const { RUNS_EARLY } = require('./sealed.cjs');
 
+const CONFIG = /\/jest-config\/build\/index\.js$/;
 const CIRCUS = /\/jest-circus\/(build\/)?runner\.js$/;
 const TRANSFORM = /\/@jest\/transform\/build\/index\.js$/;
 // Up to version 29, a module's script gives an object that has its function under this name.
 const MODULE = 'Object.<anonymous>';
-// With these, Babel runs code of the file that it transforms.
-const RUNS_EARLY = /macro|preval|codegen/;
 const REHEARSALS = 3;
+const USUAL_ENVIRONMENT = /\/node_modules\/jest-environment-(node|jsdom)\//;
 
 const transformerOf = (runtime) => runtime._scriptTransformer ?? runtime.transformCache?.scriptTransformer;
 
@@ -74,11 +76,15 @@ function rehearse(scripts, file, text) {
   const { transformer, transformerConfig = {} } = scripts._getTransformer(file) ?? {};
   if (!transformer?.process || !scripts.shouldTransform(file) || RUNS_EARLY.test(text)) return;
   const [config, { configString }] = [scripts._config, scripts._cache];
-  const options = { cacheFS: new Map(), config, configString, instrument: false, transformerConfig };
+  const options = { cacheFS: new Map(), config, configString, instrument: false, isRehearsal: true, transformerConfig };
   // Only now does ts-jest read whether it checks types.
   transformer._configsFor?.(options);
   if (!inputs.isForgetful(inputs.transformerOf(config, file))) return;
   for (let round = 0; round < REHEARSALS; round++) transformer.process(text, file, options);
+}
+
+function rehearseAll(scripts, world, drafts) {
+  for (const [name, text] of Object.entries(drafts)) report.attempt(() => rehearse(scripts, `${world}/${name}`, text));
 }
 
 function runAhead({ world, files: [file], ahead: { drafts, pragmas, head } }) {
@@ -106,9 +112,7 @@ function runAhead({ world, files: [file], ahead: { drafts, pragmas, head } }) {
       if (event.name === 'run_start') ahead.park();
       return inherited?.(event, state);
     };
-    for (const [name, text] of Object.entries(drafts)) {
-      report.attempt(() => rehearse(transformerOf(runtime), `${world}/${name}`, text));
-    }
+    rehearseAll(transformerOf(runtime), world, drafts);
     if (!head?.length || path !== file || !texts || !transformerOf(runtime)) return;
     around(runtime, 'requireModule', (load, from, ...rest) => {
       if (from !== file || rest.length) return load(from, ...rest);
@@ -122,6 +126,35 @@ function runAhead({ world, files: [file], ahead: { drafts, pragmas, head } }) {
   });
 }
 
+// Loads what any file of these projects would need outside its own context.
+async function warmUp({ configs, globalConfig }, from, { world, ahead: { drafts } }) {
+  const load = createRequire(createRequire(from).resolve('jest-runner'));
+  load('jest-runner');
+  // A global set-up comes first, and may set variables that the rest reads as it loads.
+  if ([globalConfig, ...configs].some((config) => config.globalSetup)) return;
+  // Jest sets this as it starts to run files.
+  process.env.JEST_WORKER_ID = '1';
+  for (const config of configs.filter(inputs.hasOnlyKnownTransformers)) {
+    const scripts = await load('@jest/transform').createScriptTransformer(config);
+    if (USUAL_ENVIRONMENT.test(config.testEnvironment)) load(config.testEnvironment);
+    rehearseAll(scripts, world, drafts);
+  }
+}
+
+function standBy(job) {
+  whenLoaded(CONFIG, (exported, from) => {
+    async function readConfigs(...given) {
+      const read = await exported.readConfigs(...given);
+      if (!job.ahead) return read;
+      // A cold run has the error's true place.
+      await warmUp(read, from, job).catch(ahead.giveUp);
+      ahead.takeFiles(job);
+      return read;
+    }
+    return extended(exported, { readConfigs });
+  });
+}
+
 function aroundAdapter(prepare) {
   whenLoaded(CIRCUS, (adapter) => (globalConfig, config, environment, runtime, path, ...rest) => {
     prepare(environment, runtime, path);
@@ -129,9 +162,11 @@ function aroundAdapter(prepare) {
   });
 }
 
-function reportHead(file) {
+function reportHead(files) {
   let isDue = true;
   aroundAdapter((_, runtime) => {
+    const [file, other] = files;
+    if (other) return;
     around(transformerOf(runtime) ?? {}, 'transform', (transform, name, ...rest) => {
       const result = transform(name, ...rest);
       if (isDue && name === file) report.send('head', JSON.stringify(headOf(result.code)));
@@ -142,7 +177,7 @@ function reportHead(file) {
 }
 
 module.exports = (job) => {
-  if (job.ahead) runAhead(job);
+  if (job.ahead) (job.ahead.awaits_files ? standBy : runAhead)(job);
   // This wraps first, so it sees the real code and not the empty stand-in.
-  if (job.files.length === 1) reportHead(job.files[0]);
+  reportHead(job.files);
 };

@@ -25,7 +25,7 @@ function serve(transformer, name) {
   around(transformer, name, (transform, text, file, options) => {
     const { config, configString } = options;
     const isPure = inputs.isForgetful(inputs.transformerOf(config, file));
-    const entry = isPure && sealed.entry([idOf(config), file, name, flagsOf(options)], text, configString);
+    const entry = isPure && !options.isRehearsal && sealed.entry([idOf(config), file, name, flagsOf(options)], text, configString);
     if (!entry) return transform(text, file, options);
     if (entry.found) return entry.found;
     const keep = (made) => (entry.keep(made.code ? { code: made.code, map: made.map } : made), made);

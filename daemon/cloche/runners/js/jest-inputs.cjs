@@ -36,6 +36,8 @@ function isForgetful(transformer) {
   return FORGETFUL.test(transformer) && !(transformer.includes('/ts-jest/') && checksTypes());
 }
 
+const hasOnlyKnownTransformers = (config) => config.transform.every(([, name]) => FORGETFUL.test(name));
+
 function begin(file, config) {
   // Another runner may run several files at once, and another runtime may keep modules.
   if (!OWN_RUNNER.test(config.runner) || config.runtime || config.moduleLoader) return notes.blind();
@@ -84,4 +86,4 @@ function follow() {
   });
 }
 
-module.exports = { begin, end, follow, isForgetful, transformerOf };
+module.exports = { begin, end, follow, hasOnlyKnownTransformers, isForgetful, transformerOf };

@@ -69,6 +69,7 @@ async function seal(make, finish = () => {}) {
 }
 
 module.exports = {
+  RUNS_EARLY,
   begin,
   entry,
   read,

@@ -5,6 +5,7 @@
 const fs = require('node:fs');
 const path = require('node:path');
 const { pathToFileURL } = require('node:url');
+const { takeFiles } = require('./ahead.cjs');
 const batch = require('./batch.cjs');
 const ending = require('./ending.cjs');
 const { forVitest, given: asked } = require('./options.cjs');
@@ -189,6 +190,7 @@ function leave() {
 }
 
 function run(vitest, job) {
+  takeFiles(job);
   const { files } = job;
   vitest.reporters = vitest.reporters.filter((_, at) => !isHarmless(vitest.config.reporters[at]));
   vitest.reporters.push({ onUserConsoleLog: (log) => printLog(vitest, log) });
