@@ -67,6 +67,7 @@ class Discovery:
 
         if not self.runs_script(project):
             return await self._without_script(project, directory, is_wanted)
+        self._scripts.foresee(project, self._list)
         if is_all and not split and not await self._must_split(project):
             return await self._in_full(project, await self._scripts.in_full(project), is_wanted)
         plan = await self._scripts.until(project, _never)
@@ -107,6 +108,9 @@ class Discovery:
             ):
                 draft.add_files(self._in_place(project, way), [path])
         return draft
+
+    async def _list(self, call: RecordedCall) -> None:
+        await self._ways.files(*await self._ways.of_call(call))
 
     async def _having(self, found: Sequence[Found], paths: Collection[str]) -> dict[str, list[Way]]:
         having: dict[str, list[Way]] = {}

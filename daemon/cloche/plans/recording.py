@@ -108,8 +108,7 @@ async def record(
     """Raises NeedsSteps, naming the step that an earlier probe stopped `before`."""
     dispatch = sandboxes.dispatch
     is_probe = reach.is_probe
-    way = script.directory, script.command, script.variables, script.run_checks
-    key = repr(("script", _FORMAT, dispatch_key(dispatch), way, reach.value, sorted(skip)))
+    key = _key(sandboxes, script, reach, skip)
     is_reusable = is_probe or sandboxes.image.profile.replay_safe
     # After T1, a probe is one that this request's admission has just made.
     is_recent = is_probe and sandboxes.stepping
@@ -129,6 +128,19 @@ async def record(
         if sandboxes.env.masked(kept) == kept:
             sandboxes.records.add(key, script.trees, recording.trace.inputs, kept)
     return recording
+
+
+async def earlier_calls(sandboxes: Sandboxes, script: Script) -> tuple[RecordedCall, ...]:
+    """The calls that the script last made before any step, on the same inputs."""
+    key = _key(sandboxes, script, Reach.FIRST_STEP, frozenset())
+    found = await asyncio.to_thread(_recall, sandboxes, key, script.trees)
+    return found.calls if found and not found.whole else ()
+
+
+def _key(sandboxes: Sandboxes, script: Script, reach: Reach, skip: frozenset[str]) -> str:
+    way = script.directory, script.command, script.variables, script.run_checks
+    shared = dispatch_key(sandboxes.dispatch)
+    return repr(("script", _FORMAT, shared, way, reach.value, sorted(skip)))
 
 
 def _recall(sandboxes: Sandboxes, key: str, trees: Trees) -> Recording | None:

@@ -12,7 +12,15 @@ from cloche.core.limits import LIMITS
 from cloche.plans import layers
 from cloche.plans.processes import FILE_TOOLS
 from cloche.plans.projects import USUAL_SCRIPT, Project, Projects
-from cloche.plans.recording import UNOBSERVED, Reach, RecordedCall, Recording, Script, record
+from cloche.plans.recording import (
+    UNOBSERVED,
+    Reach,
+    RecordedCall,
+    Recording,
+    Script,
+    earlier_calls,
+    record,
+)
 from cloche.plans.sandboxes import Sandboxes
 from cloche.plans.steps import failed_step, steps_of
 from cloche.reuse.keys import dispatch_key
@@ -63,6 +71,18 @@ class Scripts:
             task.cancel()
         if self._tasks:
             await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+
+    def foresee(
+        self, project: Project, prepare: Callable[[RecordedCall], Awaitable[object]]
+    ) -> None:
+        """While a script is planned afresh, prepares for the calls that it made last time."""
+
+        async def prepare_each() -> None:
+            for call in await earlier_calls(self._sandboxes, await self._script(project)):
+                await prepare(call)
+
+        if self._sandboxes.dispatch.fresh and not self._sandboxes.stepping:
+            self._tasks[object()] = asyncio.create_task(prepare_each())
 
     async def in_full(self, project: Project) -> ScriptPlan:
         """All of the script: split where that cannot change its verdict, and otherwise whole."""
