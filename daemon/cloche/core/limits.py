@@ -169,6 +169,8 @@ class Limits(NamedTuple):
     warm_idle_s: float = 300
     # Long enough for a reply to leave before the next boot competes with it.
     warm_refill_delay_s: float = 0.005
+    # A run's reused files are reported once its first sandbox has started, or after this long.
+    head_start_s: float = 0.05
 
     # Parked runs. Together they also take at most an eighth of the machine's memory.
     parked_runs: int = 4

@@ -1,6 +1,7 @@
 """Answers a file from an earlier clean pass whose observed inputs are unchanged."""
 
 import asyncio
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -74,10 +75,35 @@ class ReusingExecutor:
         if decision.wanted:
             await self._functions.probe(work, decision.wanted)
             decision = await asyncio.to_thread(self._decide, work)
-        await self._report_reused(work, decision, progress)
-        if not decision.why:
+        due = {*decision.why}
+        if work.dispatch.options.bail or not (due and decision.reused):
+            await self._report_reused(work, decision, progress)
+            return await self._run(work, decision, {*decision.why}, progress)
+        has_started = asyncio.Event()
+
+        def started(name: str) -> None:
+            has_started.set()
+            progress.started(name)
+
+        async def report_meanwhile() -> None:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(has_started.wait(), LIMITS.head_start_s)
+            await self._report_reused(work, decision, progress)
+
+        reporting = asyncio.create_task(report_meanwhile())
+        try:
+            await self._run(work, decision, due, dataclasses.replace(progress, started=started))
+            await reporting
+        finally:
+            reporting.cancel()
+        return await self._run(work, decision, decision.why.keys() - due, progress)
+
+    async def _run(
+        self, work: Work, decision: _Decision, names: set[str], progress: Progress
+    ) -> None:
+        if not names:
             return
-        rest = dataclasses.replace(work.only(decision.why), past=decision.past)
+        rest = dataclasses.replace(work.only(names), past=decision.past)
         files = {name_of(file): (group, file) for group, files in rest.groups for file in files}
         empty = tuple(work.dispatch.world.empty_directories)
 
