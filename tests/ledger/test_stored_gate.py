@@ -1,19 +1,10 @@
 """What an earlier release stored and signed for a gate still opens and verifies."""
 
-import shutil
-from pathlib import Path
-
-import pytest
-
 import cloche
 from cloche.cli.verify import verify_ledger
-from cloche.core.home import Home
 from tests.ledger.build import CALLER, WORKSPACE
 
-
-@pytest.fixture
-def home(tmp_path):
-    return Home(shutil.copytree(Path(__file__).with_name("gate"), tmp_path / "home"))
+STORED = "gate"
 
 
 def test_it_verifies(home):

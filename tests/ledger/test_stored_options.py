@@ -1,21 +1,12 @@
 """The fields of the daily options, as an earlier release stored them, still open."""
 
-import shutil
-from pathlib import Path
-
-import pytest
-
 from cloche.archive.archive import open_archive
 from cloche.cli.verify import verify_ledger
-from cloche.core.home import Home
 from cloche.ledger.receipts import UNPROVEN, read_receipt
 from cloche.v1.archive_pb2 import ArchiveReadRequest
 from tests.ledger.build import CALLER
 
-
-@pytest.fixture
-def home(tmp_path):
-    return Home(shutil.copytree(Path(__file__).with_name("options"), tmp_path / "home"))
+STORED = "options"
 
 
 def test_it_verifies(home, capsys):

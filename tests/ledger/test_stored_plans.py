@@ -1,21 +1,12 @@
 """Plans that an earlier release stored still open, whole."""
 
-import shutil
-from pathlib import Path
-
-import pytest
-
 from cloche.cli.verify import verify_ledger
 from cloche.core.groups import name_of
-from cloche.core.home import Home
 from cloche.v1 import result_pb2 as pb
 from cloche.v1.dispatch_pb2 import Plan
 from tests.ledger.build import CALLER, frozen
 
-
-@pytest.fixture
-def home(tmp_path):
-    return Home(shutil.copytree(Path(__file__).with_name("plans"), tmp_path / "home"))
+STORED = "plans"
 
 
 def test_it_verifies(home, capsys):
