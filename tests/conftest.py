@@ -1,10 +1,20 @@
 import itertools
+import os
+import shutil
+import tempfile
+from collections import Counter
 from hashlib import sha256
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import projects
 from tests.support import NODES, Daemon, make_repo, patched
+
+MEMORY = Path("/dev/shm")
+HOMES_BYTES = 10 << 30
+SHOWN_LOG_CHARACTERS = 5000
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
@@ -49,24 +59,85 @@ def node():
 
 
 @pytest.fixture(scope="session")
-def daemon(tmp_path_factory, request):
+def homes(tmp_path_factory):
+    """Where daemons keep their state. Each makes thousands of files, which memory does faster."""
+    parent = MEMORY if has_room(MEMORY) else tmp_path_factory.getbasetemp()
+    with tempfile.TemporaryDirectory(prefix="cloche-tests-", dir=parent) as name:
+        yield Path(name)
+
+
+def has_room(directory):
+    """A container's is small, and lets no program run."""
+    if not directory.exists() or os.statvfs(directory).f_flag & os.ST_NOEXEC:
+        return False
+    return shutil.disk_usage(directory).free > HOMES_BYTES
+
+
+def daemons(homes):
+    """Makes daemons for one scope. At its end they stop, and their state goes."""
+    made = []
+
+    def create(config="", env=None, start=True):
+        made.append(Daemon(Path(tempfile.mkdtemp(dir=homes)), config, env))
+        return made[-1].start() if start else made[-1]
+
+    yield create
+    for each in made:
+        each.stop()
+        if each.home.log.exists():
+            # This is shown if the test has failed.
+            print(each.home.log.read_text()[-SHOWN_LOG_CHARACTERS:])
+        shutil.rmtree(each.home.root, ignore_errors=True)
+
+
+new_daemon = pytest.fixture(daemons, name="new_daemon")
+daemons_of_module = pytest.fixture(daemons, name="daemons_of_module", scope="module")
+daemons_of_session = pytest.fixture(daemons, name="daemons_of_session", scope="session")
+
+
+@pytest.fixture(scope="session")
+def daemon(daemons_of_session, request):
     """One daemon for the tests that do it no harm."""
+    patient = {"script_probe_s": 120, "sealing_s": 120}
     # What waits for a next edit costs a sixth of the tests' time, and few of them make one.
     thrifty = {"parking_delay_s": 3600, "warm_sandboxes": 1}
-    limits = {} if request.config.getoption("exhaustive") else thrifty
-    shared = Daemon(tmp_path_factory.mktemp("home")).start(patched(**limits))
-    yield shared
-    shared.stop()
+    limits = patient if request.config.getoption("exhaustive") else patient | thrifty
+    return daemons_of_session(start=False).start(patched(**limits))
+
+
+@pytest.fixture(autouse=True)
+def leaves_nothing_running(request):
+    """A run that one test left would hold the next one's slot, or settle among its events."""
+    shared = request.getfixturevalue("daemon") if "daemon" in request.fixturenames else None
+    yield
+    if isinstance(shared, Daemon) and shared.process and shared.process.poll() is None:
+        shared.end_operations()
+
+
+@pytest.fixture(scope="session")
+def checkouts(tmp_path_factory):
+    return tmp_path_factory.mktemp("checkouts")
 
 
 @pytest.fixture
-def new_daemon(tmp_path_factory):
-    daemons = []
+def installed_repo(checkouts):
+    """Like `repo`, with a set of packages that it must leave alone. Each set has one checkout."""
 
-    def create(config="", env=None, start=True):
-        daemons.append(Daemon(tmp_path_factory.mktemp("home"), config, env))
-        return daemons[-1].start() if start else daemons[-1]
+    def create(packages, files):
+        root = projects.begin(checkouts / packages, packages)
+        projects.change(root, {"tree": files, "commit": True})
+        return root
 
-    yield create
-    for each in daemons:
-        each.stop()
+    return create
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    """`--durations` also gives each file's total, since short tests can outweigh a long one."""
+    if most := config.getoption("durations"):
+        totals_s = Counter()
+        for report in itertools.chain(*terminalreporter.stats.values()):
+            if isinstance(report, pytest.TestReport):
+                totals_s[report.nodeid.partition("::")[0]] += report.duration
+        terminalreporter.section(f"slowest {most} files")
+        for path, total_s in totals_s.most_common(most):
+            terminalreporter.line(f"{total_s:.2f}s {path}")

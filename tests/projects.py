@@ -43,11 +43,16 @@ def changes_packages(case):
 
 
 def begin(root, packages):
-    """A new, empty repo. Of an earlier one in its place, only the packages stay."""
-    earlier = [path for path in root.glob("*") if path.name != "node_modules"]
-    subprocess.run(["rm", "-rf", *earlier], check=True)
+    """An empty repo. Of an earlier one in its place, the packages and the history stay.
+
+    Reading a new `node_modules` costs more than most runs, and a new `.git` has it read again.
+    """
+    if root.exists():
+        earlier = [path for path in root.glob("*") if path.name not in ("node_modules", ".git")]
+        subprocess.run(["rm", "-rf", *earlier], check=True)
+        return root
     make_repo(root, {".git/info/exclude": "node_modules\n"}, commit=False)
-    if packages and not earlier:
+    if packages:
         install(root, packages)
     return root
 

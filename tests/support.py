@@ -1,9 +1,12 @@
 """Real repos and real daemons for the tests and the scripts."""
 
 import os
+import random
+import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import grpc
@@ -32,7 +35,8 @@ def git(directory, *arguments):
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    command = ["git", *identity, *map(str, arguments)]
+    # Maintenance would go on in the background, in a directory that a test reads or removes.
+    command = ["git", *identity, "-c", "maintenance.auto=false", *map(str, arguments)]
     done = subprocess.run(command, cwd=directory, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
@@ -55,7 +59,7 @@ def make_repo(directory, files, commit=True):
     return directory
 
 
-def wait_until(condition, timeout_s=60):
+def wait_until(condition, timeout_s=120):
     started = time.monotonic()
     while not (value := condition()):
         waited_s = time.monotonic() - started
@@ -63,6 +67,14 @@ def wait_until(condition, timeout_s=60):
         # Some conditions walk every process, which would take a core from what they wait for.
         time.sleep(min(0.01 + waited_s / 20, 0.1))
     return value
+
+
+def free_port():
+    """It is below those that the kernel hands out, so no connection takes it meanwhile."""
+    while True:
+        port = random.SystemRandom().randrange(20_000, 32_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def reason(error):
@@ -125,6 +137,13 @@ class Daemon:
 
     def run(self, workspace, **fields):
         return self.dispatch(workspace, wait=True, **fields).result
+
+    def end_operations(self):
+        """Cancels what still runs, and waits until the ledger has stopped growing."""
+        if self.call("DescribeDaemon").active_operations:
+            for each in self.call("ListOperations").operations:
+                self.call("CancelOperation", operation_id=each.operation_id)
+            wait_until(lambda: not self.call("DescribeDaemon").active_operations)
 
     def events(self):
         return [reply.event for reply in self.call("WatchLedger", until_caught_up=True)]

@@ -4,9 +4,9 @@ from tests.crash.crashing import Crashing
 
 
 @pytest.fixture(scope="session")
-def survivor(tmp_path_factory):
+def survivor(homes):
     """One state directory for all crashes, so each test also reopens what the others left."""
-    daemon = Crashing(tmp_path_factory.mktemp("home"), "slots = 2")
+    daemon = Crashing(homes / "survivor", "slots = 2")
     yield daemon
     daemon.stop()
     if daemon.home.ledger.exists():

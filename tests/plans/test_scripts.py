@@ -128,7 +128,7 @@ def test_a_step_is_under_the_runs_deadline_limits_progress_and_cancel(daemon, re
     assert daemon.call("CancelOperation", operation_id=operation_id).cancelled
     *_, last = daemon.call("WatchOperation", operation_id=operation_id)
     assert last.result.verdict == pb.VERDICT_CANCELLED
-    for limit in ({"deadline_ms": 1000}, {"file_timeout_ms": 1000}):
+    for limit in ({"deadline_ms": 5000}, {"file_timeout_ms": 1000}):
         result = daemon.run(root, **limit)
         assert (result.verdict, result.whole_suite and result.counts.files) == (
             pb.VERDICT_TIMED_OUT,
@@ -234,8 +234,7 @@ def test_strict_runs_a_plain_script_and_refuses_one_with_a_step(daemon, refused,
     assert "has the step `node build.js`" in refused(repo(BUILT), profile="strict")[1]
 
 
-def test_a_step_with_outside_effects_runs_once(new_daemon, repo, tmp_path):
-    daemon = new_daemon()
+def test_a_step_with_outside_effects_runs_once(daemon, repo, tmp_path):
     write(daemon.home.profiles, {"open.toml": f"read_only = [{json.dumps(str(tmp_path))}]"})
     result = daemon.run(repo(BUILT), profile="open")
     found = daemon.call("GetOperation", operation_id=result.operation_id)
@@ -286,8 +285,7 @@ def test_a_workspace_builds_and_tests_only_what_an_edit_reaches(daemon, admit, r
     assert run({"p/core/src/value.js": ";"}) == (["p/core"], ["p/leaf/dist/a.js"])
 
 
-def test_a_plan_is_not_reused_under_another_profile(new_daemon, repo):
-    daemon = new_daemon()
+def test_a_plan_is_not_reused_under_another_profile(daemon, repo):
     write(daemon.home.profiles, {"all.toml": "env = { MORE = 'b.js' }"})
     root = repo(
         {"package.json": package("node --test a.js $MORE"), "a.js": PASSING, "b.js": FAILING}
@@ -357,8 +355,8 @@ def test_a_server_of_another_package_stays_up_for_the_tests(daemon, repo):
     assert planned(daemon, result).groups[0].command == ["npm", "test"]
 
 
-def test_a_script_has_its_profiles_programs(new_daemon, repo, tmp_path):
-    daemon, program = new_daemon(), shutil.copy(shutil.which("false"), tmp_path / "judge")
+def test_a_script_has_its_profiles_programs(daemon, repo, tmp_path):
+    program = shutil.copy(shutil.which("false"), tmp_path / "judge")
     write(daemon.home.profiles, {"more.toml": f"programs = [{json.dumps(str(program))}]"})
     script = "if command -v judge; then judge; fi && node --test"
     root = repo({"package.json": package(script), "test.js": PASSING})

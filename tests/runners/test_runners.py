@@ -1,7 +1,6 @@
 """Each runner, as the project's own installed version, under the positive-proof rule."""
 
 import json
-import shutil
 import subprocess
 
 import pytest
@@ -11,7 +10,8 @@ from cloche.runners.report import read_report
 from cloche.v1 import dispatch_pb2
 from cloche.v1 import result_pb2 as pb
 from cloche_sandbox.job import ROOT, WORLD
-from tests.support import NODES, TOOLS, make_repo, write
+from tests import projects
+from tests.support import NODES, make_repo, write
 
 PASSED, FAILED, NO_TESTS = pb.VERDICT_PASSED, pb.VERDICT_FAILED, pb.VERDICT_NO_TESTS
 ASSERT = "const assert = require('node:assert');\n"
@@ -50,7 +50,7 @@ def files_of(head, check, after):
 def project(tmp_path_factory):
     """Makes a package inside one checkout that has every runner installed."""
     root = make_repo(tmp_path_factory.mktemp("runners"), {".gitignore": "node_modules\n"})
-    shutil.copytree(TOOLS / "runners/node_modules", root / "node_modules", symlinks=True)
+    projects.install(root, "runners")
     packages = []
 
     def create(script, files):
@@ -239,7 +239,8 @@ def test_mocha_files_share_hooks_and_outlive_each_other(daemon, project, script)
 )
 def test_a_fault_that_no_mocha_file_owns_passes_none(daemon, project, body, verdict):
     workspace = project("mocha", {"test/a.js": body + GOOD, "test/b.js": GOOD})
-    assert verdicts(daemon.run(workspace, file_timeout_ms=3000)) == {"a": verdict, "b": verdict}
+    limit = {"file_timeout_ms": 5000} if verdict == pb.VERDICT_TIMED_OUT else {}
+    assert verdicts(daemon.run(workspace, **limit)) == {"a": verdict, "b": verdict}
 
 
 def test_a_pass_alone_is_not_reused_among_files_that_share_its_process(daemon, project):
@@ -332,11 +333,10 @@ def test_an_unchanged_world_is_probed_once(daemon, project):
     assert len({daemon.run(workspace).files[0].path for _ in range(3)}) == 1
 
 
-def test_a_profile_that_sets_node_options_keeps_the_proof(new_daemon, repo):
-    daemon = new_daemon(start=False)
+def test_a_profile_that_sets_node_options_keeps_the_proof(daemon, repo):
     profile = 'extends = "default"\nenv = { NODE_OPTIONS = "--expose-gc" }\n'
     write(daemon.home.profiles, {"gc.toml": profile})
     test = "require('node:test')('collects', () => gc());"
     files = {"good.test.js": test, "exit.test.js": test + "process.exit(0);"}
-    result = daemon.start().run(repo(files), profile="gc")
+    result = daemon.run(repo(files), profile="gc")
     assert verdicts(result) == {"good": PASSED, "exit": FAILED}

@@ -10,7 +10,7 @@ from cloche.store.cache import Cache
 from cloche.store.stamps import FINE_TICK_NS, SECOND_NS
 from cloche.store.store import Store
 from cloche.worlds.checkouts import Checkouts
-from tests.support import git, wait_until
+from tests.support import git
 
 
 class Acceptor:
@@ -61,8 +61,6 @@ def let_the_clock_tick():
 
 
 def fingerprint(directory):
-    # A commit or a fetch leaves Git's maintenance running in the background.
-    wait_until(lambda: not (directory / ".git/objects/maintenance.lock").exists())
     return {
         path: (status.st_mtime_ns, status.st_ctime_ns, status.st_size)
         for path in (directory, *directory.rglob("*"))
