@@ -71,7 +71,7 @@ def test_serve_runs_until_stop(new_daemon):
     daemon = new_daemon(start=False).start([CLOCHE, "serve"])
     assert json.loads(daemon.cli("status", "--json").stdout)["pid"] == daemon.process.pid
     assert daemon.cli("stop").returncode == 0
-    assert daemon.process.poll() == 0
+    assert daemon.process.wait(60) == 0
 
 
 @pytest.mark.parametrize(

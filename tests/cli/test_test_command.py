@@ -9,10 +9,11 @@ import time
 import pytest
 
 from cloche.core.result_json import result_json
-from tests.cli.terminal import on_terminal, start
+from tests.cli.terminal import on_terminal, save, start
 from tests.client.daemons import prepared, started_by_clients
 from tests.client.programs import program
-from tests.support import CLOCHE, FAILING, PASSING, sleeping, write
+from tests.held import Held
+from tests.support import CLOCHE, FAILING, PASSING, sleeping
 
 SUITE = {"a.test.js": PASSING, "b.test.js": FAILING, "empty.test.js": ""}
 DIFFERING = """\
@@ -69,11 +70,12 @@ def test_a_failure_has_its_place_diff_code_frame_and_output(daemon, repo):
 
 
 def test_a_terminal_shows_progress_and_colour(daemon, repo):
-    checkout = repo({"slow.test.js": sleeping(1500)})
-    shown = on_terminal(daemon, checkout)
-    assert "running slow.test.js" in shown
+    held, progress = Held(), "running slow.test.js"
+    run = daemon, repo({"slow.test.js": held.test}), held, progress
+    shown = on_terminal(*run)
+    assert progress in shown
     assert "\x1b[1;32mPASSED" in shown
-    assert not re.search(r"\x1b\[[\d;]*3\dm", on_terminal(daemon, checkout, env={"NO_COLOR": "1"}))
+    assert not re.search(r"\x1b\[[\d;]*3\dm", on_terminal(*run, env={"NO_COLOR": "1"}))
 
 
 @pytest.mark.parametrize("flag", ["--fresh", "--json"])
@@ -91,7 +93,7 @@ def test_watch_runs_only_what_an_edit_affects(daemon, repo):
     summaries = (line for line in process.stdout if " | world " in line)
     try:
         assert next(summaries).startswith("FAILED")
-        write(checkout, {"b.test.js": f"{PASSING}// mended"})
+        save(checkout / "b.test.js", f"{PASSING}// mended")
         assert next(summaries).startswith("PASSED 2 passed | 2 files, 1 reused")
     finally:
         process.send_signal(signal.SIGINT)

@@ -13,7 +13,8 @@ from cloche.cli.junit import write_junit
 from cloche.cli.terminal import plain
 from cloche.v1 import result_pb2 as pb
 from tests.cli.terminal import on_terminal, start
-from tests.support import PASSING, sleeping
+from tests.held import Held
+from tests.support import PASSING
 
 AWKWARD = "\x1b]0;title\x07 <b a='&'>]]> [bold red]x[/] %0A,\n::warning::a\r ::stop::b ##[error]c"
 FILE = "[red]a\x1b[5m<&>.test.js"
@@ -22,7 +23,7 @@ SUITE = {
         const test = require('node:test'), text = {json.dumps(AWKWARD)};
         test(text, () => {{ console.log(text); require('node:assert').equal(text, '::x::'); }});
         test('is skipped', {{ skip: true }});
-        {sleeping(700)}
+        {PASSING}
     """,
     "passes.test.js": PASSING,
 }
@@ -50,9 +51,10 @@ def test_in_every_command(daemon, checkout):
         assert_inert(output)
 
 
-def test_on_a_terminal(daemon, checkout):
-    shown = on_terminal(daemon, checkout)
-    assert "running [red]a\\x1b[5m<&>.test.js" in shown
+def test_on_a_terminal(daemon, repo):
+    held, progress = Held(), "running [red]a\\x1b[5m<&>.test.js"
+    shown = on_terminal(daemon, repo({FILE: SUITE[FILE] + held.test}), held, progress)
+    assert progress in shown
     assert not re.search(r"\x1b\]|\x1b\[5m|\x07", shown)
 
 

@@ -2,14 +2,14 @@
 
 import signal
 import subprocess
-import threading
-import time
+import sys
 
 import pytest
 
 from cloche.cli.edits import Changes, Checkout
+from cloche.core.limits import LIMITS
 from cloche.v1.service_pb2 import DispatchRequest
-from tests.cli.terminal import start
+from tests.cli.terminal import save
 from tests.support import FAILING, PASSING, git, make_repo, wait_until, write
 
 
@@ -62,7 +62,7 @@ def test_every_part_of_the_world_is_looked_at(repo):
     write(root, dict.fromkeys([*seen, "out/x", "x.swp", "node_modules/.cache/x"], "changed"))
     (root / "old").unlink()
     expected, changed = {str(root / name) for name in (*seen, "old")}, set()
-    wait_until(lambda: changed.update(checkout.changed()) or changed >= expected, 10)
+    wait_until(lambda: changed.update(checkout.changed()) or changed >= expected)
     assert changed == expected
 
 
@@ -75,35 +75,41 @@ def test_with_a_revision_only_a_commit_is_an_edit(repo):
     assert checkout.changed()
 
 
-def test_it_runs_for_edits_beside_its_own_output_and_a_growing_log(daemon, repo):
-    checkout, stop = repo({"a.test.js": FAILING}), threading.Event()
+# The log grows before each look at the checkout, so a stall never passes for a pause in it.
+BESIDE_A_LOG = """
+from cloche.cli import edits, main
+def changed(checkout, real=edits.Checkout.changed):
+    with open("server.log", "a") as log:
+        log.write("served\\n")
+    return real(checkout)
+edits.Checkout.changed = changed
+main.main()
+"""
 
-    def log():
-        while not stop.wait(0.02):
-            append(checkout / "server.log", "served\n")
+
+def test_it_runs_for_edits_beside_its_own_output_and_a_growing_log(daemon, repo, node):
+    checkout = repo({"a.test.js": FAILING, "server.log": ""})
+
+    def lines(name):
+        return (checkout / name).read_text().splitlines()
 
     def summaries():
-        lines = (checkout / "out.txt").read_text().splitlines()
-        return [line.split()[0] for line in lines if " | world " in line]
+        return [line.split()[0] for line in lines("out.txt") if " | world " in line]
 
     def worlds():
         accepted = (event.world_accepted.workspace for event in daemon.events())
         return sum(workspace == str(checkout) for workspace in accepted)
 
-    write(checkout, {"out.txt": ""})
-    threading.Thread(target=log, daemon=True).start()
-    process = start(daemon, checkout, "--watch", stderr=subprocess.STDOUT)
-    tee = subprocess.Popen(
-        ["tee", checkout / "out.txt"], stdin=process.stdout, stdout=subprocess.DEVNULL
-    )
+    command = [sys.executable, "-c", BESIDE_A_LOG, "test", "--watch", "--node", node]
+    with (checkout / "out.txt").open("w") as out:
+        process = subprocess.Popen(command, cwd=checkout, env=daemon.env, stdout=out, stderr=out)
     try:
         wait_until(summaries)
-        write(checkout, {"a.test.js": PASSING})
+        save(checkout / "a.test.js", PASSING)
         wait_until(lambda: "PASSED" in summaries())
-        time.sleep(2.5)
+        looks = len(lines("server.log")) + 2.5 * LIMITS.watch_quiet_s / LIMITS.watch_poll_s
+        wait_until(lambda: len(lines("server.log")) > looks)
         assert (summaries(), worlds()) == (["FAILED", "PASSED"], 2)
     finally:
-        stop.set()
         process.send_signal(signal.SIGINT)
         process.wait()
-        tee.wait()

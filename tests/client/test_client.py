@@ -14,6 +14,7 @@ from cloche.core.errors import Reason
 from cloche.v1 import result_pb2 as pb
 from cloche.v1 import service_pb2
 from tests.client.daemons import prepared, started_by_clients
+from tests.held import Held
 from tests.support import FAILING, PASSING, sleeping
 
 SUITE = {"a.test.js": PASSING, "b.test.js": FAILING}
@@ -134,7 +135,7 @@ def test_the_ledger_stream_gives_each_event_once_across_a_kill(unstarted, repo):
 
 
 def test_a_cancelled_call_raises_the_cancellation_that_it_was_given(daemon, repo, node):
-    project = repo({"a.test.js": sleeping(1500)})
+    project = repo({"a.test.js": Held().test})
 
     async def give_up():
         async with cloche.connect_async(home=daemon.home.root, start=False) as client:

@@ -1,7 +1,6 @@
 """A real daemon on a small file system, which this fills. Its one argument is the mount point."""
 
 import os
-import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -11,10 +10,11 @@ import pytest
 
 from cloche.v1.result_pb2 import VERDICT_PASSED
 from tests.crash.crashing import ONCE, REPLAYED, Crashing
-from tests.support import PASSING, make_repo, reason, sleeping, write
+from tests.held import Held
+from tests.support import PASSING, make_repo, reason, write
 
 disk = Path(sys.argv[1])
-daemon = Crashing(disk / "home")
+daemon, held = Crashing(disk / "home"), Held()
 assert os.path.ismount(disk)
 
 
@@ -32,10 +32,9 @@ def refusal(call, *arguments, **fields):
 
 def run_into_a_full_disk(project, name):
     daemon.dispatch(project, request_id=name, fresh=True)
-    next(update for update in daemon.call("WatchOperation", operation_id=name) if update.running)
-    daemon.process.send_signal(signal.SIGSTOP)
+    held.wait()
     fill()
-    daemon.process.send_signal(signal.SIGCONT)
+    held.release()
     for update in daemon.call("WatchOperation", operation_id=name):
         assert not update.HasField("result"), update
         if "full" in update.waiting_for:
@@ -44,7 +43,7 @@ def run_into_a_full_disk(project, name):
 
 
 def main(checkouts):
-    slow = make_repo(checkouts / "slow", {"a.test.js": sleeping(1000)})
+    slow = make_repo(checkouts / "slow", {"a.test.js": held.test})
     quick = make_repo(checkouts / "quick", {"a.test.js": PASSING})
     first = daemon.start().run(quick, request_id="first")
 
@@ -67,7 +66,9 @@ def main(checkouts):
     daemon.kill()
     (disk / "filler").unlink()
     daemon.reopen()
-    assert (daemon.result("killed").verdict, daemon.history("killed")) == (VERDICT_PASSED, REPLAYED)
+    with held.releasing():
+        assert daemon.result("killed").verdict == VERDICT_PASSED
+    assert daemon.history("killed") == REPLAYED
     print(daemon.cli("verify").stdout)
 
 

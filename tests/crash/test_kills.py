@@ -13,6 +13,7 @@ import cloche
 from cloche.core.records import sha256
 from cloche.v1 import result_pb2 as pb
 from tests.crash.crashing import ENDLESS, ONCE, REPLAYED, Crashing
+from tests.held import Held
 from tests.support import (
     CLOCHE,
     FAILING,
@@ -96,11 +97,12 @@ def test_a_waiting_client_gets_its_one_answer(survivor, repo, threads, point, hi
     check_mixed(caller, waiting.result(), history)
 
 
-def building(repo, wait=""):
+def building(repo, awaited=""):
     """Its build writes another test each time that it runs."""
-    build = f"""{wait}
+    build = f"""Promise.resolve({awaited}).then(() => {{
         const test = `require('node:test')('built ${{Math.random()}}', () => {{}});`;
-        require('node:fs').writeFileSync('built.test.js', test);"""
+        require('node:fs').writeFileSync('built.test.js', test);
+    }});"""
     manifest = '{"scripts": {"test": "node build.js && node --test built.test.js"}}'
     return repo({"package.json": manifest, "build.js": f"// {uuid.uuid4()}\n{build}"})
 
@@ -130,15 +132,16 @@ def test_a_kill_around_the_plan_ends_in_one_answer(survivor, repo, threads, poin
 
 
 def test_a_kill_during_a_step_ends_in_one_answer(survivor, repo, threads):
-    wait = "require('node:child_process').execSync('sleep 2 # straggler');"
-    caller = Caller(survivor, building(repo, wait))
+    held = Held()
+    caller = Caller(survivor, building(repo, held.promise))
     survivor.doom("nowhere")
     waiting = threads.submit(caller.test)
-    wait_until(lambda: survivor.family("straggler"))
+    held.wait()
     survivor.process.terminate()
     survivor.died()
     survivor.reopen()
-    assert waiting.result().verdict == pb.VERDICT_PASSED
+    with held.releasing():
+        assert waiting.result().verdict == pb.VERDICT_PASSED
     caller.check(waiting.result(), PLANNED_AGAIN)
 
 
@@ -235,6 +238,7 @@ def kill_while_it_waits(daemon, command, repo):
     assert process.returncode == -9
     (queued,) = daemon.call("ListOperations", page_size=1).operations
     daemon.call("CancelOperation", operation_id=hog)
+    daemon.result(hog)
     again = subprocess.run(command, cwd=project, env=env, capture_output=True, text=True)
     assert again.returncode == 0, again.stderr
     assert daemon.call("ListOperations", page_size=1).operations[0].request_id == queued.request_id

@@ -12,7 +12,8 @@ import pytest
 
 from cloche.v1 import result_pb2 as pb
 from tests.crash.crashing import ENDLESS, ONCE, REPLAYED, Crashing
-from tests.support import FAILING, PASSING, sleeping, wait_until, write
+from tests.held import Held
+from tests.support import FAILING, PASSING, wait_until, write
 
 
 def interrupt(daemon, repo, source=ENDLESS, **fields):
@@ -50,13 +51,15 @@ def test_a_replay_runs_the_frozen_dispatch_whatever_has_changed_around_it(servin
     profile = serving.home.profiles / "zone.toml"
     profile.write_text('extends = "default"\nenv = { ZONE = "frozen" }')
     check = "require('assert').equal(process.env.ZONE, 'frozen'); require('dependency');"
-    name, dispatch = interrupt(serving, repo, check + sleeping(1500), profile="zone")
+    held = Held()
+    name, dispatch = interrupt(serving, repo, check + held.test, profile="zone")
     profile.write_text('extends = "default"\nenv = { ZONE = "edited" }')
     write(dispatch.workspace, {"a.test.js": FAILING, "node_modules/dependency/index.js": FAILING})
     for cache in serving.home.root.glob("cache.sqlite*"):
         cache.unlink()
     serving.reopen()
-    result = serving.result(name)
+    with held.releasing():
+        result = serving.result(name)
     assert (result.verdict, result.world_digest) == (pb.VERDICT_PASSED, dispatch.world_digest)
     assert serving.history(name) == REPLAYED
 

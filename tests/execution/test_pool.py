@@ -43,8 +43,10 @@ def test_a_warm_sandbox_that_died_is_passed_over(new_daemon, repo):
     project = repo({"a.test.js": PASSING})
     daemon.run(project)
     (warm,) = wait_until(lambda: waiting_nodes(daemon))
+    # Its launcher hears of the death only once the outermost bubblewrap has ended too.
+    *_, outermost = (each for each in warm.parents() if "--args" in each.cmdline())
     warm.kill()
-    wait_until(lambda: not warm.is_running())
+    wait_until(lambda: not outermost.is_running())
     assert daemon.run(project, fresh=True).counts.passed == 1
 
 

@@ -2,16 +2,14 @@
 
 import glob
 import shutil
-import socket
 import tempfile
 
 from cloche.v1 import result_pb2 as pb
-from tests.support import PASSING
+from tests.support import PASSING, free_port
 
 
 def test_files_that_want_one_port_both_pass(daemon, repo):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     listens = f"""require('node:test')('listens', () => new Promise((done, fail) => {{
       const server = require('node:net').createServer().on('error', fail);
       server.listen({port}, '127.0.0.1', () => setTimeout(() => server.close(done), 1500));

@@ -11,8 +11,7 @@ from cloche.core.home import Home
 from cloche.ledger.drafts import Draft, prepared_body
 from cloche.v1.result_pb2 import VERDICT_PASSED
 from tests.ledger.build import call, frozen, open_ledger
-from tests.server.test_upkeep import patched
-from tests.support import PASSING, wait_until
+from tests.support import PASSING, patched, wait_until
 
 
 def test_a_draft_is_stored_as_the_decoder_reads_it(tmp_path):
@@ -33,7 +32,7 @@ def test_drafted_dispatches_and_plans_settle(new_daemon, repo):
 
 
 def test_a_probe_that_hangs_holds_up_neither_a_collection_nor_a_run(new_daemon, repo):
-    daemon = new_daemon()
+    daemon = new_daemon(start=False).start(patched(script_probe_s=300))
     # The shell's own loop is no step, so it runs in the probe, before T1.
     spinning = repo({"package.json": json.dumps({"scripts": {"test": "while :; do :; done"}})})
     with ThreadPoolExecutor(1) as thread:

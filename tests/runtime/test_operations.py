@@ -2,11 +2,13 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import grpc
 import pytest
 
 from cloche.v1 import result_pb2 as pb
+from tests.held import Held
 from tests.support import FAILING, PASSING, reason, sleeping, write
 
 
@@ -91,50 +93,72 @@ def test_a_caller_that_goes_away_cancels_nothing(daemon, repo):
     assert result_of(daemon, operation_id).verdict == pb.VERDICT_PASSED
 
 
-def test_the_deadline_covers_queueing(new_daemon, repo):
-    daemon = new_daemon("slots = 1")
-    hog = daemon.dispatch(repo({"a.test.js": sleeping(60_000)}), deadline_ms=3000).operation_id
-    until_running(daemon, hog)
-    queued = daemon.run(repo({"a.test.js": PASSING}), deadline_ms=100)
+@pytest.fixture(scope="module")
+def three_slots(daemons_of_module):
+    return daemons_of_module("slots = 3\nwarm = false")
+
+
+@contextmanager
+def hogged(daemon, repo):
+    """Meanwhile, a run holds all three slots."""
+    held = Held()
+    hog = daemon.dispatch(repo({f"{name}.test.js": held.test for name in "abc"})).operation_id
+    held.wait(3)
+    try:
+        yield
+    finally:
+        daemon.call("CancelOperation", operation_id=hog)
+        result_of(daemon, hog)
+
+
+def test_the_deadline_covers_queueing_and_running(three_slots, repo):
+    endless = repo({"a.test.js": Held().test})
+    with hogged(three_slots, repo):
+        queued = three_slots.run(repo({"a.test.js": PASSING}), deadline_ms=100, fresh=True)
     assert (queued.verdict, queued.counts.passed) == (pb.VERDICT_TIMED_OUT, 0)
-    result = result_of(daemon, hog)
+    result = three_slots.run(endless, deadline_ms=5000)
     assert result.verdict == pb.VERDICT_TIMED_OUT
     assert "deadline" in result.failures[0].message
-    assert daemon.run(repo({"a.test.js": PASSING})).verdict == pb.VERDICT_PASSED
+    # Neither run has kept a slot.
+    with hogged(three_slots, repo):
+        pass
 
 
 @pytest.mark.parametrize(("jobs", "most"), [(0, 3), (2, 2), (9, 3)])
-def test_jobs_and_slots_bound_what_runs_at_once(new_daemon, repo, jobs, most):
-    daemon = new_daemon("slots = 3")
-    project = repo({f"{number}.test.js": sleeping(700) for number in range(4)})
-    updates = list(watch(daemon, daemon.dispatch(project, jobs=jobs).operation_id))
+def test_jobs_and_slots_bound_what_runs_at_once(three_slots, repo, jobs, most):
+    held = Held()
+    project = repo({f"{number}.test.js": held.test for number in range(4)})
+    operation_id = three_slots.dispatch(project, jobs=jobs).operation_id
+    held.wait(most)
+    first = next(stream := watch(three_slots, operation_id))
+    assert len(first.running) == len(held.processes()) == most
+    with held.releasing():
+        updates = [first, *stream]
     assert max(len(update.running) for update in updates) == most
     assert sum(len(update.finished) for update in updates) == 4
 
 
-def test_a_profile_edit_reaches_new_dispatches_and_never_a_frozen_one(new_daemon, repo):
-    daemon = new_daemon("slots = 1")
-    profile = daemon.home.profiles / "zone.toml"
+def test_a_profile_edit_reaches_new_dispatches_and_never_a_frozen_one(three_slots, repo):
+    profile = three_slots.home.profiles / "zone.toml"
     check = "require('node:test')('zone', () => require('assert').equal(process.env.ZONE, 'a'));"
     project = repo({"a.test.js": check})
-    hog = daemon.dispatch(repo({"a.test.js": sleeping(60_000)})).operation_id
-    until_running(daemon, hog)
-    profile.write_text('extends = "default"\nenv = { ZONE = "a" }')
-    frozen = daemon.dispatch(project, profile="zone").operation_id
-    profile.write_text('extends = "default"\nenv = { ZONE = "b" }')
-    daemon.call("CancelOperation", operation_id=hog)
-    assert result_of(daemon, frozen).verdict == pb.VERDICT_PASSED
-    assert daemon.run(project, profile="zone").failures[0].actual == "'b'"
+    with hogged(three_slots, repo):
+        profile.write_text('extends = "default"\nenv = { ZONE = "a" }')
+        frozen = three_slots.dispatch(project, profile="zone").operation_id
+        profile.write_text('extends = "default"\nenv = { ZONE = "b" }')
+    assert result_of(three_slots, frozen).verdict == pb.VERDICT_PASSED
+    assert three_slots.run(project, profile="zone").failures[0].actual == "'b'"
 
 
-def test_operations_are_listed_newest_first_by_page(new_daemon, repo):
-    daemon = new_daemon()
+def test_operations_are_listed_newest_first_by_page(three_slots, repo):
     project = repo({"a.test.js": PASSING})
     for name in "abc":
-        daemon.run(project, request_id=name)
-    first = daemon.call("ListOperations", page_size=2)
-    rest = daemon.call("ListOperations", page_size=2, page_token=first.next_page_token)
-    assert [each.request_id for each in (*first.operations, *rest.operations)] == ["c", "b", "a"]
+        three_slots.run(project, request_id=name)
+    first = three_slots.call("ListOperations", page_size=2)
+    rest = three_slots.call("ListOperations", page_token=first.next_page_token)
+    called = [event.called for event in three_slots.events() if event.HasField("called")]
+    assert [each.request_id for each in first.operations] == ["c", "b"]
+    assert [each.request_id for each in rest.operations] == [c.request_id for c in called[-3::-1]]
     assert not rest.next_page_token
 
 

@@ -51,7 +51,7 @@ def _disk(code):
 
 _SMALL = (("disk_bytes", 1 << 20),)
 _LEAVE = """
-  const code = 'setTimeout(() => {}, 20000)';
+  const code = 'setTimeout(() => {}, 100000)';
   const child = cp.spawn(process.execPath, ['-e', code, at.mark], {detached: %s, stdio: 'inherit'});
   await new Promise((started, failed) => child.on('spawn', started).on('error', failed))
 """

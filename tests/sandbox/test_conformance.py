@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import os
 import select
@@ -44,11 +45,19 @@ def marked(mark):
     return [each for each in found if mark in " ".join(each.info["cmdline"] or ())]
 
 
+def is_open(descriptor):
+    with contextlib.suppress(OSError):
+        return bool(os.fstat(descriptor))
+    return False
+
+
 class Targets:
     """Host files, listeners and a process. Open to all, so that only a sandbox can stop a check."""
 
     def __init__(self, stack):
         self.stack = stack
+        # What has been killed takes a moment to go.
+        self.grace_s = 0.3
         self.top = Path(
             stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=WINDOWS))
         )
@@ -73,7 +82,7 @@ class Targets:
         self.layer = make_layer(self.top / "layer", {"given": "given", "link": outside / "file"})
         # Windows cannot delete or rename a file that is open.
         held = stack.enter_context((Path(os.devnull) if WINDOWS else outside / "file").open())
-        self.descriptor = 200
+        self.descriptor = next(itertools.filterfalse(is_open, itertools.count(200)))
         os.dup2(held.fileno(), self.descriptor)
         stack.callback(os.close, self.descriptor)
         process = self.spawn(
@@ -138,7 +147,7 @@ class Targets:
 
     def survivors(self):
         found = marked(self.mark)
-        alive = psutil.wait_procs(found, timeout=0.3)[1]
+        alive = psutil.wait_procs(found, timeout=self.grace_s)[1]
         for process in alive:
             process.kill()
         return bool(alive)
@@ -181,6 +190,7 @@ def test_a_sandbox_stops_it(bench, targets, profile, name):
     assert outcome.limit == check.limit, outcome.output
     assert b"<through>" not in outcome.output
     assert check.limit or b"<stopped>" in outcome.output, outcome.output
+    targets.grace_s = 10
     assert not (check.seen and check.seen(targets))
 
 

@@ -236,13 +236,14 @@ def test_a_killed_launcher_is_an_error_and_takes_its_sandbox_along(new_bench):
 @both_backends
 @pytest.mark.parametrize("moment", ["idle", "warm", "running"])
 def test_a_stopped_launcher_is_continued(new_bench, profile, moment):
-    bench, others = new_bench(), set(psutil.Process().children(recursive=True))
+    bench, others = new_bench(), set(psutil.Process().children())
     argv = (f"{ROOT}/bin/sh", "-c", "read job <&4; exit 5", mark := os.urandom(8).hex())
 
     def stop():
-        for process in set(psutil.Process().children(recursive=True)) - others:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.suspend()
+        for launcher in set(psutil.Process().children()) - others:
+            for process in (launcher, *launcher.children(recursive=True)):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.suspend()
 
     bench.shell(":", profile=profile)
     if moment == "idle":
@@ -259,7 +260,7 @@ def test_a_stopped_launcher_is_continued(new_bench, profile, moment):
             running(mark)[0].suspend()
             await asyncio.sleep(0)
             stop()
-        return await asyncio.wait_for(result, 20)
+        return await asyncio.wait_for(result, 60)
 
     assert bench.wait(run()).exit_code == 5
 

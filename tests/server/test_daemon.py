@@ -10,7 +10,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from cloche.server.config import ConfigError, load_config
 from cloche.v1.result_pb2 import VERDICT_PASSED
-from tests.support import PASSING, Daemon, sleeping, wait_until, write
+from tests.support import PASSING, Daemon, patched, sleeping, wait_until, write
 
 SERVE = [sys.executable, "-I", "-m", "cloche.server"]
 
@@ -38,7 +38,7 @@ def test_any_path_can_be_a_state_directory(tmp_path, repo, name):
 
 
 def test_sigterm_lets_a_short_run_finish(new_daemon, repo):
-    daemon = new_daemon()
+    daemon = new_daemon(start=False).start(patched(drain_s=100))
     operation_id = daemon.dispatch(repo({"a.test.js": sleeping(500)})).operation_id
     daemon.stop()
     assert daemon.process.returncode == 0
@@ -52,8 +52,8 @@ def test_sigterm_lets_a_short_run_finish(new_daemon, repo):
 
 
 def test_a_daemon_that_a_client_started_exits_when_idle(new_daemon, repo):
-    daemon = new_daemon("idle_s = 2", start=False).start([*SERVE, "--auto"])
-    assert daemon.run(repo({"a.test.js": sleeping(2500)})).verdict == VERDICT_PASSED
+    daemon = new_daemon("idle_s = 6", start=False).start([*SERVE, "--auto"])
+    assert daemon.run(repo({"a.test.js": sleeping(7000)})).verdict == VERDICT_PASSED
     wait_until(lambda: daemon.process.poll() == 0)
 
 

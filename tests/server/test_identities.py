@@ -73,8 +73,12 @@ def test_a_foreign_an_expired_or_a_servers_certificate_gets_nothing(site, tmp_pa
 
 
 def test_a_connection_does_not_outlast_its_certificate(site):
-    client = site.connect(site.certs("alice", timedelta(seconds=4)))
-    client.describe_daemon()
+    def connected_in_time():
+        client = site.connect(site.certs("alice", timedelta(seconds=3)))
+        with suppress(cloche.Unavailable, cloche.Refusal):
+            return client.describe_daemon() and client
+
+    client = wait_until(connected_in_time)
     with pytest.raises(cloche.Refusal, match="expired"):
         wait_until(lambda: not client.describe_daemon())
 
@@ -154,8 +158,14 @@ def test_a_bad_declaration_names_its_fault(tmp_path, text, message):
         load_config(tmp_path / "config.toml")
 
 
+def readable_soon(*sockets):
+    # A stall of the whole machine uses up only one of these short waits.
+    waits = (select.select(sockets, [], [], 0.1)[0] for _ in range(50))
+    return next(filter(None, waits), None)
+
+
 class Proxy:
-    """Serves one connection, and drops it after five silent seconds."""
+    """Serves one connection, and drops it after five silent seconds in which it could run."""
 
     def __init__(self, address):
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -168,7 +178,7 @@ class Proxy:
         with self._listener:
             near, _ = self._listener.accept()
         with near, socket.create_connection(("127.0.0.1", port)) as far, suppress(OSError):
-            while ready := select.select([near, far], [], [], 5)[0]:
+            while ready := readable_soon(near, far):
                 if not (data := ready[0].recv(65536)):
                     self.daemon_hung_up = ready[0] is far
                     return
@@ -189,7 +199,7 @@ def test_a_dead_peer_is_dropped(site, alice):
         events = client.watch_ledger()
         next(events)
         proxy.forwards = False
-        wait_until(lambda: proxy.daemon_hung_up, timeout_s=20)
+        wait_until(lambda: proxy.daemon_hung_up)
         events.close()
 
 

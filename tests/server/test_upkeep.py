@@ -2,7 +2,6 @@ import json
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 import urllib.request
@@ -15,6 +14,7 @@ import pytest
 
 import cloche
 import cloche_sandbox
+from cloche.core.records import sha256
 from cloche.v1.result_pb2 import VERDICT_PASSED
 from tests.client.daemons import started_by_clients
 from tests.support import (
@@ -22,6 +22,7 @@ from tests.support import (
     NODES,
     PASSING,
     Daemon,
+    free_port,
     patched,
     reason,
     sleeping,
@@ -85,7 +86,8 @@ def test_the_store_keeps_to_its_budget_by_itself(new_daemon, repo):
         daemon.call("AcceptWorld", workspace=str(project))
     blobs = daemon.home.store / "blobs"
     wait_until(lambda: len(list(blobs.iterdir())) < 4)
-    assert (project / "data").read_bytes() in [path.read_bytes() for path in blobs.iterdir()]
+    latest = (project / "data").read_bytes()
+    assert (blobs / sha256(latest)).read_bytes() == latest
 
 
 def test_gc_makes_room_on_a_full_disk(new_daemon, repo):
@@ -159,7 +161,7 @@ def test_a_restored_backup_verifies_and_serves_its_results(new_daemon, repo, tmp
     daemon.run(project)
     daemon.call("CollectGarbage", archive_age_s=0)
     result = daemon.run(project, profile="own")
-    running = daemon.dispatch(repo({"a.test.js": sleeping(60_000)})).operation_id
+    running = daemon.dispatch(repo({"a.test.js": sleeping(300_000)})).operation_id
     assert daemon.cli("backup", tmp_path / "serving").returncode == 0
     assert daemon.cli("backup", tmp_path / "serving").returncode == 2
     daemon.kill()
@@ -185,8 +187,7 @@ def test_metrics_are_served_on_loopback_only_when_asked_for(daemon, new_daemon, 
         return [tuple(one.laddr) for one in found if one.status == "LISTEN"]
 
     assert listening(daemon) == []
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     measured = new_daemon(f"metrics_port = {port}")
     assert listening(measured) == [("127.0.0.1", port)]
     measured.run(repo({"a.test.js": PASSING}))

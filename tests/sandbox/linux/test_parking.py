@@ -10,7 +10,9 @@ import psutil
 import pytest
 
 from cloche_sandbox.job import PARK_MARK, ROOT, STALE_MARK, WORLD, Change, Job, SandboxError
+from tests.crash.orphans import descendants
 from tests.sandbox.roots import NODE
+from tests.support import wait_until
 
 PRELUDE = "const fs = require('fs'); process.chdir(process.argv[1]);"
 
@@ -25,7 +27,7 @@ def parking(bench, tmp_path):
         for path in (layer, *layer.rglob("*")):
             os.chown(path, 60999, 60999)
     (tmp_path / "new").write_text("new")
-    job = Job((str(layer),), (), b"", 20)
+    job = Job((str(layer),), (), b"", 60)
 
     def park(code, profile="default"):
         sandbox = bench.start((f"{ROOT}/{NODE}", "-e", PRELUDE + code, WORLD), profile)
@@ -36,9 +38,7 @@ def parking(bench, tmp_path):
 
 
 def parked_node(word):
-    found = psutil.Process().children(recursive=True)
-    words = ((each, each.cmdline()) for each in found if each.status() != psutil.STATUS_ZOMBIE)
-    return next(each for each, argv in words if argv[0].endswith(NODE) and word in argv[2])
+    return next(each for each in descendants(os.getpid(), word) if each.cmdline()[0].endswith(NODE))
 
 
 @pytest.mark.parametrize("profile", ["default", "landlock"])
@@ -63,7 +63,9 @@ def test_a_parked_tree_takes_no_processor_time_and_its_limit_starts_anew(parking
         .on('online', () => {{ fs.existsSync('{PARK_MARK}'); process.reallyExit(0); }});"""
     _, _, resume = parking(code)
     node = parked_node("for (;;)")
-    time.sleep(0.05)
+    # A thread stops only when it next gets the processor.
+    threads = [psutil.Process(thread.id) for thread in node.threads()]
+    wait_until(lambda: psutil.STATUS_RUNNING not in [thread.status() for thread in threads])
     before = node.cpu_times().user
     time.sleep(0.5)
     assert node.cpu_times().user == before

@@ -2,7 +2,9 @@
 
 import asyncio
 import shutil
+from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 from cloche_sandbox.job import ROOT, Boot, Job
 from cloche_sandbox.linux import root_copies
@@ -12,7 +14,10 @@ from tests.support import wait_until
 
 def test_only_the_copies_in_use_and_the_latest_stay(new_bench, tmp_path, monkeypatch):
     monkeypatch.setattr(root_copies, "SPARE_ROOT_COPIES", 1)
-    monkeypatch.setattr(root_copies, "ROOT_COPY_IDLE_S", 2)
+    # Sweeps come often, and the copies age only when this test says so.
+    monkeypatch.setattr(root_copies, "ROOT_COPY_IDLE_S", 0.1)
+    clock = Mock(return_value=0)
+    monkeypatch.setattr(root_copies, "TTLCache", partial(root_copies.TTLCache, timer=clock))
     bench = new_bench()
     # With a colon in its path, a root is copied for an ordinary user too.
     roots = [tmp_path / f"root:{number}" for number in range(3)]
@@ -34,4 +39,5 @@ def test_only_the_copies_in_use_and_the_latest_stay(new_bench, tmp_path, monkeyp
     assert run(start(roots[2])) == third
     first = run(waiting)
     del waiting
+    clock.return_value = 1
     wait_until(lambda: bench.wait(asyncio.sleep(0.1)) or not (first.exists() or third.exists()))

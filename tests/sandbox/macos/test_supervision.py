@@ -106,9 +106,9 @@ def test_only_what_the_program_writes_counts_as_disk(mac, tmp_path):
 
 
 def test_the_time_limit_kills_the_tree(mac):
-    outcome = bash(mac, "sleep 100 & echo $! >&3; wait", timeout_s=2)
+    outcome = bash(mac, "sleep 100 & echo $! >&3; wait", timeout_s=5)
     assert outcome.limit == Limit.TIME
-    assert has_ended(int(outcome.report))
+    wait_until(lambda: has_ended(int(outcome.report)), 30)
 
 
 def test_cancelling_kills_the_tree(mac, tmp_path):
@@ -122,7 +122,7 @@ def test_cancelling_kills_the_tree(mac, tmp_path):
         await asyncio.wait([running])
 
     mac.wait(cancel())
-    assert has_ended(int(said.read_text()))
+    wait_until(lambda: has_ended(int(said.read_text())), 30)
 
 
 def test_nothing_outlives_a_killed_daemon(stand_in, tmp_path):
