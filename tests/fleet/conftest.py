@@ -1,13 +1,17 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from tests.fleet.hosts import Fleet
 
 
 @pytest.fixture(scope="package")
-def hub(tmp_path_factory):
-    fleet = Fleet(tmp_path_factory.mktemp("fleet"))
-    yield fleet
-    fleet.close()
+def hub(homes):
+    with tempfile.TemporaryDirectory(dir=homes) as name:
+        fleet = Fleet(Path(name))
+        yield fleet
+        fleet.close()
 
 
 @pytest.fixture

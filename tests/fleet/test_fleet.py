@@ -16,9 +16,12 @@ from cloche.v1 import result_pb2 as pb
 from cloche.v1.fleet_pb2 import ReportFilesRequest, ReportFilesResponse
 from cloche.v1.objects_pb2 import ReadObjectsRequest, ReadObjectsResponse
 from tests.fleet.hosts import DAEMON
-from tests.support import CLOCHE, FAILING, PASSING, reason, sleeping, wait_until, write
+from tests.held import Held
+from tests.support import CLOCHE, FAILING, PASSING, reason, wait_until, write
 
-SLEEPERS = {f"test/{number}.test.js": sleeping(400) for number in range(8)}
+FILES = 5
+# A run that gets no worker must have found that out by then.
+SHORT_DEADLINE_MS = 6000
 MIXED = {
     "test/pass.test.js": "require('dep'); console.log('said on a worker');\n" + PASSING,
     "test/fail.test.js": FAILING,
@@ -54,9 +57,15 @@ def run(fleet, project, **fields):
     return settled(fleet, begin(fleet, project, **fields))
 
 
-def mid_run(fleet, project):
-    operation_id = begin(fleet, project, fresh=True)
-    assert not until(fleet, operation_id, lambda update: update.finished).HasField("result")
+def held_files(held, count):
+    return {f"{number}.test.js": held.test for number in range(count)}
+
+
+def mid_run(fleet, repo, held):
+    """One of its files has finished, and no other will until it is released."""
+    operation_id = begin(fleet, repo(held_files(held, FILES)))
+    held.release(held.wait()[0])
+    until(fleet, operation_id, lambda update: update.finished)
     return operation_id
 
 
@@ -64,20 +73,6 @@ def assert_all_passed(result, files):
     assert result.verdict == pb.VERDICT_PASSED, result
     assert result.counts == pb.Counts(passed=files, files=files)
     assert set(Counter(file.path for file in result.files).values()) == {1}
-
-
-def nodes_of(worker):
-    """Those that run a test, which names them."""
-    found = []
-    for process in psutil.Process(worker.process.pid).children(recursive=True):
-        try:
-            found += [process] if process.name() == "sleeper" else []
-        except psutil.Error:
-            continue
-    return found
-
-
-NAMED_SLEEPER = {"a.test.js": "process.title = 'sleeper';\n" + sleeping(100_000)}
 
 
 def test_a_fleet_gives_what_a_local_run_gives_and_fetches_only_changes(fleet, repo):
@@ -121,16 +116,15 @@ def test_a_worker_refuses_its_altered_blob(fleet, repo):
 
 def test_a_killed_worker_and_a_cut_link_cost_only_time(fleet, repo):
     killed, cut, survivor = fleet.add_workers(3)
-    # A worker that is still fetching Node would leave its share to the others.
-    warming, served = repo({f"{number}.test.js": sleeping(1000) for number in range(3)}), set()
-    while len(served) < 3:
-        served |= {file.worker for file in run(fleet, warming, fresh=True).files}
-    files = {f"{number}.test.js": "process.title = 'sleeper';" + sleeping(3000) for number in "abc"}
-    operation_id = begin(fleet, repo(files))
-    wait_until(lambda: nodes_of(killed) and nodes_of(cut))
+    held = Held()
+    operation_id = begin(fleet, repo(held_files(held, 3)))
+    # Each worker has one slot, so each now runs one file.
+    held.wait(3)
     killed.process.kill()
+    killed.process.wait()
     cut.network.ip("link set cable down")
-    result = settled(fleet, operation_id)
+    with held.releasing():
+        result = settled(fleet, operation_id)
     cut.process.kill()
     assert_all_passed(result, 3)
     assert {file.worker for file in result.files} == {f"farm/{survivor.name}"}
@@ -138,20 +132,22 @@ def test_a_killed_worker_and_a_cut_link_cost_only_time(fleet, repo):
 
 def test_a_killed_daemons_successor_has_its_fleet_and_runs_the_operation_again(fleet, repo):
     fleet.add_workers(1, slots=2)
-    operation_id = mid_run(fleet, repo(SLEEPERS))
+    operation_id = mid_run(fleet, repo, held := Held())
     fleet.daemon.kill()
     # As a client starts it.
     fleet.daemon.start([*fleet.hub.enter, sys.executable, "-I", "-m", "cloche.server", "--auto"])
-    assert_all_passed(settled(fleet, operation_id), len(SLEEPERS))
+    with held.releasing():
+        assert_all_passed(settled(fleet, operation_id), FILES)
 
 
 @pytest.mark.parametrize("remembering", [True, False])
 def test_a_killed_temporal_server_is_outwaited(fleet, repo, remembering):
     fleet.add_workers(1, slots=2)
-    operation_id = mid_run(fleet, repo(SLEEPERS))
+    operation_id = mid_run(fleet, repo, held := Held())
     fleet.kill_temporal()
     fleet.start_temporal(remembering)
-    assert_all_passed(settled(fleet, operation_id), len(SLEEPERS))
+    with held.releasing():
+        assert_all_passed(settled(fleet, operation_id), FILES)
 
 
 def test_without_temporal_a_run_ends_in_an_error_and_everything_can_stop(fleet, repo):
@@ -159,7 +155,7 @@ def test_without_temporal_a_run_ends_in_an_error_and_everything_can_stop(fleet, 
     project = repo({"a.test.js": PASSING})
     assert_all_passed(run(fleet, project, fresh=True), 1)
     fleet.kill_temporal()
-    result = run(fleet, project, fresh=True, deadline_ms=1500)
+    result = run(fleet, project, fresh=True, deadline_ms=SHORT_DEADLINE_MS)
     fleet.stop_workers()
     fleet.daemon.stop()
     assert not fleet.daemon.home.temporal.exists()
@@ -169,12 +165,13 @@ def test_without_temporal_a_run_ends_in_an_error_and_everything_can_stop(fleet, 
 
 
 def test_cancelling_ends_the_workers_processes(fleet, repo):
-    (worker,) = fleet.add_workers(1)
-    operation_id = begin(fleet, repo(NAMED_SLEEPER))
-    wait_until(lambda: nodes_of(worker))
+    fleet.add_workers(1)
+    held = Held()
+    operation_id = begin(fleet, repo(held_files(held, 1)))
+    held.wait()
     fleet.daemon.call("CancelOperation", operation_id=operation_id)
     assert settled(fleet, operation_id).verdict == pb.VERDICT_CANCELLED
-    wait_until(lambda: not nodes_of(worker))
+    wait_until(lambda: not held.processes())
 
 
 def test_a_worker_may_touch_only_the_running_operation(fleet, repo):
@@ -227,13 +224,14 @@ def test_a_caller_on_another_host_sends_only_its_edit(fleet, repo, tmp_path):
 
 def test_at_most_once_work_is_not_retried(fleet, repo):
     write(fleet.daemon.home.profiles, {"open.toml": 'network = "host"\n'})
-    workers = fleet.add_workers(2)
-    operation_id = begin(fleet, repo(NAMED_SLEEPER), profile="open")
-    (busy,) = wait_until(lambda: [worker for worker in workers if nodes_of(worker)])
+    workers, held = fleet.add_workers(2), Held()
+    operation_id = begin(fleet, repo(held_files(held, 1)), profile="open")
+    (node,) = held.wait()
+    (busy,) = (each for each in workers if psutil.Process(each.process.pid) in node.parents())
     busy.stop()
     result = settled(fleet, operation_id)
     assert (result.verdict, result.error.reason) == (pb.VERDICT_ERROR, "AT_MOST_ONCE")
-    assert not any(nodes_of(worker) for worker in workers if worker is not busy)
+    assert set(held.processes()) <= {node}
 
 
 OTHER_HOSTS = {
@@ -253,10 +251,9 @@ def test_an_unfit_worker_takes_nothing_and_the_run_ends_in_an_error(fleet, repo,
     project = repo({"a.test.js": PASSING})
     waiting = begin(fleet, project, fresh=True)
     assert cause in wait_until(lambda: worker.logged("takes no work"))[0]["cause"]
+    until(fleet, waiting, lambda update: "No worker" in update.waiting_for)
     fleet.daemon.call("CancelOperation", operation_id=waiting)
-    operation_id = begin(fleet, project, fresh=True, deadline_ms=1500)
-    assert "No worker" in until(fleet, operation_id, lambda update: update.waiting_for).waiting_for
-    result = settled(fleet, operation_id)
+    result = run(fleet, project, fresh=True, deadline_ms=SHORT_DEADLINE_MS)
     assert (result.verdict, result.error.reason) == (pb.VERDICT_ERROR, "NO_WORKER")
     assert result.counts == pb.Counts(files=1)
 

@@ -47,11 +47,13 @@ class FleetExecutor:
         digest = await asyncio.to_thread(record_digest, "dispatch", work.dispatch)
         quiet_s = min(LIMITS.fleet_check_s, work.dispatch.deadline_ms / 2000)
         try:
-            with self._worker_service.serving(run) as queue:
-                async with asyncio.TaskGroup() as tasks:
+            async with asyncio.TaskGroup() as tasks:
+                # Workers lose their access first, however long Temporal's calls take to end.
+                with self._worker_service.serving(run) as queue:
                     steering = tasks.create_task(self._steer(run, queue, digest))
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(run.done.wait(), quiet_s)
+                        async with asyncio.timeout(quiet_s):
+                            await run.done.wait()
                     if not run.taken:
                         progress.blocked(_no_worker(work) if run.starts else self._no_temporal())
                     await run.done.wait()
@@ -60,8 +62,8 @@ class FleetExecutor:
             if self._client and not run.done.is_set():
                 # Workers hear of it at their next heartbeat, or when the daemon refuses a report.
                 with suppress(RPCError, TimeoutError):
-                    ending = self._client.get_workflow_handle(work.operation_id).terminate()
-                    await asyncio.wait_for(ending, LIMITS.fleet_check_s)
+                    async with asyncio.timeout(LIMITS.fleet_check_s):
+                        await self._client.get_workflow_handle(work.operation_id).terminate()
         return None
 
     async def _steer(self, run: Run, queue: str, digest: str) -> None:
@@ -73,9 +75,8 @@ class FleetExecutor:
                     await asyncio.sleep(LIMITS.progress_interval_s)
                     continue
                 if started:
-                    started = await asyncio.wait_for(
-                        self._check(self._client, run), LIMITS.temporal_call_s
-                    )
+                    async with asyncio.timeout(LIMITS.temporal_call_s):
+                        started = await self._check(self._client, run)
                 if not started:
                     if run.starts >= LIMITS.attempts:
                         message = (

@@ -79,7 +79,8 @@ class WorkerService:
             del self._heard[next(iter(self._heard))]
         if request.version == self._version:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), LIMITS.queue_wait_s)
+                async with asyncio.timeout(LIMITS.queue_wait_s):
+                    await self._changed.wait()
         queues = {queue.name: queue for _, queue in self._runs.values()}
         return pb.ListQueuesResponse(version=self._version, queues=queues.values())
 

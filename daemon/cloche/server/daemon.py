@@ -91,7 +91,8 @@ async def _serve(home: Home, address: str, auto_started: bool, temporal: str | N
 
         while not stop.is_set():
             with suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), config.idle_s / 10)
+                async with asyncio.timeout(config.idle_s / 10):
+                    await stop.wait()
             if auto_started and _is_idle(service.runtime, handlers, config.idle_s):
                 stop.set()
 
