@@ -11,7 +11,7 @@ import pytest
 from cloche.core.limits import LIMITS
 from cloche.core.result_json import result_json
 from cloche.v1 import result_pb2 as pb
-from tests.support import NODES, Daemon
+from tests.support import NODES
 
 
 def load(name):
@@ -26,14 +26,9 @@ SLOTS = LIMITS.warm_sandboxes // len(NODES)
 
 
 @pytest.fixture(scope="module")
-def daemons(tmp_path_factory):
-    started = {
-        start: Daemon(tmp_path_factory.mktemp("home"), f"slots = {SLOTS}\n{config}").start()
-        for start, config in {"warm": "", "cold": "warm = false\n"}.items()
-    }
-    yield started
-    for each in started.values():
-        each.stop()
+def daemons(daemons_of_module):
+    configs = {"warm": "", "cold": "warm = false\n"}
+    return {start: daemons_of_module(f"slots = {SLOTS}\n{text}") for start, text in configs.items()}
 
 
 def check(case, result):

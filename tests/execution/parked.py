@@ -39,11 +39,13 @@ class Editor:
         install(root, runner)
         self._log = daemon.home.log.open()
         self._log.seek(0, 2)
+        self._unended = ""
         self.events = collections.Counter()
         self._awaited = collections.Counter()
 
     def _read_log(self):
-        for line in self._log:
+        *lines, self._unended = (self._unended + self._log.read()).split("\n")
+        for line in (line for line in lines if line.startswith("{")):
             entry = json.loads(line)
             self.events[entry["event"]] += 1
             is_standby, event = (

@@ -24,7 +24,7 @@ TYPED_TEST = "import { value } from './source';\ntest('equals', () => expect(val
 
 
 def start(new_daemon, **limits):
-    return new_daemon("slots = 2", start=False).start(patched(**limits))
+    return new_daemon("slots = 2", start=False).start(patched(parking_s=120, **limits))
 
 
 def editing(daemon, root, count=1):
@@ -62,13 +62,13 @@ def parked(daemon):
     ],
 )
 def test_a_parked_run_gives_what_a_cold_one_gives(new_daemon, tmp_path, runner, kinds, due):
-    served = list(series(new_daemon(), tmp_path / "repo", runner, kinds.split()))
+    served = list(series(start(new_daemon), tmp_path / "repo", runner, kinds.split()))
     assert due <= {number for number, each in enumerate(served) if each}
 
 
 def test_a_transformer_that_warmed_up_on_the_old_text_runs_the_new(new_daemon, tmp_path):
     files = TYPESCRIPT | {"a.test.ts": TYPED_TEST % 1}
-    editor = Editor(new_daemon(), tmp_path / "repo", "jest", files)
+    editor = Editor(start(new_daemon), tmp_path / "repo", "jest", files)
     editor.run()
     assert editor.run({"a.test.ts": TYPED_TEST % 0})[0]["verdict"] == pb.VERDICT_PASSED
     editor.rest()
@@ -80,14 +80,15 @@ def test_a_transformer_that_warmed_up_on_the_old_text_runs_the_new(new_daemon, t
 def test_parked_runs_are_few_serve_only_a_like_run_and_end_when_idle(new_daemon, tmp_path):
     daemon = start(new_daemon, parked_runs=2, warm_idle_s=20)
     editor = editing(daemon, tmp_path / "repo", count=5)
-    assert len(parked(daemon)) == 2
+    wait_until(lambda: len(parked(daemon)) == 2)
+    assert editor.events["parked"] == 2
     for number, unlike in enumerate(({"fresh": True}, {"options": {"env": {"A": "1"}}}), 2):
         answer, resumed = editor.run({"source.js": SOURCE.format(number)}, **unlike)
         assert (answer["said"], resumed) == ([f"said={number}"] * 5, False)
     answer, resumed = editor.run({"source.js": SOURCE.format(4)})
     assert (answer["said"], resumed) == (["said=4"] * 5, True)
     editor.rest()
-    assert parked(daemon)
+    wait_until(lambda: parked(daemon))
     wait_until(lambda: not parked(daemon))
 
 

@@ -3,7 +3,6 @@
 import functools
 import json
 import re
-import socket
 import subprocess
 
 import pytest
@@ -13,7 +12,7 @@ from cloche.ledger.receipts import UNPROVEN
 from cloche.v1 import result_pb2 as pb
 from cloche.v1.dispatch_pb2 import EFFECT_CLASS_AT_MOST_ONCE
 from tests.options.shops import RUNNERS, SECRET, make_shop, source
-from tests.support import write
+from tests.support import free_port, write
 
 # It resumes each pause, and prints the value of `stake` at the one that has it.
 DEBUGGER = """
@@ -177,8 +176,7 @@ def test_snapshots_are_written_and_prove_nothing(runner, shop, run, receipt, add
 @usually("node", "vitest")
 def test_a_debugger_stops_in_the_file(shop, client, node, receipt, add_file):
     files = add_file("test('stops', () => { const stake = 42; debugger; return void stake; });")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     request = client.request(shop, files, node=node, inspect_port=port)
     operation_id = client.submit(request).operation_id
     command = [node, "--input-type=module", "--eval", DEBUGGER, str(port)]
