@@ -59,7 +59,8 @@ def frozen(epoch=1, caller=CALLER, files=("a.test.js",), world=None, **fields):
 
 def accepted(dispatch):
     names = ledger_pb2.WorldAccepted.DESCRIPTOR.fields_by_name
-    return ledger_pb2.WorldAccepted(**{name: getattr(dispatch, name) for name in names})
+    fields = {field.name: value for field, value in dispatch.ListFields() if field.name in names}
+    return ledger_pb2.WorldAccepted(**fields)
 
 
 def call(name, caller=CALLER, **fields):

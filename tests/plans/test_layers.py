@@ -42,7 +42,7 @@ def stored(store, files):
                 children[name] = Entry(Mode.FILE, store.put_bytes(data), len(data))
         return store.nodes.put(children)
 
-    return directory(""), EMPTY
+    return directory(""), EMPTY, EMPTY
 
 
 @given(st.dictionaries(st.sampled_from(PATHS), CONTENTS), EDITS, EDITS)

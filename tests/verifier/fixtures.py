@@ -90,6 +90,12 @@ def _cases(ledger, stranger):
         yield case(f"partial: {rule}", text, rule)
         yield case(f"partial, and allowed: {rule}", text, allowPartial=True)
     yield case("an empty directory", hollow, "empty_directories")
+    asked = receipt({"saw_git": True}, git={"manifest": OTHER, "commit": BASE})
+    staged = receipt({"saw_git": True}, git={"manifest": OTHER})
+    yield case("Git was asked on that commit", asked, commit=BASE)
+    yield case("Git was asked on another commit", asked, "git", commit=TREE)
+    yield case("Git was asked, and the gate names no commit", staged, "git")
+    yield case("Git was asked, and allowed", staged, policy={"allow": {"any_git": True}})
 
     yield case("other dependencies", good, "dependencies", installs=[OTHER])
     yield case("no install", good, "dependencies", installs=[])

@@ -22,6 +22,7 @@ export interface Policy {
     runner_arguments?: string[];
     scripts?: string[];
     any_dependencies?: boolean;
+    any_git?: boolean;
   };
 }
 
@@ -44,6 +45,7 @@ const ALLOWANCES: Record<keyof NonNullable<Policy['allow']>, Kind> = {
   runner_arguments: LIST,
   scripts: LIST,
   any_dependencies: FLAG,
+  any_git: FLAG,
 };
 const DEMANDS: Record<keyof Policy, Kind> = {
   callers: NAMES,

@@ -10,6 +10,8 @@ export type Receipt = Record<'source' | (typeof PARTS)[number], Record<string, a
 export interface Expected {
   /** The commit's Git tree. Without it, any source will do. */
   tree?: string;
+  /** The commit's id. Without it, a run that read its `.git` proves no `tree`. */
+  commit?: string;
   /** The `installDigest` of the gate's own install, from `admit`. */
   installs?: string[];
   /** The commits that satisfy the policy's `base`, where that is not a commit's id. */
@@ -57,7 +59,7 @@ const listed = (names: unknown[]) => names.map((name) => JSON.stringify(name)).j
  * A bad receipt gives `verified: false`. Bad keys or a bad policy throw a `Refusal`.
  */
 export function verify(texts: string | string[], keys: string, expected: Expected = {}): Verification {
-  const known = ['tree', 'installs', 'bases', 'policy', 'allowPartial', 'now'];
+  const known = ['tree', 'commit', 'installs', 'bases', 'policy', 'allowPartial', 'now'];
   for (const [name, value] of Object.entries(expected)) {
     // Either mistake would skip a rule without a word.
     if (!known.includes(name)) throw new Refusal('INVALID_REQUEST', `verify has no option ${name}. It has ${known.join(', ')}.`);
@@ -78,7 +80,7 @@ export function verify(texts: string | string[], keys: string, expected: Expecte
     one_run: () => mixed,
     verdict: () => whyNoPass(receipts),
     whole_suite: () => !expected.allowPartial && leftOut,
-    ...(expected.tree ? ofTheCommit(expected) : {}),
+    ...(expected.tree ? ofTheCommit(policy, expected) : {}),
     ...ofDependencies(policy, expected),
     ...unlessAllowed(policy),
     ...demanded(policy, expected, receipts),
@@ -148,12 +150,15 @@ function whyNoPass(receipts: Receipt[]): string {
   return verdicts.length && verdicts.every((each) => each === 'VERDICT_PASSED') ? '' : 'the tests did not pass';
 }
 
-function ofTheCommit({ tree, allowPartial }: Expected): Record<string, Rule> {
+function ofTheCommit({ allow }: Policy, { tree, commit, allowPartial }: Expected): Record<string, Rule> {
   return {
     tree: ({ source }) => source.gitTree !== tree && `the run was not on that commit, whose tree is ${tree}`,
     included: ({ world }) => !allowPartial && world.included_count && 'it included paths that are not in the commit',
     empty_directories: ({ world: { seen_empty_directories: empty } }) =>
       !allowPartial && empty?.length && `it may rest on empty directories that a commit cannot hold (${listed(empty)})`,
+    git: ({ world }) =>
+      world.saw_git && !allow?.any_git && !(commit && world.git_commit === commit) &&
+      'it may have asked Git about a checkout that was not of that `commit`, or was uploaded, and no policy has `allow.any_git`',
   };
 }
 

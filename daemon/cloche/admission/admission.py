@@ -75,8 +75,7 @@ class Admission:
                 snapshot = replace(snapshot, workspace=dispatch.workspace)
             elif request.options.base:
                 self._check_base(request, dispatch)
-            trees = snapshot.source.digest, snapshot.installed.digest
-            kept.add(trees, blobs=(dispatch.toolchain_digest, dispatch.profile_digest))
+            kept.add(snapshot.trees, blobs=(dispatch.toolchain_digest, dispatch.profile_digest))
             self.store.sync()
             return image, snapshot
 
@@ -144,6 +143,8 @@ class Admission:
         into.workspace, into.world_digest = snapshot.workspace, digest
         into.world.CopyFrom(snapshot.world)
         into.dependencies.CopyFrom(snapshot.dependencies)
+        if snapshot.git:
+            into.git.CopyFrom(snapshot.git)
         into.install_digest = self.worlds.install_digest(snapshot.installed)
         absent = islice(absent_submodules(snapshot.source), LIMITS.receipt_names)
         into.absent_submodules.extend(absent)
@@ -203,8 +204,7 @@ class Admission:
 
         def accept() -> Snapshot:
             snapshot = self.worlds.snapshot(caller, request)
-            trees = snapshot.source.digest, snapshot.installed.digest
-            self.store.keep(trees, safe_s=LIMITS.accepted_grace_s)
+            self.store.keep(snapshot.trees, safe_s=LIMITS.accepted_grace_s)
             self.store.sync()
             return snapshot
 

@@ -62,8 +62,9 @@ def send_checkout(session: Session, request: DispatchRequest) -> UploadedWorld:
             rev=request.rev,
             include=sorted({*include, *kept}),
             global_ignore=request.global_ignore,
+            with_git=True,
         )
-        manifests = snapshot.source.digest, snapshot.installed.digest
+        manifests = snapshot.trees
         message = UploadObjectsRequest(manifests=manifests)
         while wanted := finish(sender.call(message, UploadObjectsResponse)).wanted:
             message = UploadObjectsRequest(manifests=manifests, pieces=pieces(store, wanted))
@@ -80,6 +81,7 @@ def send_checkout(session: Session, request: DispatchRequest) -> UploadedWorld:
         place=place,
         source=manifests[0],
         dependencies=manifests[1],
+        git=snapshot.git.manifest if snapshot.git else "",
         object_format=snapshot.world.object_format,
         included=snapshot.world.included,
         left_out=snapshot.left_out,

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 
 from cloche.v1 import dispatch_pb2 as pb
 
-# The manifests of the source and of the dependencies.
-Trees = tuple[str, str]
+# The manifests of the source, of the dependencies and of what is in `.git`.
+Trees = tuple[str, str, str]
+GIT = ".git"
+# This is the manifest of an empty directory, which stands for a world that has no `.git`.
+NO_GIT = "eed25224d9249d2cee73ca3bcb4e41858d63b4855b2ba9c58caf9670e5d7f9f2"
 
 
 def name_of(file: pb.TestFile) -> str:
@@ -18,12 +21,12 @@ def is_one_file(groups: Sequence[pb.Group]) -> bool:
 
 
 def world_trees(dispatch: pb.FrozenDispatch) -> Trees:
-    return dispatch.world.manifest, dispatch.dependencies.manifest
+    return dispatch.world.manifest, dispatch.dependencies.manifest, dispatch.git.manifest or NO_GIT
 
 
 def trees_of(dispatch: pb.FrozenDispatch, group: pb.Group) -> Trees:
     if group.HasField("layer"):
-        return group.layer.source, group.layer.dependencies
+        return group.layer.source, group.layer.dependencies, group.layer.git or NO_GIT
     return world_trees(dispatch)
 
 

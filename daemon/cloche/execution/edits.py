@@ -6,6 +6,7 @@ from itertools import islice
 
 from cachetools import TTLCache
 
+from cloche.core.groups import GIT
 from cloche.core.limits import LIMITS
 from cloche.store.errors import Damaged, Missing
 from cloche.store.trees import Mode, Tree
@@ -24,7 +25,8 @@ class Edits:
         with self._lock:
             before, earlier = self._places.get(place, (tree, ()))
         try:
-            changes = list(islice(before.diff(tree), LIMITS.view_changes + 1))
+            own = (each for each in before.diff(tree) if not each[0].startswith(f"{GIT}/"))
+            changes = list(islice(own, LIMITS.view_changes + 1))
         except (Damaged, Missing):
             changes = []
         edited = [path for path, _, new in changes if new and new.mode != Mode.DIRECTORY]

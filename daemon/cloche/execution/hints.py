@@ -6,8 +6,10 @@ import shlex
 from collections.abc import Iterator
 from itertools import islice
 
+from cloche.core.groups import GIT
+from cloche.core.limits import LIMITS
 from cloche.core.text import clean
-from cloche.execution.trace import Trace
+from cloche.execution.trace import Trace, saw_git
 from cloche.toolchains.host_files import ON_PATH
 from cloche.toolchains.images import NODE, Image
 from cloche.v1.dispatch_pb2 import FrozenDispatch
@@ -18,12 +20,18 @@ _FAILURES_READ = 20
 # A sandbox has these of its own, outside its root's manifest.
 _PROVIDED = re.compile(r"/(dev|proc)(/.*)?|/tmp/?")
 
+_NOT_IN_GIT = re.compile(
+    r"fatal: (unable to read|bad (object|revision)|ambiguous argument|No (names|tags)|Not a valid)"
+    r"|unable to read (sha1 file|[0-9a-f]{40})"
+)
+
 
 def hint(run: FileRun, traced: Trace, dispatch: FrozenDispatch, image: Image) -> str:
     """Names only what the run asked for and the sandbox did not have."""
     said = " ".join(f"{each.message} {each.output}" for each in run.failures[:_FAILURES_READ])
     kinds = _ignored(traced, dispatch), _links(traced, image), _programs(traced, image, said)
     hints = [each for kind in kinds for each in islice(kind, _NAMES_SHOWN)]
+    hints += _git(traced, dispatch, said)
     if traced.wanted_network and image.profile.network != "host":
         hints.append(
             f'It tried to reach the network, which the profile "{image.profile.name}" withholds.'
@@ -40,6 +48,16 @@ def _ignored(traced: Trace, dispatch: FrozenDispatch) -> Iterator[str]:
                 f"It looked for {path}, which is in the checkout but is ignored."
                 f" To add it, pass `--include {shlex.quote(path)}` from the checkout's root."
             )
+
+
+def _git(traced: Trace, dispatch: FrozenDispatch, said: str) -> Iterator[str]:
+    if GIT in traced.absent and not dispatch.HasField("git") and "not a git repository" in said:
+        yield "The world has no .git, as Git could not read the checkout's objects. See `git fsck`."
+    elif saw_git(traced.inputs) and _NOT_IN_GIT.search(said):
+        yield (
+            f"The world's .git has one branch, its last {LIMITS.history_commits:,} commits at most,"
+            " and no earlier version of a file. A test that needs more can make its own repository."
+        )
 
 
 def _links(traced: Trace, image: Image) -> Iterator[str]:

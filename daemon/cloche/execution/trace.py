@@ -17,6 +17,7 @@ from dataclasses import dataclass, field, replace
 
 from cachetools import LRUCache
 
+from cloche.core.groups import GIT
 from cloche.core.limits import LIMITS
 from cloche.store.errors import Damaged, Missing
 from cloche.store.trees import Entry, Mode, Tree
@@ -43,8 +44,14 @@ def _token(kind: int, path: str) -> int:
 
 
 _EVERYTHING = _token(0, "*")
-# The inputs of a run that may have depended on any part of its world.
+# The inputs of a run that may have depended on any part of its world, apart from its `.git`.
 WHOLE_WORLD = array("I", [_EVERYTHING]).tobytes()
+_IN_GIT = f"{GIT}/"
+# The first only marks a run that read a file of `.git`. The second says that it named a path like
+# one of those, which counts as all of them where a path may not say what it reached.
+_READ_GIT, _NAMED_GIT = _token(0, GIT), _token(0, _IN_GIT)
+# The inputs of a run that was not observed.
+UNSEEN = array("I", [_EVERYTHING, _NAMED_GIT]).tobytes()
 
 
 @dataclass(frozen=True)
@@ -136,6 +143,7 @@ def _followed(named: Iterable[_Named], world: str, tree: Tree, by_type: bool) ->
     for path, access in named:
         walk.visit(path, access)
     tokens = array("I", [_EVERYTHING] if walk.everything else [])
+    tokens.extend(walk.of_git)
     for path, kinds in walk.asked.items():
         tokens.append(_token(_READ if kinds & _READ else examined, path))
         if kinds & _LISTED:
@@ -156,7 +164,7 @@ def changes(before: Tree, after: Tree) -> dict[int, str] | None:
     for count, (path, old, new) in enumerate(before.diff(after)):
         if count == LIMITS.reuse_changed_paths:
             return None
-        tokens.setdefault(_EVERYTHING, path)
+        tokens.setdefault(_NAMED_GIT if path.startswith(_IN_GIT) else _EVERYTHING, path)
         tokens[_token(_READ, path)] = path
         if old is None or new is None or old.mode != new.mode:
             tokens[_token(_LISTED, path.rpartition("/")[0])] = path
@@ -177,7 +185,18 @@ def changed_input(inputs: bytes, changed: dict[int, str]) -> str | None:
         # A search of the bytes is far quicker, though it can match across two tokens.
         tokens = [token for token in tokens if token.to_bytes(4, sys.byteorder) in inputs]
     found = changed.keys() & array("I", inputs) if tokens else ()
+    if _NAMED_GIT in found and not _has(inputs, _EVERYTHING):
+        found = {*found} - {_NAMED_GIT}
     return min((changed[token] for token in found), default=None)
+
+
+def _has(inputs: bytes, token: int) -> bool:
+    return token.to_bytes(4, sys.byteorder) in inputs and token in array("I", inputs)
+
+
+def saw_git(inputs: bytes) -> bool:
+    """Whether work with these inputs may have read a file of the world's `.git`."""
+    return _has(inputs, _READ_GIT) or (_has(inputs, _NAMED_GIT) and _has(inputs, _EVERYTHING))
 
 
 def has_read(inputs: bytes, paths: tuple[str, ...]) -> bool:
@@ -231,8 +250,11 @@ class _Walk:
         self.absent: dict[str, None] = {}
         self.escaping: dict[str, str] = {}
         self.everything = False
+        self.of_git: set[int] = set()
 
     def visit(self, path: str, access: int) -> None:
+        if "/.git/" in path or path.endswith("/HEAD"):
+            self.of_git.add(_NAMED_GIT)
         parent, _, name = path.rstrip("/").rpartition("/")
         directory = self._directory(parent)
         place = self._step(directory, name, [LIMITS.link_hops])
@@ -248,6 +270,8 @@ class _Walk:
         elif access & _CONTENT:
             self.asked[inside] |= _READ
             self.read.add(inside)
+            if inside.startswith(_IN_GIT):
+                self.of_git.add(_READ_GIT)
             if access & _RESHAPES and access & Access.EXECUTED:
                 # The kernel opens the interpreter itself, unobserved.
                 self.everything |= not _has_system_interpreter(self._tree.read(inside))

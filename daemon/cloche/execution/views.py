@@ -9,7 +9,7 @@ from cloche.v1.dispatch_pb2 import FrozenDispatch, Group, TestFile
 
 
 def view_of(store: Store, trees: Trees) -> View:
-    return store.view(store.tree(trees[0]), store.tree(trees[1]))
+    return store.view(*map(store.tree, trees))
 
 
 def verify_files(

@@ -67,6 +67,8 @@ def make_receipt(keys: Keys, stored: Stored, result: result_pb2.Result, digest: 
             included_count=len(world.included),
             included=_sample(world.included),
             absent_submodules=_sample(dispatch.absent_submodules),
+            saw_git=result.saw_git,
+            git_commit=dispatch.git.commit,
             seen_empty_directories=_sample(
                 world.empty_directories if result.saw_empty_directory else ()
             ),

@@ -83,6 +83,7 @@ class RememberedPast:
                 epoch=accepted.epoch,
                 world_digest=accepted.world_digest,
                 dependencies=accepted.dependencies,
+                git=accepted.git if accepted.HasField("git") else None,
             )
             key = accepted.caller, accepted.workspace, accepted.epoch
             self._epochs[key] = brief.SerializeToString()
@@ -162,9 +163,10 @@ class Scanner:
             place = dispatch.caller, dispatch.workspace
             world = self.past.accepted_as(*place, epoch=dispatch.epoch) or world
         _check_epoch(dispatch.epoch, world.epoch)
-        if (dispatch.world_digest, dispatch.dependencies) != (
+        if (dispatch.world_digest, dispatch.dependencies, dispatch.git) != (
             world.world_digest,
             world.dependencies,
+            world.git,
         ):
             raise Unsound(Finding.IDENTITY_CONFLICT, f"epoch {world.epoch} is another world")
         self.unsettled[call.operation_id] = Stored(call, prepared, unix_ms)

@@ -1,11 +1,11 @@
-"""Layers: a world as a script's steps left it, kept as two more trees in the store."""
+"""Layers: a world as a script's steps left it, kept as more trees in the store."""
 
 import os
 from collections.abc import Iterable
 
-from cloche.core.groups import Trees
+from cloche.core.groups import GIT, Trees
 from cloche.store.blobs import read_chunks
-from cloche.store.nodes import Children, Entry, Mode
+from cloche.store.nodes import EMPTY, Children, Entry, Mode
 from cloche.store.store import Store
 from cloche.worlds.dependencies import NODE_MODULES, TOOL_CACHES
 from cloche_sandbox.job import KeptFile, Listing
@@ -22,9 +22,15 @@ class LayerWriter:
         self._entries: dict[KeptFile, Entry] = {}
 
     def trees(self, listing: Listing) -> Trees:
-        source, installed = map(self._store.nodes.get, self._given)
+        nodes, git = self._store.nodes, EMPTY
+        source, installed, of_git = map(nodes.get, self._given)
+        if isinstance(found := listing.get(GIT), dict):
+            git = nodes.put(self._directory(found, of_git, {}, f"/{GIT}")[0])
+            listing = {name: each for name, each in listing.items() if name != GIT}
+        elif GIT in listing and found is None:
+            git = self._given[2]
         source, installed = self._directory(listing, source, installed, "")
-        return self._store.nodes.put(source), self._store.nodes.put(installed)
+        return nodes.put(source), nodes.put(installed), git
 
     def _directory(
         self, listing: Listing, source: Children, installed: Children, path: str
@@ -72,13 +78,14 @@ class LayerWriter:
 
 def moved(store: Store, layer: Trees, made_on: Trees, world: Trees) -> Trees:
     """The same writes, on another world. It costs the directories in which both differ."""
-    source, installed = (
+    source, installed, git = (
         _merge(store, *(Entry(Mode.DIRECTORY, digest, 0) for digest in three))
         for three in zip(made_on, layer, world, strict=True)
     )
     assert source
     assert installed
-    return source.digest, installed.digest
+    assert git
+    return source.digest, installed.digest, git.digest
 
 
 def stacked(store: Store, world: Trees, layers: Iterable[Trees]) -> Trees:

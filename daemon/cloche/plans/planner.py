@@ -11,7 +11,7 @@ from cloche.core.groups import world_trees
 from cloche.core.identities import Identities
 from cloche.execution.room import Room
 from cloche.execution.slots import Slots
-from cloche.execution.trace import saw_any
+from cloche.execution.trace import saw_any, saw_git
 from cloche.plans.asked import without_secrets
 from cloche.plans.draft import Planned
 from cloche.plans.sandboxes import Sandboxes, Stepping
@@ -88,7 +88,7 @@ class Planner:
         if self.identities.limiting(dispatch.caller) or checkout.startswith(UPLOADED):
             # Selection looks at the disk to word its refusals, through any link.
             checkout = NO_CHECKOUT
-        source, installed = map(self.store.tree, world_trees(dispatch))
+        source, installed, _ = map(self.store.tree, world_trees(dispatch))
         place = dispatch.unplanned.place
         snapshot = Snapshot(
             checkout, place, dispatch.world, dispatch.dependencies, source, installed
@@ -100,6 +100,7 @@ class Planner:
             raise Refusal(refusal.reason, env.masked(str(refusal))) from None
         empty = tuple(dispatch.world.empty_directories)
         planned.plan.saw_empty_directory = any(saw_any(each, empty) for each in sandboxes.inputs)
+        planned.plan.saw_git = any(map(saw_git, sandboxes.inputs))
         return planned
 
     def _sandboxes(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from cloche.runners.commands import TAG, command_text
 from cloche.store.trees import Mode
 from cloche.worlds.globs import is_below
+from cloche.worlds.yarn import WORKSPACES
 from cloche_sandbox.job import Access, History, Mark, Process
 
 if TYPE_CHECKING:
@@ -207,7 +208,7 @@ class ProcessTree:
             only_examined = access == Access.EXAMINED
             if (inside := self._inside(path)) is None:
                 is_trace = bool(is_helper and _PRIVATE.search(path))
-            elif "node_modules" in inside:
+            elif "node_modules" in inside or WORKSPACES in inside:
                 is_trace = False
             elif is_helper:
                 is_trace = not (only_examined and is_below(node.process.directory, path))

@@ -30,7 +30,7 @@ _NOT_FOUND = re.compile(
     rb"(?:sh: (?:line )?(?:\d+: )?|spawn(?:Sync)? )([\w.@+-]+)(?:: (?:command )?not found| ENOENT)"
 )
 # The layout of a stored `Recording`.
-_FORMAT = 1
+_FORMAT = 2
 
 
 class Reach(Enum):

@@ -13,7 +13,7 @@ from cloche.core.groups import Trees
 from cloche.execution.room import Room, Share
 from cloche.execution.root_reads import verify_root
 from cloche.execution.slots import Slots
-from cloche.execution.trace import WHOLE_WORLD, Trace, trace
+from cloche.execution.trace import UNSEEN, Trace, trace
 from cloche.execution.views import view_of
 from cloche.reuse.records import Records
 from cloche.runners.asking import with_env
@@ -101,7 +101,7 @@ class Sandboxes:
             # A plan stands only if the bytes that it was made from were the frozen ones.
             self.store.verify(view, traced.read if traced else ())
             verify_root(self.store, image, view.tree, outcome.observations, traced)
-            self.inputs.append(traced.inputs if traced else WHOLE_WORLD)
+            self.inputs.append(traced.inputs if traced else UNSEEN)
             return task.read(outcome, traced)
 
         boot, message = with_env(task.launch(image), self.env)

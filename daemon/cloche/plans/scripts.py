@@ -26,6 +26,7 @@ from cloche.plans.steps import failed_step, steps_of
 from cloche.reuse.keys import dispatch_key
 from cloche.store.trees import join
 from cloche.v1.dispatch_pb2 import Step
+from cloche.worlds import yarn
 from cloche_sandbox.job import Outcome
 
 Covers = Callable[[tuple[RecordedCall, ...]], Awaitable[bool]]
@@ -248,20 +249,20 @@ class Scripts:
         return trees
 
     def _siblings(self, project: Project) -> list[Project]:
-        """The members with a script that its `node_modules` link to."""
+        """The members with a script that its `node_modules` link to, or that Yarn gives it."""
         found = map(self._projects.at, self._linked(project))
         return [
             each for each in found if self._projects.has_script(each) and not each.replaces_script
         ]
 
     def _linked(self, project: Project) -> list[str]:
-        source, installed = map(self._sandboxes.store.tree, self._world)
-        linked = []
+        source, installed, _ = map(self._sandboxes.store.tree, self._world)
+        linked, given = [], yarn.needs_of(installed, project.directory)
         for name in sorted(project.needs):
             around = self._projects.around(project.directory)[::-1]
             paths = (join(each.directory, f"node_modules/{name}") for each in around)
             path = next(filter(installed.entry, paths), None)
-            target = path and installed.resolve(path)
+            target = installed.resolve(path) if path else given.get(name)
             if target and "node_modules" not in target.split("/") and source.entry(target):
                 linked.append(target)
         return linked
@@ -276,7 +277,10 @@ class Scripts:
         if roots := [each for each in self._projects.around(project.directory) if each.members]:
             workspace = {"root": roots[-1].directory, "members": roots[-1].members}
             variables["CLOCHE_WORKSPACE"] = json.dumps(workspace)
-        command = (self._manager(project), *words)
+        source, installed, _ = map(self._sandboxes.store.tree, self._world)
+        variables = yarn.with_hook(source, installed, project.directory, variables)
+        # Only Plug'n'Play gives a script NODE_OPTIONS, and js/manager.cjs then stands in for Yarn.
+        command = ("yarn" if "NODE_OPTIONS" in variables else self._manager(project), *words)
         return Script(project.directory, command, tuple(variables.items()), run_checks, trees)
 
     def _manager(self, project: Project) -> str:

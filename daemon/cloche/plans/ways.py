@@ -13,7 +13,7 @@ from cloche.core.errors import Reason, Refusal
 from cloche.core.groups import Trees, world_trees
 from cloche.core.limits import LIMITS
 from cloche.core.records import sha256
-from cloche.execution.trace import WHOLE_WORLD, Trace
+from cloche.execution.trace import UNSEEN, Trace
 from cloche.plans.names import outside, quoted
 from cloche.plans.pacing import aside
 from cloche.plans.projects import Project, Projects
@@ -28,7 +28,7 @@ from cloche.runners.runner import THRESHOLDS, Call, Reading, Runner, Sharing
 from cloche.store.nodes import EMPTY
 from cloche.store.trees import Mode, Tree, join
 from cloche.v1 import dispatch_pb2 as pb
-from cloche.worlds import globs
+from cloche.worlds import globs, yarn
 from cloche_sandbox.job import Outcome
 
 _BY_NAME = {runner.name: runner for runner in RUNNERS.values()}
@@ -137,7 +137,11 @@ class Ways:
         name = f"node_modules/{way.runner.package}"
         trees = [self._store.tree(each) for each in way.trees]
         places = (each.directory for each in self.projects.around(way.directory))
-        return not way.runner.package or any(t.entry(join(p, name)) for p in places for t in trees)
+        return (
+            not way.runner.package
+            or any(tree.entry(join(place, name)) for place in places for tree in trees)
+            or way.runner.package in yarn.needs_of(trees[1], way.directory)
+        )
 
     def is_started_by(self, way: Way, package: str) -> bool:
         """Whether a call's own package is the copy of its runner that a split run would load."""
@@ -154,13 +158,15 @@ class Ways:
                 "with `--runner`.",
             )
         is_layered = way.trees != world_trees(self._sandboxes.dispatch)
+        source, installed, git = way.trees
+        trees = self._store.tree(source), self._store.tree(installed)
         return pb.Group(
             directory=way.directory,
             runner=way.kind,
             node_arguments=way.node_arguments,
             runner_arguments=way.runner_arguments,
-            variables=dict(way.variables),
-            layer=pb.Layer(source=way.trees[0], dependencies=way.trees[1]) if is_layered else None,
+            variables=yarn.with_hook(*trees, way.directory, dict(way.variables)),
+            layer=pb.Layer(source=source, dependencies=installed, git=git) if is_layered else None,
             coverage_tool=way.coverage_tool,
             has_thresholds=bool(way.thresholds_of),
             isolate=way.runner.sharing is Sharing.REALM and self._isolates(way),
@@ -249,7 +255,7 @@ class Ways:
 
         def read(outcome: Outcome, traced: Trace | None) -> Listing:
             if not (listing := read_listing(outcome)).problem:
-                inputs = traced.inputs if traced else WHOLE_WORLD
+                inputs = traced.inputs if traced else UNSEEN
                 sandboxes.records.add(key, way.trees, inputs, json.dumps(listing).encode())
             return listing
 

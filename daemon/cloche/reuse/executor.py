@@ -14,7 +14,7 @@ from cloche.core.limits import LIMITS
 from cloche.core.turns import in_turns
 from cloche.core.verdict import CLEAN, UNOBSERVED, proves_a_pass
 from cloche.execution.executor import Executor, Past, Progress, Work
-from cloche.execution.trace import WHOLE_WORLD, Trace, saw_any
+from cloche.execution.trace import UNSEEN, Trace, saw_any, saw_git
 from cloche.reuse.failures import Failures
 from cloche.reuse.functions import Functions, Wanted
 from cloche.reuse.keys import file_keys
@@ -35,6 +35,7 @@ class _Pass(NamedTuple):
     operation_id: str
     ticket: bytes
     saw_empty_directory: bool
+    saw_git: bool
     time_s: float
     by_function: bool
 
@@ -120,7 +121,8 @@ class ReusingExecutor:
             last = Past(file.digest, run.summary.duration_ms, failed, run.usage.cpu_ms, key)
             keep_past(self._cache, dispatch, name, last)
             run.summary.why = decision.why[name]
-            run.saw_empty_directory = saw_any(traced.inputs if traced else WHOLE_WORLD, empty)
+            inputs = traced.inputs if traced else UNSEEN
+            run.saw_empty_directory, run.saw_git = saw_any(inputs, empty), saw_git(inputs)
             progress.finished(run, traced)
 
         await self._inner.execute(rest, dataclasses.replace(progress, finished=finished))
@@ -134,7 +136,7 @@ class ReusingExecutor:
             found = decision.reused[name]
             if run := self._passes.load(decision.keys[name], found.ticket):
                 run.summary.path, run.summary.reused_from = name, found.operation_id
-                run.saw_empty_directory = found.saw_empty_directory
+                run.saw_empty_directory, run.saw_git = found.saw_empty_directory, found.saw_git
                 run.summary.by_function = found.by_function
                 run.passed_unix_ms = int(found.time_s * 1000)
                 run.ClearField("usage")
@@ -205,8 +207,8 @@ class ReusingExecutor:
                 if not self._passes.has(key, record.value):
                     return _LOST
                 empty = tuple(dispatch.world.empty_directories)
-                saw_empty = saw_any(record.inputs, empty)
-                given = record.operation_id, record.value, saw_empty, record.time_s
+                seen = saw_any(record.inputs, empty), saw_git(record.inputs)
+                given = record.operation_id, record.value, *seen, record.time_s
                 return _Pass(*given, by_function=record not in same)
         return earlier[0][1] if earlier else ""
 
@@ -217,7 +219,7 @@ class ReusingExecutor:
         earlier = self._records.load(key)
         same = [record for record in earlier if not self._records.difference(record, trees)]
         kept = [record for record in earlier if record not in same]
-        inputs = traced.inputs if traced else WHOLE_WORLD
+        inputs = traced.inputs if traced else UNSEEN
         passed, is_numbered = None, _is_numbered(work.dispatch)
         has_failed = run.summary.verdict not in CLEAN or bool(run.flaky)
         failure = next((record for record in same if record.value is None), None)

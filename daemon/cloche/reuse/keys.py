@@ -12,7 +12,7 @@ _NOT_INPUTS = (
     *("install_digest", "node_build", "earlier_world", "suite_digest", "absent_submodules"),
     *("workspace", "epoch", "world", "world_digest", "dependencies", "fresh", "left_out"),
     *("groups", "whole_suite", "steps", "not_run", "unplanned", "options", "saw_empty_directory"),
-    *("deadline_ms", "base"),
+    *("deadline_ms", "base", "git", "saw_git"),
 )
 
 

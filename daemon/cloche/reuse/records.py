@@ -7,12 +7,14 @@ from array import array
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cloche.core.groups import Trees
+from cloche.core.groups import GIT, Trees
 from cloche.core.limits import LIMITS
 from cloche.core.text import clean
 from cloche.execution.trace import changed_input, changes
 from cloche.store.cache import Cache
 from cloche.store.store import Damaged, Missing, Store
+
+_TREES = 3
 
 
 class Record(NamedTuple):
@@ -41,7 +43,9 @@ class Records:
         stored = self._cache.get("reuse", key)
         records = (Record(*row) for row in (marshal.loads(stored) if stored else ()))
         now = time.time()
-        return [each for each in records if 0 <= now - each.time_s < LIMITS.reuse_age_s]
+        recent = (each for each in records if 0 <= now - each.time_s < LIMITS.reuse_age_s)
+        # The worlds of an earlier release had no `.git`.
+        return [each for each in recent if len(each.trees) == _TREES]
 
     def save(self, key: str, records: Iterable[Record], *, durable: bool = False) -> None:
         rows = [tuple(each) for each in records][: LIMITS.reuse_entries]
@@ -80,4 +84,5 @@ class Records:
 
     def _compare(self, before: Trees, after: Trees) -> dict[int, str] | None:
         tree = self._store.tree
-        return changes(tree(before[0]).over(tree(before[1])), tree(after[0]).over(tree(after[1])))
+        old, new = (tree(s).over(tree(d)).beside(GIT, tree(g)) for s, d, g in (before, after))
+        return changes(old, new)

@@ -12,6 +12,7 @@ from cloche.runners.node_flags import split_at_operands
 from cloche.runners.node_options import node_options, option_name
 from cloche.runners.runner import Reading, Runner
 from cloche.v1.dispatch_pb2 import Group, RunOptions
+from cloche.worlds.yarn import is_only_hook
 from cloche_sandbox.job import Boot
 
 Launch = tuple[Boot, bytes]
@@ -90,11 +91,16 @@ def with_env(launch: Launch, env: Env) -> Launch:
         return launch
     boot, message = launch
     variables = env.values | dict(boot.env)
-    if (flags := env.values.get("NODE_OPTIONS")) and not variables["CLOCHE_NODE_OPTIONS"]:
-        variables["CLOCHE_NODE_OPTIONS"] = flags
-        variables["NODE_OPTIONS"] += f" {flags}"
-    directory = json.loads(message)["directory"]
-    return replace(boot, env=tuple(variables.items()), directory=directory), message
+    job = json.loads(message)
+    if flags := env.values.get("NODE_OPTIONS"):
+        # Yarn adds its hook to what it is given, and so replaces nothing.
+        if not (own := variables["CLOCHE_NODE_OPTIONS"]) or is_only_hook(own):
+            variables["CLOCHE_NODE_OPTIONS"] = f"{own} {flags}".lstrip()
+            variables["NODE_OPTIONS"] += f" {flags}"
+        if is_only_hook(job.get("variables", {}).get("NODE_OPTIONS", "")):
+            job["variables"]["NODE_OPTIONS"] += f" {flags}"
+            message = json.dumps(job).encode()
+    return replace(boot, env=tuple(variables.items()), directory=job["directory"]), message
 
 
 def why_refused(runner: Runner, options: RunOptions) -> str:

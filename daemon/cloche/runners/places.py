@@ -21,7 +21,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _FRAME = re.compile(r"\s+at ")
 _INTERNALS = "|".join(each.internals for each in RUNNERS.values() if each.internals)
 _OWN_FRAME = re.compile(
-    r"[( ]node:|/opt/cloche/|[( ]<anonymous>\)?$|\(index \d+\)$"
+    r"[( ]node:|/opt/cloche/|\.pnp\.(cjs|loader\.mjs):|[( ]<anonymous>\)?$|\(index \d+\)$"
     rf"|node_modules/(?:{_INTERNALS})/(?!node_modules/)"
 )
 _FILE_URL = re.compile(r"file://([^\n]*)")

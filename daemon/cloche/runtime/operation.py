@@ -39,7 +39,7 @@ class Operation:
         self._reference: pb.ArchiveReference | None = None
         self._unfinished = set[str]()
         self._not_run: dict[str, None] = {}
-        self._saw_empty_directory = False
+        self._saw_empty_directory = self._saw_git = False
         self._oldest_pass_unix_ms: int | None = None
         self._started_s = time.monotonic()
         self._wall_ms = 0
@@ -72,6 +72,7 @@ class Operation:
         self._not_run = dict.fromkeys(planned.not_run)
         # What a step observed is not in the plan.
         self._saw_empty_directory = planned.saw_empty_directory
+        self._saw_git = planned.saw_git
         self.builder.counts.files = len(self._unfinished)
         self.awaits_coverage = any(group.coverage for group in planned.groups)
         self.builder.shows_output = is_one_file(planned.groups) and not planned.whole_suite
@@ -175,6 +176,7 @@ class Operation:
             usage=pb.Usage(wall_ms=self._wall_ms),
             whole_suite=self.dispatch.whole_suite and not has_bailed(self.dispatch, builder.counts),
             saw_empty_directory=self._saw_empty_directory or None,
+            saw_git=(self._saw_git and self.dispatch.HasField("git")) or None,
             oldest_pass_unix_ms=self._oldest_pass_unix_ms,
             not_run=[
                 shorten(command, LIMITS.receipt_name_characters)
@@ -220,6 +222,7 @@ class Operation:
         self.builder.add(run)
         self._not_run |= dict.fromkeys(run.not_run)
         self._saw_empty_directory |= run.saw_empty_directory
+        self._saw_git |= run.saw_git
         if passed_ms := run.passed_unix_ms:
             self._oldest_pass_unix_ms = min(self._oldest_pass_unix_ms or passed_ms, passed_ms)
         self._unfinished.remove(path)

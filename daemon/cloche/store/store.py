@@ -240,12 +240,13 @@ class Store:
             self._uses.note(root.directory.key)
         return root
 
-    def view(self, world: Tree, dependencies: Tree) -> View:
+    def view(self, world: Tree, dependencies: Tree, git: Tree | None = None) -> View:
         with self.gate.passed():
-            view = self._views.view(world, dependencies)
+            git = git or self.tree(EMPTY)
+            view = self._views.view(world, dependencies, git)
             for layer, _ in view.bases:
                 self._uses.note(layer.key)
-            self.keep((world.digest, dependencies.digest))
+            self.keep((world.digest, dependencies.digest, git.digest))
             return view
 
     def changes(self, before: Tree, after: Tree) -> tuple[Change, ...]:

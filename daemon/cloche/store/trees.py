@@ -131,6 +131,14 @@ class Tree:
 
         return Tree(merge(self.digest, lower.digest), self._nodes, self._blobs, merged)
 
+    def beside(self, name: str, inner: "Tree") -> "Tree":
+        """With a stored tree as one more directory of the root, unless that is empty."""
+        if inner.digest == EMPTY:
+            return self
+        digest = sha256(f"{self.digest} with {inner.digest} as {name}".encode()).hexdigest()
+        children = {**self._node(self.digest), name: Entry(Mode.DIRECTORY, inner.digest, 0)}
+        return Tree(digest, self._nodes, self._blobs, {**self._merged, digest: children})
+
     def _node(self, digest: str) -> Children:
         return self._merged[digest] if digest in self._merged else self._nodes.get(digest)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 
+from cloche.core.groups import GIT
 from cloche.core.limits import LIMITS
 from cloche.store.blobs import Blobs
 from cloche.store.directories import Directories, Directory
@@ -25,7 +26,7 @@ REMEMBERED_PATHS = 20_000
 class View:
     """The layers and changes that give a sandbox its world. The layers stay while it lives."""
 
-    # This is the source over the dependencies.
+    # This is the source over the dependencies, with the `.git`.
     tree: Tree
     layers: tuple[str, ...]
     changes: tuple[Change, ...]
@@ -47,13 +48,13 @@ class Views:
         self._sound_copies: Callable[[tuple[str, ...]], dict[str, tuple[str, bytes]]]
         self._sound_copies = functools.lru_cache(BASES_TRIED)(lambda _: {})
 
-    def view(self, world: Tree, dependencies: Tree) -> View:
-        view = self._cached(world, dependencies, self._index.evictions)
+    def view(self, world: Tree, dependencies: Tree, git: Tree) -> View:
+        view = self._cached(world, dependencies, git, self._index.evictions)
         for layer, _ in view.bases:
             if not os.path.isdir(layer.path):
                 self._directories.retire(layer)
                 self.forget()
-                return self._cached(world, dependencies, self._index.evictions)
+                return self._cached(world, dependencies, git, self._index.evictions)
         return view
 
     def forget(self) -> None:
@@ -75,9 +76,7 @@ class Views:
                 if entry.mode is not Mode.LINK:
                     self._blobs.verified(entry.digest, executable, path)
                 continue
-            layer, topmost = view.bases[0]
-            if len(view.bases) > 1 and topmost.entry(path) is None:
-                layer = view.bases[1][0]
+            layer = next(each for each, held in view.bases if held.entry(path))
             copy = f"{layer.path}/{path}"
             before = _stamp(copy)
             if not before or not self._directories.holds(layer, path, entry):
@@ -88,7 +87,7 @@ class Views:
             if len(sound) < REMEMBERED_PATHS:
                 sound[path] = copy, before
 
-    def _make(self, world: Tree, dependencies: Tree, _evictions: int) -> View:
+    def _make(self, world: Tree, dependencies: Tree, git: Tree, _evictions: int) -> View:
         bases = [self._base("world", world)]
         layered = bases[0][1]
         if dependencies.digest != EMPTY:
@@ -96,6 +95,12 @@ class Views:
             layered = layered.over(bases[1][1])
         tree = world.over(dependencies)
         changes = self.changes(layered, tree)
+        if git.digest != EMPTY:
+            # It shares no layer, or each sandbox after a commit would have to copy the index.
+            key, alone = f"git-{git.digest}", self._tree(EMPTY).beside(GIT, git)
+            found = self._directories.sound(key, alone.entries, always=False)
+            bases.append((found or self._directories.build(key, alone.entries()), alone))
+            tree = tree.beside(GIT, git)
         view = View(tree, tuple(layer.path for layer, _ in bases), changes, tuple(bases))
         for layer in view.layers:
             self._directories.hold(view, layer)

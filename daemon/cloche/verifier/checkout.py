@@ -36,7 +36,7 @@ def expected_in(directory: str, rev: str | None, policy: Policy) -> Expected:
     if bases:
         # A branch has not removed the tests that its base has gained since it forked.
         bases += git.run("merge-base", commit, bases[0], absent_code=1).decode().split()
-    expected = Expected(resolve(commit, "^{tree}"), bases=tuple(bases))
+    expected = Expected(resolve(commit, "^{tree}"), bases=tuple(bases), commit=commit)
     if policy.dependencies or policy.allow.any_dependencies:
         return expected
     try:

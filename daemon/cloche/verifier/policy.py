@@ -50,6 +50,7 @@ class Allowances(Table):
     runner_arguments: tuple[str, ...] = ()
     scripts: tuple[str, ...] = ()
     any_dependencies: bool = False
+    any_git: bool = False
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,8 @@ class Expected:
     why_no_install: str = "the gate gave no install to compare them with"
     # A comparison with any of these commits satisfies the policy's `base`.
     bases: tuple[str, ...] = ()
+    # This is the id of the commit whose tree is `tree`.
+    commit: str = ""
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ def judge(
         "whole_suite": "" if allow_partial else left_out,
     }
     rules = (
-        *(_of_the_commit(expected, allow_partial) if expected.tree else ()),
+        *(_of_the_commit(policy, expected, allow_partial) if expected.tree else ()),
         *_of_dependencies(policy, expected),
         *_unless_allowed(policy),
         *_demanded(policy, expected, now_s, receipts),
@@ -173,7 +175,9 @@ def _why_no_pass(receipts: Sequence[Receipt]) -> str:
     return "" if verdicts - {"VERDICT_NO_TESTS"} == {"VERDICT_PASSED"} else "the tests did not pass"
 
 
-def _of_the_commit(expected: Expected, allow_partial: bool) -> Iterator[tuple[str, _Rule]]:
+def _of_the_commit(
+    policy: Policy, expected: Expected, allow_partial: bool
+) -> Iterator[tuple[str, _Rule]]:
     def tree(receipt: Receipt) -> str:
         if receipt["source"]["gitTree"] == expected.tree:
             return ""
@@ -192,7 +196,17 @@ def _of_the_commit(expected: Expected, allow_partial: bool) -> Iterator[tuple[st
             " Test the commit itself with `cloche test --rev`"
         )
 
-    yield from {"tree": tree, "included": included, "empty_directories": empty_directories}.items()
+    def git(receipt: Receipt) -> str:
+        world = receipt["world"]
+        is_same = expected.commit and world.get("git_commit") == expected.commit
+        if is_same or not world.get("saw_git") or policy.allow.any_git:
+            return ""
+        return (
+            "it may have asked Git about a checkout that was not of that commit, or was uploaded."
+            " Run `cloche test` again on the commit, or have a policy with `allow.any_git`"
+        )
+
+    return ((rule.__name__, rule) for rule in (tree, included, empty_directories, git))
 
 
 def _of_dependencies(policy: Policy, expected: Expected) -> Iterator[tuple[str, _Rule]]:

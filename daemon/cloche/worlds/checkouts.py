@@ -1,12 +1,14 @@
 """Accepting a checkout, or one of its commits, as a world with its dependencies."""
 
 import errno
+import re
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cloche.core.errors import Reason, Refusal
+from cloche.core.groups import Trees
 from cloche.core.limits import LIMITS
 from cloche.core.text import clean
 from cloche.store.cache import Cache
@@ -14,11 +16,13 @@ from cloche.store.nodes import EMPTY
 from cloche.store.store import Store
 from cloche.store.trees import Tree
 from cloche.v1 import dispatch_pb2 as pb
-from cloche.worlds import confinement, layout
+from cloche.worlds import confinement, layout, yarn
 from cloche.worlds.commit import Commits
-from cloche.worlds.dependencies import LOCKFILES, installed_for
+from cloche.worlds.dependencies import LOCKFILES, NODE_MODULES, installed_for
 from cloche.worlds.git import Git
+from cloche.worlds.git_directory import GitDirectories
 from cloche.worlds.includes import add_included, check_includes
+from cloche.worlds.plug_n_play import Installs
 from cloche.worlds.roles import Rules
 from cloche.worlds.sentry import Place
 from cloche.worlds.watcher import Watcher
@@ -45,11 +49,18 @@ class Snapshot:
     left_out: tuple[str, ...] = ()
     # This is zero unless it is a world that was accepted before, and not read now.
     epoch: int = 0
+    git: pb.GitDirectory | None = None
+
+    @property
+    def trees(self) -> Trees:
+        return self.source.digest, self.installed.digest, self.git.manifest if self.git else EMPTY
 
 
 @dataclass
 class _Checkout:
     commits: Commits
+    git_directories: GitDirectories
+    installs: Installs
     lock: threading.Lock = field(default_factory=threading.Lock)
     tree: WorkingTree | None = None
     saver: threading.Timer | None = None
@@ -82,6 +93,23 @@ class _Checkout:
             tree.save()
 
 
+def _git_of(workspace: str) -> Git:
+    git_directory = layout.git_directory_of(workspace)
+    return Git(git_directory, workspace) if git_directory else Git(workspace)
+
+
+def _git_directory(checkout: _Checkout, snapshot: Snapshot, rev: str) -> pb.GitDirectory | None:
+    world = snapshot.world
+    # The rules that ignore these may be the host's, which stay there.
+    included = (re.sub(r"[\\*?[ ]", r"\\\g<0>", f"/{path}") for path in world.included)
+    ignored = NODE_MODULES, *yarn.IGNORED, *included
+    if not rev:
+        assert checkout.tree
+        return checkout.git_directories.of_checkout(checkout.tree.top.repository, ignored)
+    git, commit = _git_of(snapshot.workspace), world.base_commit
+    return checkout.git_directories.of_commit(git, world.object_format, commit, rev, ignored)
+
+
 class Checkouts:
     """Blocking and thread-safe. It remembers the checkouts that were used last."""
 
@@ -105,7 +133,13 @@ class Checkouts:
         return layout.locate(directory)
 
     def snapshot(
-        self, directory: str, *, rev: str, include: Sequence[str], global_ignore: str
+        self,
+        directory: str,
+        *,
+        rev: str,
+        include: Sequence[str],
+        global_ignore: str,
+        with_git: bool = False,
     ) -> Snapshot:
         """The working tree, or the commit that `rev` names. All of it is durable on return."""
         workspace, place = layout.locate(directory)
@@ -114,6 +148,8 @@ class Checkouts:
         try:
             with checkout.lock:
                 snapshot = self._snapshot(checkout, workspace, place, rev, rules)
+                if with_git:
+                    snapshot = replace(snapshot, git=_git_directory(checkout, snapshot, rev))
                 self._store.sync()
                 self._save_soon(checkout)
                 return snapshot
@@ -139,8 +175,7 @@ class Checkouts:
         world = pb.World(included=rules.includes.asked)
         dependencies = pb.Dependencies()
         source = installed = store.tree(EMPTY)
-        git = Git(git_directory, workspace) if git_directory else Git(workspace)
-        commit = checkout.commits.read(git, rev) if rev else None
+        commit = checkout.commits.read(_git_of(workspace), rev) if rev else None
         if git_directory:
             tree = self._refresh(checkout, workspace, git_directory, rules)
             top = tree.top
@@ -160,6 +195,8 @@ class Checkouts:
             if git_directory:
                 tracked = top.repository.tracked
                 installed = installed_for(store, source, on_disk, installed, tracked, rev)
+        hooked = {"", *(checkout.tree.with_yarn_hook() if checkout.tree else ())}
+        source, installed = checkout.installs.completed(hooked, source, installed)
         world.manifest, dependencies.manifest = source.digest, installed.digest
         left_out = checkout.tree.left_out() if checkout.tree else ()
         return Snapshot(workspace, place, world, dependencies, source, installed, left_out)
@@ -191,7 +228,10 @@ class Checkouts:
     def _take(self, workspace: str) -> _Checkout:
         key = workspace, confinement.roots()
         with self._lock:
-            checkout = self._held.pop(key, None) or _Checkout(Commits(self._store, self._cache))
+            given = self._store, self._cache
+            checkout = self._held.pop(key, None) or _Checkout(
+                Commits(*given), GitDirectories(*given), Installs(*given, workspace)
+            )
             self._held[key] = checkout
             checkout.users += 1
             return checkout

@@ -9,10 +9,13 @@ from cloche.core.text import clean
 from cloche.store.nodes import Entry, Mode
 from cloche.store.store import Store
 from cloche.store.trees import Tree, join
+from cloche.worlds import yarn
 from cloche.worlds.confinement import allows
 from cloche.worlds.repository import Tracked
 
 NODE_MODULES = "node_modules"
+# The dependencies are what has one of these names, beside a directory of the source.
+INSTALLED_NAMES = frozenset({NODE_MODULES, yarn.FOLDER, *yarn.FILES})
 # Tools write these directly in a `node_modules` as they run. They are no dependencies.
 TOOL_CACHES = frozenset({".cache", ".vite", ".vite-temp", ".vitest", ".vitest-cache"})
 # Where there are several, the first gives the dependencies their lockfile digest.
@@ -49,7 +52,7 @@ def installed_for(
     def keep(directory: str) -> Entry | None:
         children = {}
         for name, entry in installed.children(directory).items():
-            if name == NODE_MODULES:
+            if name in INSTALLED_NAMES:
                 children[name] = entry
             elif commit.children(join(directory, name)) and (kept := keep(join(directory, name))):
                 children[name] = kept

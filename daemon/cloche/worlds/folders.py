@@ -5,6 +5,7 @@ from enum import IntEnum
 from os import fsencode
 
 from cloche.store.nodes import EMPTY, Entry, Mode, Nodes, encode_row
+from cloche.worlds import yarn
 from cloche.worlds.git import (
     EXECUTABLE_MODE,
     FILE_MODE,
@@ -140,11 +141,12 @@ class Folder:
         # A directory can ignore itself, with a `.gitignore` that matches all that it holds.
         rules = self.files.get(".gitignore")
         is_ignored = self.role is not Role.SOURCE or (rules and rules.role is Role.IGNORED)
-        is_hollow = not in_world and not is_ignored
+        is_installed = self.role is Role.INSTALLED or self.name == yarn.FOLDER
+        is_hollow = not (in_world or is_ignored or (is_installed and self.installed.children))
         if is_hollow != (self.name in parent.hollow):
             parent.hollow ^= {self.name}
         parent.source.set(self.name, self.source.store(nodes) if in_world or is_hollow else None)
-        installed = self.installed.children and (in_world or self.role is Role.INSTALLED)
+        installed = self.installed.children and (in_world or is_installed)
         parent.installed.set(self.name, self.installed.store(nodes) if installed else None)
 
         if self.is_top and self.git_tree().hex() == self.repository.tree:

@@ -68,9 +68,21 @@ class Objects:
             position = match.end()
             yield match[1], os.fsdecode(match[2]), match[3].hex()
 
+    def whole(self, ids: Sequence[str]) -> Iterator[tuple[bytes, bytes, bytes]]:
+        """Raw id, kind and content of each, where together they can be held in memory."""
+        room_bytes = LIMITS.git_object_bytes
+        for position, kind, size_bytes in self._headers("--batch", [(each, "") for each in ids]):
+            if (room_bytes := room_bytes - size_bytes) < 0:
+                raise malformed("", f"has objects of over {LIMITS.git_object_bytes // MIB} MiB")
+            content = b"".join(self._chunks(kind, size_bytes, ids[position], ""))
+            yield bytes.fromhex(ids[position]), kind, content
+
+    def sizes(self, wanted: Sequence[tuple[str, str]]) -> list[int]:
+        return [size_bytes for _, _, size_bytes in self._headers("--batch-check", wanted)]
+
     def total_size(self, wanted: Sequence[tuple[str, str]], has_lfs: bool) -> int:
         """The bytes that these (id, path) will take, learnt without reading anything large."""
-        sizes = [size_bytes for _, _, size_bytes in self._headers("--batch-check", wanted)]
+        sizes = self.sizes(wanted)
         small = [
             n for n, size_bytes in enumerate(sizes) if has_lfs and size_bytes < _LFS_POINTER_BYTES
         ]

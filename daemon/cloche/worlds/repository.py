@@ -1,5 +1,6 @@
 """What Git knows of a checkout: HEAD, the index and ignore rules, asked again only on a change."""
 
+import hashlib
 import os
 import time
 from collections.abc import Iterable, Sequence
@@ -17,9 +18,12 @@ from cloche.worlds.git import (
     Conversation,
     Git,
 )
+from cloche.worlds.git_formats import config_file
 from cloche.worlds.layout import common_directory, read_pointer
 
 _SYMBOLIC_REF_HOPS = 5
+# The file HEAD has this where the real one is in a table.
+_REFTABLE_HEAD = "refs/heads/.invalid"
 _SETTINGS = (
     "core.excludesfile",
     "core.ignorecase",
@@ -46,7 +50,7 @@ def read_settings(git: Git) -> list[tuple[str, str]]:
     return [(record.partition("\n")[0], record.partition("\n")[2]) for record in records]
 
 
-class _Stamps:
+class Stamps:
     """Notices that one of some files changed. Made before they are read."""
 
     def __init__(self, paths: Iterable[str]) -> None:
@@ -75,13 +79,14 @@ class Repository:
     def __init__(self, git_directory: str, work_tree: str) -> None:
         self.git = Git(git_directory, work_tree)
         self.object_format = "sha1"
-        self.commit = self.tree = ""
+        self.commit = self.tree = self.branch = ""
+        # These are the settings that a world's `.git` has, and a digest of the index's entries.
+        self.config = self.index = b""
         self.tracked: Tracked = {}
         self._work_tree = work_tree
         self._common = common_directory(git_directory)
         self._settings: dict[str, str] = {}
-        self._stamps: dict[str, _Stamps] = {}
-        self._listing: bytes | None = None
+        self._stamps: dict[str, Stamps] = {}
         self._oracle: Conversation | None = None
 
     def refresh(self) -> News:
@@ -91,14 +96,17 @@ class Repository:
             rules = self._read_settings()
         if rules or self._is_stale("excludes"):
             named = self._path(self._work_tree, self._settings.get("core.excludesfile", ""))
-            self._stamps["excludes"] = _Stamps([f"{common}/info/exclude", *named])
+            self._stamps["excludes"] = Stamps([f"{common}/info/exclude", *named])
             rules = True
         if self._is_stale("head"):
             self._read_head()
         if not self._is_stale("index"):
             return News(rules, [])
-        self._stamps["index"] = _Stamps([f"{own}/index"])
+        self._stamps["index"] = Stamps([f"{own}/index"])
         return News(rules, self._read_index())
+
+    def is_index_current(self) -> bool:
+        return not self._is_stale("index")
 
     def mode_in_tree(self, on_disk: bytes, in_index: bytes | None) -> bytes:
         """The mode that `git add` gives, which keeps the index's where the disk cannot say."""
@@ -141,7 +149,7 @@ class Repository:
 
     def _read_settings(self) -> bool:
         files = [f"{self._common}/config", f"{self.git.directory}/config.worktree"]
-        self._stamps["settings"] = _Stamps(files)
+        self._stamps["settings"] = Stamps(files)
         settings = read_settings(self.git)
         if any(key.startswith(("include.", "includeif.")) for key, _ in settings):
             # An include can hang on other files, or on the branch, so ask each time.
@@ -149,27 +157,32 @@ class Repository:
         before = self._settings, self.object_format
         self._settings = {key: value for key, value in settings if key in _SETTINGS}
         self.object_format = dict(settings).get("extensions.objectformat", "sha1")
+        self.config = config_file(self.object_format, dict(settings))
         return before != (self._settings, self.object_format)
 
     def _read_head(self) -> None:
         own, common = self.git.directory, self._common
-        files = [f"{own}/HEAD"]
+        files, self.branch = [f"{own}/HEAD"], ""
         for _ in range(_SYMBOLIC_REF_HOPS):
             if not (pointer := read_pointer(files[-1])).startswith("ref: "):
                 break
-            files.append(f"{common}/{pointer.removeprefix('ref: ')}")
+            self.branch = pointer.removeprefix("ref: ")
+            files.append(f"{common}/{self.branch}")
         tables = {f"{own}/reftable/tables.list", f"{common}/reftable/tables.list"}
         # HEAD was read before it was stamped, but a change since then makes its stamp too recent.
-        self._stamps["head"] = _Stamps([*files, *tables, f"{common}/packed-refs"])
+        self._stamps["head"] = Stamps([*files, *tables, f"{common}/packed-refs"])
+        if self.branch == _REFTABLE_HEAD:
+            named = self.git.run("symbolic-ref", "--quiet", "HEAD", absent_code=1)
+            self.branch = os.fsdecode(named).strip()
         with self.git.talk("cat-file", "--batch") as objects:
             next(objects.ask([b"HEAD\n"]))
             commit, kind, *_ = objects.field(b"\n").decode().split()
             self.commit = commit if kind == "commit" else ""
             self.tree = objects.field(b"\n").split()[1].decode() if self.commit else ""
 
-    def _list_index(self) -> bytes:
+    def list_index(self, *options: str) -> bytes:
         """Some forms of index make even a reading Git touch files, which this goes around."""
-        arguments = ["ls-files", "--stage", "-z"]
+        arguments = ["ls-files", "--stage", "-v", "-z", *options]
         if "index.sparse" in self._settings and not self._is_off("index.sparse"):
             # Expanding a sparse index touches the packs that hold its trees.
             arguments = ["-c", "sparse.expectFilesOutsideOfPatterns=true", *arguments, "--sparse"]
@@ -185,13 +198,13 @@ class Repository:
             return Git(copy, self._work_tree).run(*arguments)
 
     def _read_index(self) -> list[tuple[str, str]]:
-        listing = self._list_index()
-        if listing == self._listing:
+        listing = self.list_index()
+        if (digest := hashlib.sha256(listing).digest()) == self.index:
             return []
         modes = {mode.decode(): mode for mode in (FILE_MODE, EXECUTABLE_MODE, LINK_MODE)}
         tracked: Tracked = {"": {}}
         for record in os.fsdecode(listing).split("\0")[:-1]:
-            fields, _, path = record.partition("\t")
+            fields, _, path = record[2:].partition("\t")
             directory, _, name = path.rpartition("/")
             if not name:  # It is a directory that a sparse index leaves out.
                 continue
@@ -201,7 +214,7 @@ class Repository:
                 parent = parent.rpartition("/")[0]
             mode = modes.get(fields[:6]) or GITLINK_MODE + bytes.fromhex(fields.split()[1])
             tracked[directory][name] = mode
-        before, self.tracked, self._listing = self.tracked, tracked, listing
+        before, self.tracked, self.index = self.tracked, tracked, digest
         return [
             (directory, name)
             for directory in (before.keys() | tracked.keys() if before else ())

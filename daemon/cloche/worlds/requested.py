@@ -13,7 +13,7 @@ from cloche.ledger.ledger import Ledger
 from cloche.store.nodes import EMPTY
 from cloche.store.store import Missing, Store
 from cloche.store.trees import Tree
-from cloche.v1.dispatch_pb2 import World
+from cloche.v1.dispatch_pb2 import GitDirectory, World
 from cloche.v1.ledger_pb2 import WorldAccepted
 from cloche.v1.service_pb2 import AcceptWorldRequest, DispatchRequest
 from cloche.worlds import confinement
@@ -23,6 +23,11 @@ from cloche.worlds.kept_includes import Includes, included
 from cloche.worlds.uploads import UPLOADED, Uploads
 
 Request = AcceptWorldRequest | DispatchRequest
+
+
+def _is_of(accepted: WorldAccepted, snapshot: Snapshot, world_digest: str) -> bool:
+    now = world_digest, snapshot.dependencies, snapshot.git or GitDirectory()
+    return (accepted.world_digest, accepted.dependencies, accepted.git) == now
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ class RequestedWorlds:
     def acceptance(self, caller: str, snapshot: Snapshot, world_digest: str) -> WorldAccepted:
         """The last event if it is of this world, or else the next one."""
         last = self.ledger.accepted(caller, snapshot.workspace)
-        if last and (last.world_digest, last.dependencies) == (world_digest, snapshot.dependencies):
+        if last and _is_of(last, snapshot, world_digest):
             return last
         return WorldAccepted(
             caller=caller,
@@ -71,6 +76,7 @@ class RequestedWorlds:
             world=snapshot.world,
             world_digest=world_digest,
             dependencies=snapshot.dependencies,
+            git=snapshot.git,
         )
 
     def _confined(self, caller: str) -> AbstractContextManager[None]:
@@ -86,7 +92,11 @@ class RequestedWorlds:
             kept = [path for path in kept if confinement.allows(f"{workspace}/{path}")]
             include = sorted({*include, *kept})
         return self.checkouts.snapshot(
-            request.workspace, rev=request.rev, include=include, global_ignore=request.global_ignore
+            request.workspace,
+            rev=request.rev,
+            include=include,
+            global_ignore=request.global_ignore,
+            with_git=True,
         )
 
     def _accepted(self, caller: str, request: DispatchRequest) -> Snapshot:
@@ -112,12 +122,15 @@ class RequestedWorlds:
             digest = pins.world_digest.lower()
             found = self.ledger.accepted_as(caller, workspace, world_digest=digest) or last
         world, dependencies = found.world, found.dependencies
+        git = found.git if found.HasField("git") else None
         try:
             source, installed = (self.store.tree(each.manifest) for each in (world, dependencies))
+            self.store.tree(found.git.manifest or EMPTY)
         except Missing:
             message = f"Epoch {found.epoch} of {workspace} was evicted. Call AcceptWorld again."
             raise Refusal(Reason.WORLD_NOT_ACCEPTED, message) from None
-        return Snapshot(workspace, place, world, dependencies, source, installed, (), found.epoch)
+        stored = world, dependencies, source, installed
+        return Snapshot(workspace, place, *stored, epoch=found.epoch, git=git)
 
     def _locate(self, directory: str) -> tuple[str, str]:
         if not os.path.isabs(directory) or "\0" in directory:

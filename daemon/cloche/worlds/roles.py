@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from stat import S_ISDIR
 
 from cloche.store.trees import join
+from cloche.worlds import yarn
 from cloche.worlds.dependencies import LOCKFILES, NODE_MODULES, TOOL_CACHES
 from cloche.worlds.folders import Folder, Role
 from cloche.worlds.git import GITLINK_MODE
@@ -23,6 +24,12 @@ def is_tool_cache(folder: Folder, name: str) -> bool:
         return True
     parent = folder.parent
     return folder.role is Role.IGNORED and bool(parent and is_tool_cache(parent, folder.name))
+
+
+def _is_installed(folder: Folder, name: str) -> bool:
+    """Whether an untracked entry is a dependency, be it ignored or not."""
+    is_unplugged = name == yarn.UNPLUGGED and folder.name == yarn.FOLDER
+    return folder.role is Role.INSTALLED or name == NODE_MODULES or is_unplugged
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,7 @@ class Rules:
             elif is_tool_cache(folder, name):
                 if self._holds_tracked(folder, name):
                     roles[name] = Role.IGNORED
-            elif folder.role is Role.INSTALLED or name == NODE_MODULES:
+            elif _is_installed(folder, name):
                 roles[name] = Role.INSTALLED
             elif folder.role is not Role.SOURCE or name.startswith(".env") or name == ".npmrc":
                 self._add_ignored(roles, folder, name, is_directory)
@@ -72,8 +79,12 @@ class Rules:
         path = join(folder.path, name)
         if self._is_included(path):
             roles[name] = Role.INCLUDED
+        elif name in yarn.FILES and not is_directory:
+            roles[name] = Role.INSTALLED
         elif (
-            path in self.includes.parents or self._holds_tracked(folder, name)
+            name == yarn.FOLDER
+            or path in self.includes.parents
+            or self._holds_tracked(folder, name)
             if is_directory
             else name in _ALWAYS_READ
         ):

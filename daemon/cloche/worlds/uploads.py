@@ -21,7 +21,7 @@ from cloche.v1 import dispatch_pb2 as pb
 from cloche.v1.objects_pb2 import UploadObjectsRequest, Want
 from cloche.v1.service_pb2 import UploadedWorld
 from cloche.worlds.checkouts import Snapshot
-from cloche.worlds.dependencies import LOCKFILES, NODE_MODULES
+from cloche.worlds.dependencies import INSTALLED_NAMES, LOCKFILES, NODE_MODULES
 from cloche.worlds.git import EXECUTABLE_MODE, FILE_MODE, LINK_MODE, TREE_MODE, object_id
 from cloche.worlds.sizes import check_size, listed_empty
 
@@ -66,12 +66,14 @@ class _Sent(Holdings):
     def received(self, sizes: dict[str, int]) -> None:
         self._cache.put(self._space, {digest: b"%d" % size for digest, size in sizes.items()})
 
-    def check(self, manifest: str, git: str, included: Iterable[str] = ()) -> _Checked:
-        """`git` is the object format of a source, or empty for dependencies."""
+    def check(
+        self, manifest: str, git: str = "", included: Iterable[str] = (), only_modules: bool = False
+    ) -> _Checked:
+        """`git` is the object format of a source, and is otherwise empty."""
         if self._checked_at != self.store.evictions:
             self._checked.clear()
             self._checked_at = self.store.evictions
-        return self._directory(manifest, git, frozenset(included), not git, 0)
+        return self._directory(manifest, git, frozenset(included), only_modules, 0)
 
     def _directory(
         self, digest: str, git: str, included: frozenset[str], only_modules: bool, level: int
@@ -86,7 +88,7 @@ class _Sent(Holdings):
         parts, rows = [_Checked(0, 0, 0, 0, b"")], []
         empty: list[str] = []
         for name, entry in children.items():
-            raw, outside = os.fsencode(name), only_modules and name != NODE_MODULES
+            raw, outside = os.fsencode(name), only_modules and name not in INSTALLED_NAMES
             if is_directory := entry.mode is Mode.DIRECTORY:
                 inner = (path.partition("/") for path in included)
                 below = frozenset(rest for first, _, rest in inner if first == name and rest)
@@ -158,8 +160,8 @@ class Uploads:
 
     def receive(self, caller: str, request: UploadObjectsRequest) -> list[Want]:
         manifests, sent = tuple(request.manifests), self._sent(caller)
-        if len(manifests) > 2 or not all(map(DIGEST.fullmatch, manifests)):
-            raise Refusal(Reason.INVALID_REQUEST, "`manifests` must be at most two digests.")
+        if len(manifests) > 3 or not all(map(DIGEST.fullmatch, manifests)):
+            raise Refusal(Reason.INVALID_REQUEST, "`manifests` must be at most three digests.")
         with sent.lock:
             pull = sent.pulls.pop(manifests, None)
             if not pull or not request.pieces:
@@ -183,7 +185,8 @@ class Uploads:
             raise Refusal(Reason.INVALID_REQUEST, message)
         with sent.lock:
             checked = sent.check(upload.source, git, upload.included)
-            sent.check(upload.dependencies, "")
+            sent.check(upload.dependencies, only_modules=True)
+            sent.check(upload.git or EMPTY)
         source, installed = self._store.tree(upload.source), self._store.tree(upload.dependencies)
         _check_places(source, installed, "")
         # No commit is named, since the daemon has seen none.
@@ -197,8 +200,10 @@ class Uploads:
         lockfile = next((entry.digest for entry in map(source.entry, LOCKFILES) if entry), "")
         dependencies = pb.Dependencies(manifest=installed.digest, lockfile_digest=lockfile)
         left_out = tuple(upload.left_out[: LIMITS.left_out_paths])
-        workspace = UPLOADED + upload.workspace
-        return Snapshot(workspace, upload.place, world, dependencies, source, installed, left_out)
+        stored = world, dependencies, source, installed, left_out
+        # Its `.git` may say anything, so a run that reads it proves no commit.
+        directory = pb.GitDirectory(manifest=upload.git) if upload.git else None
+        return Snapshot(UPLOADED + upload.workspace, upload.place, *stored, git=directory)
 
     def _sent(self, caller: str) -> _Sent:
         return self._callers.setdefault(caller, _Sent(self._store, self._cache, caller))
@@ -206,7 +211,7 @@ class Uploads:
 
 def _check_places(source: Tree, installed: Tree, directory: str) -> None:
     """A directory with no file would be in the sandbox, and in no digest that a gate compares."""
-    for name in installed.children(directory).keys() - {NODE_MODULES}:
+    for name in installed.children(directory).keys() - INSTALLED_NAMES:
         path = join(directory, name)
         if not source.entry(path) and not any(installed.walk(path)):
             raise invalid(f"the dependencies have {path!r}, which is empty and not in the source")

@@ -20,7 +20,7 @@ from cloche.store.packs import Packer
 from cloche.store.stamps import stamp, trusted_stamp
 from cloche.store.store import Store
 from cloche.store.trees import join
-from cloche.worlds import stat_cache
+from cloche.worlds import stat_cache, yarn
 from cloche.worlds.folders import File, Folder, Role
 from cloche.worlds.includes import is_git_name
 from cloche.worlds.layout import git_directory_of, not_a_repository
@@ -68,6 +68,7 @@ class WorkingTree:
         self.unsaved_files = 0
         self._left_out: dict[Folder, set[str]] = {}
         self._with_hollow: set[Folder] = set()
+        self._hooked: set[str] = set()
         self._topmost_left_out: tuple[str, ...] | None = None
         # Each has one count for the source and one for the dependencies.
         self._files = [0, 0]
@@ -92,6 +93,10 @@ class WorkingTree:
         self._with_hollow = {each for each in self._with_hollow if each.hollow and not each.is_gone}
         parents = (each for each in self._with_hollow if each.is_in_source_with_files())
         return listed_empty(join(each.path, name) for each in parents for name in each.hollow)
+
+    def with_yarn_hook(self) -> set[str]:
+        """The directories that have a `.pnp.cjs` of a project, or once had."""
+        return self._hooked
 
     def save(self) -> None:
         stat_cache.save(self._cache, self._root, (f for f in self._unsaved if not f.is_gone))
@@ -163,6 +168,8 @@ class WorkingTree:
             if not is_git_name(name) and (status := _status(f"{directory}/{name}")):
                 found[name] = status
         roles = rules.roles(folder, found, scan)
+        if yarn.HOOK in roles and folder.role is not Role.INSTALLED:
+            self._hooked.add(folder.path)
         before = self._left_out.pop(folder, set())
         ignored = {name for name in found.keys() - roles if not is_tool_cache(folder, name)}
         if left_out := (set() if names is not present else before - names) | ignored:

@@ -46,7 +46,7 @@ function isCalledByProject() {
     const name = site.getFileName() ?? '';
     if (LOADER.test(name)) return false;
     const file = name.startsWith('file:') ? fileURLToPath(name) : name;
-    if (file.startsWith(`${world}/`) && !file.includes('/node_modules/')) return true;
+    if (file.startsWith(`${world}/`) && !/\/node_modules\/|\/\.pnp\.cjs$/.test(file)) return true;
   }
   return false;
 }

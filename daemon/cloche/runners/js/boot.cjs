@@ -49,8 +49,10 @@ function enter(job) {
   // As under `npm test`, a package's programs come first, then those of its workspace.
   const modules = Module._nodeModulePaths('.').filter((each) => each.startsWith(job.world));
   const programs = modules.map((each) => path.join(each, '.bin'));
-  process.env.PATH = [...programs, process.env.PATH].join(path.delimiter);
+  process.env.PATH = [...(plugAndPlay()?.programsFor(process.cwd()) ?? programs), process.env.PATH].join(path.delimiter);
 }
+
+const plugAndPlay = () => (process.env.NODE_OPTIONS?.includes('/.pnp.cjs') ? require('./pnp.cjs') : undefined);
 
 /** @param {NodeJS.ProcessEnv} variables */
 function boot(variables) {
@@ -73,6 +75,7 @@ function boot(variables) {
   adopt(job.options);
   if (job.options?.attempt) process.env.CLOCHE_ATTEMPT = job.options.attempt;
   enter(job);
+  plugAndPlay()?.enter(runner === 'command');
   job.files = job.files.map((file) => path.resolve(world, file));
   job.spawnOptions = (changes, reportTo) => spawnOptions(job, runner, changes, reportTo);
 

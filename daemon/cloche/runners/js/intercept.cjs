@@ -205,6 +205,7 @@ class Interception {
     const { planning, skip = [] } = this.settings;
     const { CLOCHE_PROGRAM: named, CLOCHE_WITHIN: within } = process.env;
     delete process.env.CLOCHE_PROGRAM;
+    require('./pnp.cjs').setUp();
     if (within) return this.watch(JSON.parse(within));
     const start = { ...require('./roles.cjs').roleOf(named, this.settings), named };
     if (named === 'node' && start.role !== 'call') {

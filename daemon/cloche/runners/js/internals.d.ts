@@ -13,6 +13,7 @@ declare namespace NodeJS {
 declare module 'module' {
   namespace Module {
     function _nodeModulePaths(from: string): string[];
+    function findPnpApi(path: string): any;
     let _load: (request: string, ...rest: any[]) => any;
   }
 }

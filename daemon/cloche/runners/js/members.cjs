@@ -10,7 +10,7 @@ function readPackage(directory) {
   const manifest = JSON.parse(fs.readFileSync(manifestOf(directory), 'utf8').trim());
   const { dependencies, devDependencies, optionalDependencies, peerDependencies } = manifest;
   const needs = Object.keys({ ...dependencies, ...devDependencies, ...optionalDependencies, ...peerDependencies });
-  return { directory, name: manifest.name ?? '', scripts: manifest.scripts, needs };
+  return { directory, name: manifest.name ?? '', version: manifest.version, scripts: manifest.scripts, needs };
 }
 
 function packageAround(directory) {
@@ -66,4 +66,6 @@ function choose({ root, members }, filters) {
   return withNeeds(all).filter((each) => chosen.includes(each));
 }
 
-module.exports = { choose, packageAround, readPackage };
+const isChosen = (name, filters) => select(filters, (each) => (wildcard(each).test(name) ? [name] : []), [name]).length > 0;
+
+module.exports = { choose, isChosen, packageAround, readPackage };

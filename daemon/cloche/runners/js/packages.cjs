@@ -9,6 +9,7 @@ const report = require('./report.cjs');
 // This goes by directory, because a package's `exports` can hide the files that are needed.
 function directoryOf(name, from = process.cwd()) {
   const candidates = Module._nodeModulePaths(from).map((modules) => path.join(modules, name));
+  if (process.versions.pnp) candidates.unshift(...require('./pnp.cjs').candidatesFor(name, from));
   const found = candidates.find((directory) => fs.existsSync(path.join(directory, 'package.json')));
   if (!found) throw new Error(`Cannot find ${name} in node_modules. Install the dependencies.`);
   return fs.realpathSync(found);
