@@ -88,7 +88,8 @@ class ReusingExecutor:
 
         async def report_meanwhile() -> None:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(has_started.wait(), LIMITS.head_start_s)
+                async with asyncio.timeout(LIMITS.head_start_s):
+                    await has_started.wait()
             await self._report_reused(work, decision, progress)
 
         reporting = asyncio.create_task(report_meanwhile())
