@@ -340,3 +340,12 @@ def test_a_profile_that_sets_node_options_keeps_the_proof(daemon, repo):
     files = {"good.test.js": test, "exit.test.js": test + "process.exit(0);"}
     result = daemon.run(repo(files), profile="gc")
     assert verdicts(result) == {"good": PASSED, "exit": FAILED}
+
+
+def test_an_exit_code_that_is_set_after_the_exit_listeners_fails_jest(daemon, project):
+    late = "process.on('exit', async () => { await 0; process.exitCode = 1; })"
+    files = {
+        "a.test.js": "it('passes', () => {});",
+        "jest.config.js": f"{late}; module.exports = {{}};",
+    }
+    assert daemon.run(project("jest", files)).verdict == FAILED

@@ -39,6 +39,8 @@ const LATE_FAILURE =
   'The exit code was set outside any test: by a global set-up or teardown, or by jest for a log ' +
   'or an import after a file had ended. The output has the cause.';
 const STANDARD_STREAMS = ['PipeWrap', 'TTYWrap'];
+// Any addon but those of jest and its transformers may crash as Node takes itself apart.
+const FOREIGN_ADDON = /^(?!.*\/node_modules\/@(unrs|swc)\/).*\.node$/;
 const LINGER_MS = 1000;
 const LINGER_WITH_ONE_WORKER_MS = 5000;
 
@@ -146,10 +148,17 @@ function howOftenInBand(config, fileCount) {
   return config.maxWorkers <= 1 || fileCount <= FEW_FILES ? 'sometimes' : 'never';
 }
 
+// Once jest's one listener has set the exit code, the rest of a natural end is not worth the wait.
+function foretellExit() {
+  if (process.listenerCount('exit') > 1 || Object.keys(require.cache).some((file) => FOREIGN_ADDON.test(file))) return;
+  report.send('left', +(process.exitCode ?? 0));
+}
+
 function linger(inBand, config, job) {
   const leave = () => process.exit();
   // Jest does not ask how its workers end, either.
   if (inBand === 'never') return ending.leave();
+  process.once('beforeExit', () => process.once('exit', foretellExit));
   if (inBand === 'sometimes') {
     return setTimeout(leave, config.maxWorkers > 1 ? LINGER_MS : LINGER_WITH_ONE_WORKER_MS).unref();
   }
