@@ -121,6 +121,9 @@ def _run(words: list[str]) -> int:
     parser.set_defaults(started_s=started_s)
     # Options may stand between test files. That way of parsing mishandles "--" and subcommands.
     intermixed = words[0] in ("test", "plan") and "--" not in words
+    if intermixed:
+        # It would otherwise lay out the whole usage first.
+        parser.usage = parser.usage or "%(prog)s [OPTION ...] [FILE ...]"
     arguments = (parser.parse_intermixed_args if intermixed else parser.parse_args)(words[1:])
     gc.freeze()
     gc.enable()

@@ -44,6 +44,7 @@ class Toolchains:
             for script in scripts.iterdir()
         }
         self._script_digests = {place: sha256(text) for place, text in self._scripts.items()}
+        self._scripts_stored_at: int | None = None
         self._builds = Builds(home)
         home.toolchains.mkdir(exist_ok=True)
         for marker in home.toolchains.iterdir():
@@ -163,9 +164,12 @@ class Toolchains:
         return self._with_scripts(dict(files)), put_package_managers(self._store, path)
 
     def _with_scripts(self, files: Mapping[str, str]) -> _Files:
-        put = self._store.blobs.put
-        scripts = ((place, put(text, executable=True)) for place, text in self._scripts.items())
-        return tuple(sorted((*files.items(), *scripts)))
+        # Each `cloche test` comes here, and the scripts are dozens.
+        if self._scripts_stored_at != (evictions := self._store.evictions):
+            for text in self._scripts.values():
+                self._store.blobs.put(text, executable=True)
+            self._scripts_stored_at = evictions
+        return tuple(sorted((*files.items(), *self._script_digests.items())))
 
     async def _ask_version(self, path: str, files: _Files, managers: str, profile: str) -> str:
         candidate = pb.Toolchain(files=stored_files(files), package_managers=managers)
