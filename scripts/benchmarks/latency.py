@@ -5,15 +5,23 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from scripts.benchmarks.harness import fact
+from tests.execution.parked import install
 from tests.support import PASSING, make_repo
 
 FILES = 10_000
+# So many node:test files take ten minutes, so that run is cut short. Mocha's goes to its end.
+CANCEL_AFTER_S = 30
+
+
+def _project(bench, text):
+    tree = {f"test/d{n // 100}/{n}.test.js": f"// {n}\n{text}" for n in range(FILES)}
+    return make_repo(bench.directory(), {".gitignore": "node_modules\n", **tree})
 
 
 def measure(bench):
     daemon = bench.daemon().start()
-    tree = {f"test/d{n // 100}/{n}.test.js": f"// {n}\n{PASSING}" for n in range(FILES)}
-    project = make_repo(bench.directory(), tree)
+    apart, together = _project(bench, PASSING), _project(bench, "it('passes', () => {});")
+    install(together, "mocha")
     daemon.run(make_repo(bench.directory(), {"a.test.js": PASSING}))
 
     def during(name, work):
@@ -30,6 +38,18 @@ def measure(bench):
         fact(f"Another call during {name}", figures)
         return done.result()
 
-    assert during(f"{FILES:,} files", lambda: daemon.run(project)).counts.passed == FILES
-    assert during("their reuse", lambda: daemon.run(project)).counts.files_reused == FILES
+    def begin_and_cancel():
+        operation_id = daemon.dispatch(apart).operation_id
+        time.sleep(CANCEL_AFTER_S)
+        daemon.call("CancelOperation", operation_id=operation_id)
+        return [*daemon.call("WatchOperation", operation_id=operation_id)][-1].result.counts
+
+    def run_mocha():
+        options = {"runner_arguments": ["--recursive"]}
+        return daemon.run(together, runner="RUNNER_MOCHA", options=options).counts
+
+    name = f"{FILES:,} node:test files, cancelled after {CANCEL_AFTER_S} s"
+    assert during(name, begin_and_cancel).files == FILES
+    assert during(f"{FILES:,} mocha files", run_mocha).passed == FILES
+    assert during("their reuse", run_mocha).files_reused == FILES
     during("`cloche gc --all`", lambda: daemon.call("CollectGarbage", store_budget_bytes=0))
