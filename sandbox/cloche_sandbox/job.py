@@ -18,6 +18,8 @@ MESSAGE_FD = 4
 
 # A job sees each of `Job.sealed` in this directory.
 SEALED = "/dev/sealed"
+# It sees `Job.volume` here, which is the one place in that directory that it can write to.
+VOLUME = f"{SEALED}/volume"
 
 # In a tracked job, a look at this path and a name is a `Mark`. The second one ends the job.
 MARK = "/cloche-mark/"
@@ -75,6 +77,16 @@ class Tracking:
 
 
 @dataclass(frozen=True)
+class Volume:
+    """A directory beside the world, whose changes are thrown away as the world's are."""
+
+    # It starts as this host directory, which is never written to, or else empty.
+    source: str = ""
+    # If given, this host directory receives all of its files at the job's end.
+    keep_in: str = ""
+
+
+@dataclass(frozen=True)
 class Job:
     """The world, the message and the time that a started program is given."""
 
@@ -87,6 +99,8 @@ class Job:
     tracking: Tracking | None = None
     # These host directories are shown read-only, each under a name. Only bubblewrap shows them.
     sealed: tuple[tuple[str, str], ...] = ()
+    # Only bubblewrap gives one.
+    volume: Volume | None = None
 
 
 class Limit(StrEnum):
@@ -131,6 +145,9 @@ class Observations:
     wanted_network: bool
     # This is there if the program asked for one.
     journal: Journal | None = None
+    # It tried to reach these ports of loopback, and to listen on those.
+    dialled: frozenset[int] = frozenset()
+    bound: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -210,3 +227,5 @@ class Outcome:
     # A tracked job has its world at the end, and what `observations` holds for each process.
     written: Listing | None = None
     history: History | None = None
+    # This is there under `Volume.keep_in`, unless a limit was hit.
+    volume: Listing | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import NoReturn, Protocol
 
-from cloche_sandbox.job import Change, Job
+from cloche_sandbox.job import Change, Job, Listing
 from cloche_sandbox.linux.callers import Emulator
 from cloche_sandbox.written import WrittenFiles
 
@@ -33,6 +33,9 @@ class Cell(Protocol):
 
     def written_files(self, keep_in: str) -> WrittenFiles:
         """Called once the world is open, and before the program has it."""
+
+    def kept_volume(self, keep_in: str) -> Listing:
+        """Called once every process has ended."""
 
     def enter(self) -> Callable[[], NoReturn]:
         """Called in the forked child, while it still has its privileges. Returns its last step."""

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import NoReturn
 
-from cloche_sandbox.job import MESSAGE_FD, Change, Job, SandboxError
+from cloche_sandbox.job import MESSAGE_FD, Change, Job, Listing, SandboxError
 from cloche_sandbox.linux import kernel, observer, rulesets, sockets
 from cloche_sandbox.linux.callers import Call, Emulator
 from cloche_sandbox.linux.calls import OPEN_FLAGS
@@ -99,6 +99,9 @@ class LandlockCell:
 
     def written_files(self, keep_in: str) -> WrittenFiles:
         return in_copy(self.world, keep_in, self._plan.limits.disk_bytes)
+
+    def kept_volume(self, keep_in: str) -> Listing:
+        raise SandboxError("A Landlock sandbox has no volume.")
 
     def enter(self) -> Callable[[], NoReturn]:
         readable = self._plan.root, os.path.dirname(self.world), *self._shown

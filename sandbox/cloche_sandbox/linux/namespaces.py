@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import NoReturn
 
-from cloche_sandbox.job import SEALED, Change, Job, SandboxError
+from cloche_sandbox.job import SEALED, VOLUME, Change, Job, Listing, SandboxError, Volume
 from cloche_sandbox.limits import DISK_BYTES_PER_FILE
 from cloche_sandbox.linux import diagnosis, kernel, observer
 from cloche_sandbox.linux.callers import Call, Emulator
@@ -15,7 +15,7 @@ from cloche_sandbox.linux.kernel import MS_BIND, MS_NODEV, MS_NOSUID, MS_RDONLY,
 from cloche_sandbox.linux.overlay import Attributes, Overlay, lift_top_layer, mount_layers
 from cloche_sandbox.linux.plan import HOME, OPTIONS_FD, RUN, STAGE, WORLD_PATH
 from cloche_sandbox.linux.wire import Settings, Start
-from cloche_sandbox.world import apply_changes, copy_world
+from cloche_sandbox.world import apply_changes, copy_world, merged
 from cloche_sandbox.written import WrittenFiles, in_copy
 
 if sys.platform != "linux":
@@ -24,6 +24,7 @@ if sys.platform != "linux":
 _PLAIN = MS_NOSUID | MS_NODEV
 _ROOT = f"{RUN}/root"
 _WORLD = _ROOT + WORLD_PATH
+_VOLUME = f"{RUN}/volume"
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _DEVICE_LINKS = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx"} | {
     name: f"/proc/self/fd/{number}" for number, name in enumerate(("stdin", "stdout", "stderr"))
@@ -155,6 +156,8 @@ class NamespaceCell:
                 os.mkdir(f"{RUN}/sealed/{name}")
                 _bind_read_only(source, staged)
                 kernel.mount(staged, f"{_ROOT}{SEALED}/{name}", flags=MS_BIND)
+            if job.volume:
+                self._open_volume(job.volume)
             if self._is_copy:
                 copy_world(job, self._place, self._owner)
             else:
@@ -167,6 +170,26 @@ class NamespaceCell:
                     kernel.mount("", self._place, flags=MS_REMOUNT | MS_RDONLY | _PLAIN)
         # Any sooner, a running program could put a link in the way of our writes.
         kernel.mount(self._place, _WORLD, flags=MS_BIND)
+
+    def _open_volume(self, volume: Volume) -> None:
+        for name in ("", "upper", "work", "merged"):
+            os.mkdir(f"{_VOLUME}/{name}")
+        if self._owner:
+            os.chown(f"{_VOLUME}/upper", *self._owner)
+        place, layers = f"{_VOLUME}/upper", (volume.source,) if volume.source else ()
+        if layers and not self._is_copy and self._attributes is not Attributes.NONE:
+            overlay = Overlay(_VOLUME, layers, self._attributes)
+            overlay.mount((), self._owner)
+            place = overlay.merged
+        else:
+            apply_changes(merged(layers), place, self._owner)
+        os.mkdir(f"{RUN}/sealed/{os.path.basename(VOLUME)}")
+        kernel.mount(place, _ROOT + VOLUME, flags=MS_BIND)
+
+    def kept_volume(self, keep_in: str) -> Listing:
+        os.makedirs(keep_in, exist_ok=True)
+        most_bytes = self._plan.limits.disk_bytes
+        return WrittenFiles(_ROOT + VOLUME, keep_in, most_bytes, lambda *_: False).listing()
 
     def change_world(self, changes: Iterable[Change]) -> None:
         with self._giving(*_disk_use()):

@@ -103,6 +103,7 @@ class Observer:
         self._room_bytes = OBSERVED_BYTES
         self._complete = False
         self._wanted_network = False
+        self._dialled, self._bound = set[int](), set[int]()
         self._memory = Memory()
         # Linux 6.6 and later can switch straight between the caller and us.
         with contextlib.suppress(OSError):
@@ -121,7 +122,8 @@ class Observer:
             return None
         paths = {os.fsdecode(path): access for path, access in self._named().items()}
         journal = self._journaling.journal() if self._journaling else None
-        return Observations(world, paths, self._wanted_network, journal)
+        ports = frozenset(self._dialled), frozenset(self._bound)
+        return Observations(world, paths, self._wanted_network, journal, *ports)
 
     def _named(self) -> dict[bytes, int]:
         return self._tracker.all_paths() if self._tracker else self._paths
@@ -229,9 +231,15 @@ class Observer:
                 self._add(path := absolute(call[1], AT_FDCWD, path), int(Access.EXAMINED))
                 if self._journaling:
                     self._journaling.record(call[1], path, int(Access.EXAMINED), name, 0)
-        elif family in (_AF_INET, _AF_INET6) and name != "bind":
+        elif family in (_AF_INET, _AF_INET6):
             host = address[4:8] if family == _AF_INET else address[8:24]
-            self._wanted_network |= is_outside(host, int.from_bytes(address[2:4]))
+            port = int.from_bytes(address[2:4])
+            if name == "bind":
+                self._bound.add(port)
+            elif is_outside(host, port):
+                self._wanted_network = True
+            else:
+                self._dialled.add(port)
 
 
 def is_outside(host: bytes, port: int) -> bool:

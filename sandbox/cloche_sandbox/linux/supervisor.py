@@ -64,6 +64,7 @@ class Supervisor:
         self._observer: Observer | None = None
         self._written: WrittenFiles | None = None
         self._tracker: Tracker | None = None
+        self._keep_volume_in = ""
         self._limit: Limit | None = None
         self._began: float | None = None
         self._deadline = self._next_look = 0.0
@@ -143,6 +144,7 @@ class Supervisor:
 
     def _open(self, message: Job) -> None:
         self._cell.open_world(message)
+        self._keep_volume_in = message.volume.keep_in if message.volume else ""
         if message.tracking:
             self._written = self._cell.written_files(message.tracking.keep_in)
             self._tracker = Tracker(message.tracking, self._written.listing, self._exited)
@@ -269,7 +271,8 @@ class Supervisor:
         self._limit = self._limit or tree.limit_hit()
         self._look_at_disk(thorough=True)
         # Without a cgroup, the usage is known only once every process is collected.
-        tree.end(self._listener if tree.group and not self._written else None)
+        keeps_files = self._written or self._keep_volume_in
+        tree.end(self._listener if tree.group and not keeps_files else None)
         for pipe in list(self._sinks):
             while self._drain(pipe):
                 pass
@@ -282,6 +285,7 @@ class Supervisor:
             if self._began is None and tree.exit_code == 128 + 9:
                 raise SandboxError("The sandbox was ended from outside while it waited for a job.")
         observations = self._observer.observations(self._cell.world) if self._observer else None
+        keep_in = "" if self._limit else self._keep_volume_in
         return Outcome(
             tree.exit_code,
             self._limit,
@@ -293,4 +297,5 @@ class Supervisor:
             observations,
             self._written.listing() if self._written and not self._limit else None,
             history if observations else None,
+            self._cell.kept_volume(keep_in) if keep_in else None,
         )
