@@ -42,6 +42,8 @@ class Profile:
     require: tuple[str, ...]
     # With this it has what any host has: the POSIX tools, bash, Git and the package managers.
     usual_programs: bool = False
+    # These host directories are frozen as `programs` are, with the libraries of what is in them.
+    directories: tuple[str, ...] = ()
 
     @property
     def replay_safe(self) -> bool:
@@ -53,6 +55,9 @@ class Profile:
         limits["time_ms"] = round(limits.pop("time_s") * 1000)
         values = {key: list(v) if isinstance(v, tuple) else v for key, v in vars(self).items()}
         del values["name"]
+        # A profile without them keeps the digest that admins have pinned.
+        if not self.directories:
+            del values["directories"]
         return values | {"limits": limits, "env": dict(self.env)}
 
     @staticmethod
@@ -173,6 +178,7 @@ def _extend(base: Profile, file: ProfileFile) -> Profile:
         limits=limits,
         env=tuple(sorted((dict(base.env) | file.env).items())),
         programs=tuple(sorted({*base.programs, *file.programs})),
+        directories=tuple(sorted({*base.directories, *file.directories})),
         network=network,
         world=choice(given.get("world", base.world), backend.worlds, what, "world"),
         read_only=tuple(sorted({*base.read_only, *file.read_only})),

@@ -37,7 +37,7 @@ def quantity(units: Mapping[str, int], least: str, most: str) -> Callable[[objec
     return convert
 
 
-def _host_path(value: str) -> str:
+def host_path(value: str) -> str:
     if not os.path.isabs(value) or "\0" in value or ".." in Path(value).parts:
         raise ValueError(f"{quoted(value)} must be an absolute path without `..`.")
     path = os.path.normpath(value.replace("//", "/"))
@@ -47,7 +47,7 @@ def _host_path(value: str) -> str:
     return path
 
 
-_HostPaths = tuple[Annotated[str, Check(_host_path)], ...]
+_HostPaths = tuple[Annotated[str, Check(host_path)], ...]
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,7 @@ class ProfileFile(Table):
     limits: LimitsTable = field(default_factory=LimitsTable)
     env: Variables = field(default_factory=dict)
     programs: _HostPaths = ()
+    directories: _HostPaths = ()
     network: str | None = None
     world: str | None = None
     read_only: _HostPaths = ()

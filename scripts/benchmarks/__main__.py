@@ -21,6 +21,7 @@ GROUPS = {
     "functions": "fastify after an edit to one function, under `--reuse functions`",
     "coverage": "`--coverage` beside each runner's own, in time and in lines",
     "plans": "a workspace of 20 packages that each build, beside `npm test --workspaces`",
+    "services": "a file with PostgreSQL or Redis and without, beside `initdb` and a start",
     "breakage": "30 breaking edits to a suite's source: reuse against fresh runs",
     "worlds": "accepting a 50,000-file repo",
     "clients": "32 clients at once",

@@ -19,6 +19,7 @@ from cloche.core.records import record_digest
 from cloche.execution.views import verify_files
 from cloche.ledger.vault import keyed_digests
 from cloche.plans.draft import check_count
+from cloche.plans.needs import freeze_named
 from cloche.plans.planner import Planner
 from cloche.plans.sandboxes import NeedsSteps
 from cloche.store.store import Damaged, Missing, Store
@@ -68,6 +69,8 @@ class Admission:
             toolchain = self._check_toolchain(request, dispatch)
             image = self._check_profile(request, toolchain, dispatch)
             snapshot = self._check_world(request, dispatch)
+            image = self._check_recipes(image, dispatch)
+            kept.add(each.manifest for each in dispatch.recipes)
             self._freeze_options(dispatch, env)
             if base_of:
                 base.narrow(dispatch.unplanned, snapshot, self.store.tree(base_of.world.manifest))
@@ -151,6 +154,10 @@ class Admission:
         into.left_out.extend(snapshot.left_out)
         into.unplanned.place = snapshot.place
         return snapshot
+
+    def _check_recipes(self, image: Image, into: pb.FrozenDispatch) -> Image:
+        into.recipes.extend(freeze_named(self.planner.recipes, into.world.manifest, image.profile))
+        return self.images.frozen(into) if into.recipes else image
 
     def _check_base(self, request: DispatchRequest, into: pb.FrozenDispatch) -> None:
         base.check_base(request, into)

@@ -66,6 +66,8 @@ def plan_lines(plan: AdmitResponse) -> Iterator[str]:
 
 def _heading(group: pb.Group) -> str:
     place = f" in {group.directory}" if group.directory else ""
+    if names := sorted({name for each in group.services for name in each.names}):
+        place += f" with {' and '.join(names)}"
     if group.command:
         return f"Whole command{place}, judged by its exit code: {group.why_whole}"
     runner = pb.Runner.Name(group.runner).removeprefix("RUNNER_").lower()

@@ -71,6 +71,8 @@ def _described(receipt: Receipt) -> dict[str, str]:
         "Toolchain": f"Node {toolchain['node_version']}, {toolchain['digest']}",
         "Node build": toolchain.get("node_build"),
         "Profile": f"{profile['profile_name']}, {profile['digest']}",
+        "Recipes": ", ".join(f"{name} {it}" for name, it in profile.get("recipes", {}).items()),
+        "Services": ", ".join(profile.get("services", ())),
         "Selected": selected,
         **(_how_it_ran(dispatch) if "not_run_count" in dispatch else {}),
         "Included": listed(world["included"], world["included_count"]),

@@ -20,6 +20,21 @@ def is_one_file(groups: Sequence[pb.Group]) -> bool:
     return len(groups) == 1 and len(groups[0].files) == 1 and not groups[0].command
 
 
+def services_of(group: pb.Group, files: Sequence[pb.TestFile]) -> list[pb.Services]:
+    """Those of the one sandbox that runs these files."""
+    if group.command or not group.services:
+        return list(group.services)
+    places = [f"{each.directory}/".lstrip("/") for each in group.services]
+
+    def innermost(file: pb.TestFile) -> int:
+        paths = file.path, f"{group.directory}/"
+        around = (n for n, place in enumerate(places) if any(p.startswith(place) for p in paths))
+        return max(around, default=-1)
+
+    chosen = set(map(innermost, files))
+    return [each for n, each in enumerate(group.services) if n in chosen and each.names]
+
+
 def world_trees(dispatch: pb.FrozenDispatch) -> Trees:
     return dispatch.world.manifest, dispatch.dependencies.manifest, dispatch.git.manifest or NO_GIT
 
@@ -32,7 +47,8 @@ def trees_of(dispatch: pb.FrozenDispatch, group: pb.Group) -> Trees:
 
 def all_manifests(dispatch: pb.FrozenDispatch) -> set[str]:
     layered = (trees_of(dispatch, group) for group in dispatch.groups)
-    return {manifest for trees in (world_trees(dispatch), *layered) for manifest in trees}
+    worlds = {manifest for trees in (world_trees(dispatch), *layered) for manifest in trees}
+    return worlds | {group.service_data for group in dispatch.groups if group.service_data}
 
 
 def with_plan(dispatch: pb.FrozenDispatch, plan: pb.Plan) -> pb.FrozenDispatch:

@@ -9,7 +9,7 @@ from cloche.execution.executor import Executor, Progress, Work
 from cloche.execution.flakes import History
 from cloche.execution.trace import Trace
 from cloche.runners.launching import shares_a_realm
-from cloche.v1.result_pb2 import FileRun, KeptFile
+from cloche.v1.result_pb2 import VERDICT_ERROR, FileRun, KeptFile
 
 _UINT32_MAX = 2**32 - 1
 
@@ -46,6 +46,10 @@ class _File:
     def add(self, run: FileRun, traced: Trace | None, *, forgives: bool) -> None:
         """The last attempt stands where failures are forgiven, and otherwise the first to fail."""
         self.count += 1
+        if run.summary.verdict == VERDICT_ERROR:
+            # It tells nothing of the tests, and no other attempt makes up for it.
+            self._history, self._shown, self._traced = History(), run, None
+            return
         self._history.add(run)
         self._kept |= {(each.path, each.purpose): each for each in run.kept}
         self._cpu_ms += run.usage.cpu_ms
@@ -127,7 +131,7 @@ class _Attempts:
             is_last = file.count == options.repeat or (has_failed and options.bail)
         else:
             is_last = file.count > options.retries or not has_failed
-        if not is_last:
+        if not is_last and run.summary.verdict != VERDICT_ERROR:
             return
         self._has_bailed |= has_failed and options.bail
         if options.retries and any(name in realm for realm in self._realms):

@@ -31,6 +31,15 @@ class Inheriting(Observations):
     inherited: bytes = b""
 
 
+def inherited_by(observations: Observations) -> bytes:
+    return observations.inherited if isinstance(observations, Inheriting) else b""
+
+
+def inheriting(observations: Observations, inputs: bytes) -> Inheriting:
+    both = merged([Trace(inherited_by(observations)), Trace(inputs)]).inputs
+    return replace(Inheriting(**vars(observations)), inherited=both)
+
+
 def noted(journal: Journal, kind: str) -> Iterator[str]:
     every = (looks for segment in journal.segments for looks in segment.looks.values())
     return (text for looks in every for text in _notes(looks, kind))
@@ -38,7 +47,7 @@ def noted(journal: Journal, kind: str) -> Iterator[str]:
 
 def trace_batch(observations: Observations, tree: Tree, files: Sequence[str]) -> Trace:
     """The trace of a whole batch or listing, with the inputs of each of its files."""
-    inherited = observations.inherited if isinstance(observations, Inheriting) else b""
+    inherited = inherited_by(observations)
     journal = observations.journal
     account = journal and _Account(journal, tree, observations.world, files)
     if not account or account.is_blind:

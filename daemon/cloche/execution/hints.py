@@ -19,7 +19,18 @@ _NAMES_SHOWN = 3
 _FAILURES_READ = 20
 # A sandbox has these of its own, outside its root's manifest.
 _PROVIDED = re.compile(r"/(dev|proc)(/.*)?|/tmp/?")
-
+_BUILT_IN_PORTS = {5432: "postgres", 6379: "redis"}
+_OTHER_PORTS = {
+    1433: "SQL Server",
+    3306: "MySQL",
+    4222: "NATS",
+    5672: "RabbitMQ",
+    9042: "Cassandra",
+    9092: "Kafka",
+    9200: "Elasticsearch",
+    11211: "Memcached",
+    27017: "MongoDB",
+}
 _NOT_IN_GIT = re.compile(
     r"fatal: (unable to read|bad (object|revision)|ambiguous argument|No (names|tags)|Not a valid)"
     r"|unable to read (sha1 file|[0-9a-f]{40})"
@@ -32,6 +43,8 @@ def hint(run: FileRun, traced: Trace, dispatch: FrozenDispatch, image: Image) ->
     kinds = _ignored(traced, dispatch), _links(traced, image), _programs(traced, image, said)
     hints = [each for kind in kinds for each in islice(kind, _NAMES_SHOWN)]
     hints += _git(traced, dispatch, said)
+    if image.profile.network != "host":
+        hints += islice(_ports(traced), _NAMES_SHOWN)
     if traced.wanted_network and image.profile.network != "host":
         hints.append(
             f'It tried to reach the network, which the profile "{image.profile.name}" withholds.'
@@ -58,6 +71,15 @@ def _git(traced: Trace, dispatch: FrozenDispatch, said: str) -> Iterator[str]:
             f"The world's .git has one branch, its last {LIMITS.history_commits:,} commits at most,"
             " and no earlier version of a file. A test that needs more can make its own repository."
         )
+
+
+def _ports(traced: Trace) -> Iterator[str]:
+    for port in sorted(traced.refused_ports):
+        refused = f"It connected to port {port}, where nothing listens in its sandbox."
+        if name := _BUILT_IN_PORTS.get(port):
+            yield f'{refused} Add `services = ["{name}"]` to cloche.toml.'
+        elif name := _OTHER_PORTS.get(port):
+            yield f"{refused} For {name}, name an admin's recipe under `services` in cloche.toml."
 
 
 def _links(traced: Trace, image: Image) -> Iterator[str]:

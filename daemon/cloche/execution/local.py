@@ -9,7 +9,7 @@ from typing import Protocol
 
 from cloche.core.env import Env
 from cloche.core.errors import Fault
-from cloche.core.groups import Trees, name_of, trees_of
+from cloche.core.groups import Trees, name_of, services_of, trees_of
 from cloche.core.limits import LIMITS
 from cloche.core.turns import in_turns
 from cloche.execution import asked
@@ -22,6 +22,7 @@ from cloche.execution.parking import Parking
 from cloche.execution.pool import WarmPool
 from cloche.execution.room import Room, Share
 from cloche.execution.root_reads import verify_root
+from cloche.execution.services import Occasion, Serving, Wanted
 from cloche.execution.slots import Slots
 from cloche.execution.snapshots import check_snapshots
 from cloche.execution.spots import Launch
@@ -35,6 +36,7 @@ from cloche.runners.judging import judge
 from cloche.runners.known import RUNNERS
 from cloche.runners.launching import launch
 from cloche.runners.measures import measuring, take_events
+from cloche.runners.services import ServiceFailed
 from cloche.store.store import Damaged, Missing, Store
 from cloche.store.views import View
 from cloche.toolchains.images import Image, Images
@@ -71,6 +73,7 @@ class _Run:
     collided: set[str] | None
     env: Env
     attempt: int
+    occasion: Occasion
     visit: Visit
 
     def view(self, group: Group) -> View:
@@ -103,8 +106,15 @@ class LocalExecutor:
     """The executor that starts sandboxes."""
 
     def __init__(
-        self, store: Store, images: Images, pool: WarmPool, slots: Slots, parking: Parking
+        self,
+        store: Store,
+        images: Images,
+        pool: WarmPool,
+        slots: Slots,
+        parking: Parking,
+        services: Serving,
     ) -> None:
+        self._services = services
         self._parking = parking
         self._store = store
         self._images = images
@@ -147,7 +157,8 @@ class LocalExecutor:
         # Landlock's sandboxes share the host's ports, where others each have their own.
         may_collide = dispatch.backend == "landlock" and image.profile.replay_safe and lanes > 1
         order, collided = Order(work.only(()), lanes), set[str]() if may_collide else None
-        given = work.env, work.attempt, Visit()
+        occasion = Occasion(dispatch, image, work.env, work.operation_id)
+        given = work.env, work.attempt, occasion, Visit()
         run = _Run(dispatch, work.ran, progress, image, views, order, collided, *given)
         visit = self._parking.visit(work, image, run.launch)
         return replace(run, order=Order(work, lanes, visit.batches), visit=visit)
@@ -170,17 +181,28 @@ class LocalExecutor:
         self, run: _Run, tasks: asyncio.TaskGroup, reporting: asyncio.Task[None], share: Share
     ) -> asyncio.Task[None]:
         """Returns the task that reports it, which alone holds its outcome."""
-        with run.order.take() as (group, files):
+        with run.order.take() as batch:
+            group, files = batch
             boot, job = run.job(group, files)
             if not (outcome := run.ran.get(name_of(files[0]))):
                 async with self._slots.hold(run.dispatch.caller):
                     # A lane never shows two batches as running.
                     reporting.add_done_callback(functools.partial(_announce, run.progress, files))
                     outcome = await run.visit.resume(files, job, share.admit)
-                    outcome = outcome or await self._run_cold(run, (group, files), boot, job, share)
+                    try:
+                        outcome = outcome or await self._served(run, batch, boot, job, share)
+                    except ServiceFailed as failed:
+                        return tasks.create_task(_report_failed(run, files, failed, reporting))
                 run.visit.note(group, files, outcome)
         await reporting
         return tasks.create_task(self._report(run, boot, group, files, outcome))
+
+    async def _served(self, run: _Run, batch: Batch, boot: Boot, job: Job, share: Share) -> Outcome:
+        group, files = batch
+        trees = trees_of(run.dispatch, group)
+        wanted = Wanted(services_of(group, files), trees, group.service_data)
+        start = functools.partial(self._run_cold, run, batch, boot, share=share)
+        return await self._services.run(run.occasion, wanted, job, start)
 
     async def _run_cold(
         self, run: _Run, batch: Batch, boot: Boot, job: Job, share: Share
@@ -261,6 +283,14 @@ class LocalExecutor:
         checks = (command_text(each.get("text")) for each in events if each.get("role") == "check")
         whole.not_run.extend(dict.fromkeys(checks))
         return [whole], traced
+
+
+async def _report_failed(
+    run: _Run, files: Sequence[TestFile], failed: ServiceFailed, earlier: asyncio.Task[None]
+) -> None:
+    await earlier
+    for file in files:
+        run.progress.finished(failed.run_of(file), None)
 
 
 def _announce(progress: Progress, files: Sequence[TestFile], _previous: object) -> None:

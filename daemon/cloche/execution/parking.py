@@ -62,7 +62,7 @@ class Parking:
             runner = RUNNERS[group.runner]
             # V8 would count what stands in for an edited file too.
             is_measured = group.by_function or (group.coverage and not runner.loads_modules)
-            if runner.runs_ahead and not (group.command or is_measured):
+            if runner.runs_ahead and not (group.command or group.services or is_measured):
                 place = work.dispatch.caller, work.dispatch.workspace, group.directory
                 tree = launch_of(group, files[:1]).view.tree
                 visit.edited[id(group)] = self._edits.note(place, tree)

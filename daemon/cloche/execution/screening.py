@@ -41,6 +41,8 @@ class ScreeningExecutor:
 def _mask(run: pb.FileRun, env: Env) -> None:
     if env:
         env.scrub(run, "output", "not_run")
+        if run.HasField("error"):
+            env.scrub(run.error, "message")
         for failure in (*run.failures, *run.flaky):
             env.scrub(failure, *_FAILURE_TEXTS)
         for test in run.tests:

@@ -67,6 +67,8 @@ class Trace:
     # These names were looked for in the sandbox's /usr/bin.
     programs: tuple[str, ...] = ()
     wanted_network: bool = False
+    # It tried these ports of loopback, on which nothing in its sandbox listened.
+    refused_ports: frozenset[int] = frozenset()
     # These files of a batch depend on only a part of `inputs`.
     inputs_of: Mapping[str, bytes] = field(default_factory=dict)
 
@@ -83,6 +85,7 @@ def merged(parts: Sequence[Trace]) -> Trace:
         escaping={path: to for part in parts for path, to in part.escaping.items()},
         programs=tuple(dict.fromkeys(name for part in parts for name in part.programs)),
         wanted_network=any(part.wanted_network for part in parts),
+        refused_ports=frozenset[int]().union(*(part.refused_ports for part in parts)),
     )
 
 
@@ -104,7 +107,8 @@ def trace(
     else:
         found = _followed(named, world, tree, by_type)
     programs = tuple(_programs(observations))
-    return replace(found, programs=programs, wanted_network=observations.wanted_network)
+    found = replace(found, programs=programs, wanted_network=observations.wanted_network)
+    return replace(found, refused_ports=observations.dialled - observations.bound)
 
 
 _traces = LRUCache[tuple[frozenset[_Named], str, bool], tuple[int, Tree, Trace]](

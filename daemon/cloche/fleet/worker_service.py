@@ -53,6 +53,7 @@ class WorkerService:
             platform=dispatch.platform,
             toolchain_digest=dispatch.toolchain_digest,
             profile_digest=dispatch.profile_digest,
+            recipes=dispatch.recipes,
             guarantees=dispatch.guarantees,
             host_limits=dispatch.host_limits,
         )

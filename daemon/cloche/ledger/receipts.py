@@ -93,6 +93,7 @@ def make_receipt(keys: Keys, stored: Stored, result: result_pb2.Result, digest: 
             backend=dispatch.backend,
             effect_class=dispatch_pb2.EffectClass.Name(dispatch.effect_class),
             host_limits=dict(dispatch.host_limits),
+            **_recipes(dispatch),
             guarantees={
                 each.name: dispatch_pb2.Enforcement.Name(each.enforcement)
                 for each in dispatch.guarantees
@@ -152,6 +153,13 @@ def _options(options: dispatch_pb2.RunOptions) -> Json:
 
     given = to_json(options).items()
     return {name: brief(value) for name, value in given if name not in ("script", "checks")}
+
+
+def _recipes(dispatch: dispatch_pb2.FrozenDispatch) -> Json:
+    """The manifest of each that the world names, and which of them served."""
+    serving = {name for g in dispatch.groups for each in g.services for name in each.names}
+    manifests = {each.name: each.manifest for each in dispatch.recipes[: LIMITS.receipt_names]}
+    return {"recipes": manifests, "services": _sample(sorted(serving))} if manifests else {}
 
 
 def _comparison(base: result_pb2.Comparison) -> Json:

@@ -1,10 +1,9 @@
 """Layers: a world as a script's steps left it, kept as more trees in the store."""
 
-import os
 from collections.abc import Iterable
 
 from cloche.core.groups import GIT, Trees
-from cloche.store.blobs import read_chunks
+from cloche.store.listings import put_kept
 from cloche.store.nodes import EMPTY, Children, Entry, Mode
 from cloche.store.store import Store
 from cloche.worlds.dependencies import NODE_MODULES, TOOL_CACHES
@@ -64,15 +63,7 @@ class LayerWriter:
 
     def _file(self, kept: KeptFile) -> Entry:
         if kept not in self._entries:
-            blobs = self._store.blobs
-            if kept.kind == "link":
-                target = os.fsencode(kept.source)
-                self._entries[kept] = Entry(Mode.LINK, blobs.put(target), len(target))
-            else:
-                mode = Mode.EXECUTABLE if kept.kind == "executable" else Mode.FILE
-                with open(kept.source, "rb") as file:
-                    digest = blobs.put_chunks(read_chunks(file.fileno()), mode is Mode.EXECUTABLE)
-                self._entries[kept] = Entry(mode, digest, os.path.getsize(kept.source))
+            self._entries[kept] = put_kept(self._store, kept)
         return self._entries[kept]
 
 

@@ -26,4 +26,6 @@ def mark_measures(group: pb.Group, dispatch: pb.FrozenDispatch, projects: Projec
     )
     # A reused file's coverage is by offsets, which any edit moves.
     is_possible = not (group.coverage or group.command or dispatch.fleet or dispatch.unobserved)
-    group.by_function = is_asked and is_possible
+    # `prepare` may call a function that a test loads and never calls.
+    is_prepared = any(each.prepare for each in group.services)
+    group.by_function = is_asked and is_possible and not is_prepared

@@ -17,11 +17,13 @@ from cloche.plans.draft import Planned
 from cloche.plans.sandboxes import Sandboxes, Stepping
 from cloche.plans.selection import select
 from cloche.reuse.records import Records
+from cloche.reuse.services import PreparedServices
 from cloche.store.cache import Cache
 from cloche.store.pins import Pins
 from cloche.store.store import Damaged, Missing, Store
 from cloche.toolchains.images import Image, Images
 from cloche.toolchains.profiles import freeze
+from cloche.toolchains.recipes import Recipes
 from cloche.v1.dispatch_pb2 import FrozenDispatch, Plan
 from cloche.worlds.checkouts import Snapshot
 from cloche.worlds.confinement import NO_CHECKOUT
@@ -43,6 +45,8 @@ class Planner:
     room: Room
     images: Images
     identities: Identities
+    recipes: Recipes
+    services: PreparedServices
 
     async def probe(self, dispatch: FrozenDispatch, env: Env, image: Image, kept: Pins) -> Plan:
         """Runs no step. Raises NeedsSteps at the first that cannot be reused."""
@@ -117,9 +121,13 @@ class Planner:
             toolchain = self.images.toolchain(dispatch.toolchain_digest)
             async with self.store.gate.entered():
                 digest = await asyncio.to_thread(freeze, self.store, profile)
-                found = await asyncio.to_thread(self.images.verified, toolchain, digest)
+                found = await asyncio.to_thread(
+                    self.images.verified, toolchain, digest, dispatch.recipes
+                )
             await self.images.guarantees(found)
             return found
 
-        services = self.store, kept, self.cache, self.records, self.host, self.slots, self.room
-        return Sandboxes(*services, dispatch, env, image, probe_image, stepping)
+        shared = self.store, kept, self.cache, self.records, self.host, self.slots, self.room
+        return Sandboxes(
+            *shared, self.recipes, self.services, dispatch, env, image, probe_image, stepping
+        )

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING
 
 from cloche.runners.commands import TAG, command_text
+from cloche.runners.services import SERVICE_TAG
 from cloche.store.trees import Mode
 from cloche.worlds.globs import is_below
 from cloche.worlds.yarn import WORKSPACES
@@ -52,6 +53,7 @@ _PRIVATE = re.compile(r"/(tmp|home)/(?!\.cloche/|yarn--|xfs-)")
 class _Role(Enum):
     # Cloche's own process, and those that started it.
     DRIVER = auto()
+    SERVICE = auto()
     SHELL = auto()
     PARENT = auto()
     HELPER = auto()
@@ -127,11 +129,13 @@ class ProcessTree:
             self._nodes.append(node)
             if parent:
                 parent.children.append(node)
+            if SERVICE_TAG in tags or (parent and parent.role is _Role.SERVICE):
+                node.role = _Role.SERVICE
             if not driver and f"{TAG}driver" in tags:
                 driver = node
         self._driver = driver
         own = set(driver.upwards()) if driver else set()
-        for node in self._nodes:
+        for node in (each for each in self._nodes if each.role is not _Role.SERVICE):
             # Only a fork can lack a parent, so one that is no shell's is the sandbox's own.
             is_own = node in own or (not node.parent and node.process.program not in NO_STEPS)
             node.role = _Role.DRIVER if is_own else _role(node)

@@ -5,7 +5,7 @@ import json
 import posixpath
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -157,6 +157,11 @@ class Projects:
     def settings_for(self, directory: str) -> list[Settings]:
         """Outermost first."""
         return [each.settings for each in self.around(directory) if each.settings]
+
+    def script_variables(self, directory: str, asked: Container[str]) -> dict[str, str]:
+        """`env` for a command. NODE_OPTIONS are for the tests, and would be loaded into npm too."""
+        pairs = (pair for each in self.settings_for(directory) for pair in each.env)
+        return {name: v for name, v in pairs if name != "NODE_OPTIONS" and name not in asked}
 
     def is_excluded(self, path: str) -> bool:
         return any(

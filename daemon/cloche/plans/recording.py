@@ -4,7 +4,7 @@ import asyncio
 import functools
 import pickle
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import TYPE_CHECKING
 
@@ -16,8 +16,10 @@ from cloche.plans.processes import NO_STEPS, ProcessTree, RanStep
 from cloche.plans.sandboxes import NeedsSteps, Sandboxes, Task
 from cloche.reuse.keys import dispatch_key
 from cloche.runners.commands import launch_command, take_script_events
+from cloche.store.listings import put_listing
 from cloche.store.store import Damaged, Missing, Store
 from cloche.store.trees import Mode
+from cloche.v1.dispatch_pb2 import Services
 from cloche.worlds.globs import is_below
 from cloche_sandbox.job import Limit, Outcome, Tracking
 
@@ -58,6 +60,14 @@ class Script:
     run_checks: bool
     # The world that it starts on.
     trees: Trees
+    # They follow from its directory.
+    services: tuple[Services, ...] = field(default=(), compare=False)
+
+    @property
+    def way(self) -> tuple[object, ...]:
+        """All that decides how it runs, apart from its world."""
+        served = [each.SerializeToString(deterministic=True) for each in self.services]
+        return self.directory, self.command, self.variables, self.run_checks, *served
 
     @property
     def name(self) -> str:
@@ -73,6 +83,8 @@ class RecordedCall:
     trees: Trees
     # The step that started it, if one did.
     wrapper: str = ""
+    # The manifest of the services' data, if the script's steps used them.
+    service_data: str = ""
 
 
 @dataclass(frozen=True)
@@ -138,9 +150,8 @@ async def earlier_calls(sandboxes: Sandboxes, script: Script) -> tuple[RecordedC
 
 
 def _key(sandboxes: Sandboxes, script: Script, reach: Reach, skip: frozenset[str]) -> str:
-    way = script.directory, script.command, script.variables, script.run_checks
     shared = dispatch_key(sandboxes.dispatch)
-    return repr(("script", _FORMAT, shared, way, reach.value, sorted(skip)))
+    return repr(("script", _FORMAT, shared, script.way, reach.value, sorted(skip)))
 
 
 def _recall(sandboxes: Sandboxes, key: str, trees: Trees) -> Recording | None:
@@ -162,6 +173,9 @@ def _recall(sandboxes: Sandboxes, key: str, trees: Trees) -> Recording | None:
             return moved
 
         try:
+            for data in {call.service_data for call in recording.calls} - {""}:
+                _check_stored_data(store, data, store.evictions)
+                sandboxes.kept.add([data])
             calls = tuple(replace(call, trees=move(call.trees)) for call in recording.calls)
             return replace(recording, calls=calls, final=move(recording.final))
         except (Damaged, Missing):
@@ -172,6 +186,12 @@ def _recall(sandboxes: Sandboxes, key: str, trees: Trees) -> Recording | None:
 def _check_stored(store: Store, layer: Trees, made_on: Trees, _evictions: int) -> None:
     if not layers.is_stored(store, layer, made_on):
         raise Missing(layer[0])
+
+
+@functools.lru_cache(LIMITS.reuse_comparisons)
+def _check_stored_data(store: Store, manifest: str, _evictions: int) -> None:
+    if not all(store.blobs.has(entry.digest) for _, entry in store.tree(manifest).walk()):
+        raise Missing(manifest)
 
 
 async def _run(
@@ -195,13 +215,13 @@ async def _run(
         recording = _read(sandboxes, script, outcome)
         is_small = len(outcome.report) + len(outcome.output) <= LIMITS.kept_outcome_bytes
         ran = (
-            replace(outcome, written=None, history=None)
+            replace(outcome, written=None, history=None, volume=None)
             if is_small and not recording.calls
             else None
         )
         return replace(recording, outcome=_brief(outcome), trace=traced, ran=ran)
 
-    async with sandboxes.scratch() as keep_in:
+    async with sandboxes.store.scratch() as keep_in:
         tracking = {
             Reach.FIRST_STEP: Tracking(keep_in, NO_STEPS),
             Reach.SURVEY: Tracking(keep_in, NO_STEPS),
@@ -211,7 +231,7 @@ async def _run(
         task = Task(script.trees, launch, read, tracking)
         if reach.is_probe:
             return await sandboxes.probe(task, LIMITS.script_probe_s)
-        return await sandboxes.step(task, script.name)
+        return await sandboxes.step(replace(task, services=script.services), script.name)
 
 
 def _brief(outcome: Outcome) -> Outcome:
@@ -221,12 +241,20 @@ def _brief(outcome: Outcome) -> Outcome:
     head, tail = outcome.output[:half], outcome.output[half:]
     output = head + (b"\n[...]\n" if len(tail) > half else b"") + tail[-half:]
     return replace(
-        outcome, output=output, report=b"", observations=None, written=None, history=None
+        outcome,
+        output=output,
+        report=b"",
+        observations=None,
+        written=None,
+        history=None,
+        volume=None,
     )
 
 
 def _falls_short(sandboxes: Sandboxes, probe: Outcome) -> bool:
-    """A shell can take its time with no step, or look at a host path that a probe lacks."""
+    """A shell can take its time with no step, or want a probe's missing host path or service."""
+    if sandboxes.dispatch.recipes and probe.observations and probe.observations.dialled:
+        return True
     paths = probe.observations.paths if probe.observations else ()
     host_paths = sandboxes.image.profile.read_only
     return probe.limit is Limit.TIME or any(is_below(p, h) for h in host_paths for p in paths)
@@ -249,11 +277,15 @@ def _read(sandboxes: Sandboxes, script: Script, whole_outcome: Outcome) -> Recor
         marked = [writer.trees(mark.world) for mark in history.marks] if history else []
         for trees in {final, *marked}:
             sandboxes.kept.add(trees)
+        data = put_listing(store, outcome.volume) if outcome.volume else ""
+        sandboxes.kept.add(filter(None, [data]))
         store.sync()
     missing = _NOT_FOUND.findall(outcome.output[-LIMITS.step_output_bytes :])
     recording = Recording(
         final,
-        calls=tuple(RecordedCall(start, final) for start in starts if start.role == "call"),
+        calls=tuple(
+            RecordedCall(start, final, "", data) for start in starts if start.role == "call"
+        ),
         steps=tuple(RanStep("", s.text, 0, True, False) for s in starts if s.role == "step"),
         checks=tuple(start.text for start in starts if start.role == "check"),
         skipped=tuple(start.text for start in starts if start.role == "skipped"),
@@ -275,7 +307,7 @@ def _read(sandboxes: Sandboxes, script: Script, whole_outcome: Outcome) -> Recor
     reasons = [f"`{s.text}` runs tests by itself" for s in starts if s.role == "tests"]
     for number, (mark, trees) in enumerate(zip(history.marks, marked, strict=True)):
         if start := by_name.pop(mark.name, None):
-            calls.append(RecordedCall(start, trees, tree.wrapper(mark)))
+            calls.append(RecordedCall(start, trees, tree.wrapper(mark), data))
             reasons.append(tree.why_whole(number, mark, functools.partial(_mode, store, trees)))
             if start.altered:
                 reasons.append(f"`{start.text}` has other limits, or fewer variables, than a file")

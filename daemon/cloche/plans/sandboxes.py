@@ -2,26 +2,30 @@
 
 import asyncio
 import functools
-import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractContextManager, asynccontextmanager
+import uuid
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from cloche.core.env import Env
 from cloche.core.groups import Trees
+from cloche.execution.attribution import inherited_by
 from cloche.execution.room import Room, Share
 from cloche.execution.root_reads import verify_root
+from cloche.execution.services import Occasion, Wanted
 from cloche.execution.slots import Slots
-from cloche.execution.trace import UNSEEN, Trace, trace
+from cloche.execution.trace import UNSEEN, Trace, merged, trace
 from cloche.execution.views import view_of
 from cloche.reuse.records import Records
+from cloche.reuse.services import PreparedServices
 from cloche.runners.asking import with_env
 from cloche.store.cache import Cache
 from cloche.store.pins import Pins
 from cloche.store.store import Store
 from cloche.toolchains.images import Image
-from cloche.v1.dispatch_pb2 import FrozenDispatch
+from cloche.toolchains.recipes import Recipes
+from cloche.v1.dispatch_pb2 import FrozenDispatch, Services
 from cloche_sandbox.host import Host
 from cloche_sandbox.job import Boot, Job, Outcome, Tracking
 
@@ -39,6 +43,8 @@ class Task(Generic[_T]):
     # It is called on a thread.
     read: Callable[[Outcome, Trace | None], _T]
     tracking: Tracking | None = None
+    # Only a step has these. Their data comes out with the files that it wrote.
+    services: Sequence[Services] = ()
 
 
 class NeedsSteps(Exception):
@@ -57,6 +63,8 @@ class Sandboxes:
     host: Host
     slots: Slots
     room: Room
+    recipes: Recipes
+    services: PreparedServices
     dispatch: FrozenDispatch
     env: Env
     image: Image
@@ -72,6 +80,10 @@ class Sandboxes:
         """Each request has its own, so that no probe waits for another caller's."""
         return asyncio.Semaphore(self.slots.count)
 
+    @functools.cached_property
+    def _occasion(self) -> Occasion:
+        return Occasion(self.dispatch, self.image, self.env, uuid.uuid4().hex)
+
     async def probe(self, task: Task[_T], timeout_s: float) -> _T:
         async with self._probe_turns:
             return await self._run(await self.probe_image(), task, timeout_s)
@@ -82,22 +94,13 @@ class Sandboxes:
             with self.stepping(name):
                 return await self._run(self.image, task, self.dispatch.file_timeout_ms / 1000)
 
-    @asynccontextmanager
-    async def scratch(self) -> AsyncIterator[str]:
-        """A directory for the files that come out of a sandbox."""
-        directory = tempfile.TemporaryDirectory(
-            dir=self.store.temporary, ignore_cleanup_errors=True
-        )
-        try:
-            yield directory.name
-        finally:
-            await asyncio.shield(asyncio.to_thread(directory.cleanup))
-
     async def _run(self, image: Image, task: Task[_T], timeout_s: float) -> _T:
         view = await asyncio.to_thread(view_of, self.store, task.trees)
 
         def read(outcome: Outcome) -> _T:
             traced = trace(outcome.observations, view.tree, []) if outcome.observations else None
+            if traced and outcome.observations and (more := inherited_by(outcome.observations)):
+                traced = merged([traced, Trace(more)])
             # A plan stands only if the bytes that it was made from were the frozen ones.
             self.store.verify(view, traced.read if traced else ())
             verify_root(self.store, image, view.tree, outcome.observations, traced)
@@ -109,8 +112,18 @@ class Sandboxes:
             Job(view.layers, view.changes, message, timeout_s, task.tracking),
             Share(self.room),
         )
+
+        async def start(given: Job) -> Outcome:
+            return await (await self.host.start(image.profile, boot)).run(given, share.admit)
+
         try:
-            outcome = await (await self.host.start(image.profile, boot)).run(job, share.admit)
+            if task.services and task.tracking:
+                wanted, keep_in = Wanted(task.services, task.trees), f"{task.tracking.keep_in}/data"
+                outcome = await self.services.run_keeping(
+                    self._occasion, wanted, job, start, keep_in
+                )
+            else:
+                outcome = await start(job)
             thread = self.room.thread_for(outcome)
             return await asyncio.get_running_loop().run_in_executor(thread, read, outcome)
         finally:

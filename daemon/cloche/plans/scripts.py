@@ -10,6 +10,7 @@ from cloche.core.errors import Reason, Refusal
 from cloche.core.groups import Trees, world_trees
 from cloche.core.limits import LIMITS
 from cloche.plans import layers
+from cloche.plans.needs import Needs
 from cloche.plans.processes import FILE_TOOLS
 from cloche.plans.projects import USUAL_SCRIPT, Project, Projects
 from cloche.plans.recording import (
@@ -61,7 +62,8 @@ class ScriptPlan:
 class Scripts:
     """Plans the scripts of one request. Each recording is made once."""
 
-    def __init__(self, sandboxes: Sandboxes, projects: Projects) -> None:
+    def __init__(self, sandboxes: Sandboxes, projects: Projects, needs: Needs) -> None:
+        self._needs = needs
         self._sandboxes = sandboxes
         self._projects = projects
         self._world = world_trees(sandboxes.dispatch)
@@ -185,8 +187,7 @@ class Scripts:
         return ScriptPlan(script, whole=why)
 
     def _key(self, project: Project, script: Script) -> str:
-        way = script.directory, script.command, script.variables, script.run_checks
-        return repr((dispatch_key(self._sandboxes.dispatch), way, project.manifest_digest))
+        return repr((dispatch_key(self._sandboxes.dispatch), script.way, project.manifest_digest))
 
     def _known_whole(self, project: Project, script: Script) -> str:
         """Running whole is never wrong, and to find out again would run its steps twice."""
@@ -270,10 +271,8 @@ class Scripts:
     def _script_on(self, project: Project, trees: Trees, *, run_checks: bool) -> Script:
         name = self._projects.script
         words = (name,) if name == USUAL_SCRIPT else ("run", name)
-        settings = self._projects.settings_for(project.directory)
-        # The project's NODE_OPTIONS are for its tests, and would be loaded into npm too.
-        left_out = {"NODE_OPTIONS", *self._sandboxes.env.values}
-        variables = {k: v for each in settings for k, v in each.env if k not in left_out}
+        variables, services = self._needs.of_script(project.directory)
+        variables |= self._projects.script_variables(project.directory, self._sandboxes.env.values)
         if roots := [each for each in self._projects.around(project.directory) if each.members]:
             workspace = {"root": roots[-1].directory, "members": roots[-1].members}
             variables["CLOCHE_WORKSPACE"] = json.dumps(workspace)
@@ -281,7 +280,8 @@ class Scripts:
         variables = yarn.with_hook(source, installed, project.directory, variables)
         # Only Plug'n'Play gives a script NODE_OPTIONS, and js/manager.cjs then stands in for Yarn.
         command = ("yarn" if "NODE_OPTIONS" in variables else self._manager(project), *words)
-        return Script(project.directory, command, tuple(variables.items()), run_checks, trees)
+        given = tuple(variables.items()), run_checks, trees, tuple(services)
+        return Script(project.directory, command, *given)
 
     def _manager(self, project: Project) -> str:
         source = self._sandboxes.store.tree(self._world[0])

@@ -13,6 +13,7 @@ from cloche.plans import names
 from cloche.plans.asked import apply_options, mark_never_reused
 from cloche.plans.discovery import Discovery
 from cloche.plans.draft import Draft, Planned, check_count
+from cloche.plans.needs import Needs
 from cloche.plans.pacing import aside, paced
 from cloche.plans.projects import USUAL_SCRIPT, Project, Projects
 from cloche.plans.reach import Look, Reach, look_of
@@ -30,10 +31,11 @@ from cloche.worlds.checkouts import Snapshot
 async def select(sandboxes: Sandboxes, snapshot: Snapshot) -> Planned:
     """The plan for `dispatch.unplanned`. Before T1, it may raise NeedsSteps."""
     projects = Projects(snapshot.source, sandboxes.dispatch.options.script)
-    scripts = Scripts(sandboxes, projects)
-    ways = Ways(sandboxes, projects)
+    needs = Needs(sandboxes, projects)
+    scripts = Scripts(sandboxes, projects, needs)
+    ways = Ways(sandboxes, projects, needs)
     try:
-        selector = _Selector(sandboxes, snapshot, projects, scripts, ways)
+        selector = _Selector(sandboxes, snapshot, projects, scripts, ways, needs)
         planned = await selector.plan()
         count = sum(len(group.files) for group in planned.plan.groups)
         # For a whole command, this searches the world.
@@ -58,7 +60,9 @@ class _Selector:
         projects: Projects,
         scripts: Scripts,
         ways: Ways,
+        needs: Needs,
     ) -> None:
+        self._needs = needs
         self._sandboxes = sandboxes
         self._asked = sandboxes.dispatch.unplanned
         self._snapshot = snapshot
@@ -89,7 +93,12 @@ class _Selector:
         except _StepFailed:
             pass
         draft = self._draft
-        return await aside(draft.count, lambda: draft.finish(self._ways, from_root=self._from_root))
+        return await aside(draft.count, lambda: self._finished(draft, from_root=self._from_root))
+
+    def _finished(self, draft: Draft, *, from_root: bool) -> Planned:
+        planned = draft.finish(self._ways, from_root=from_root)
+        self._needs.mark(planned.plan)
+        return planned
 
     async def needless(self, plan: Plan) -> set[str]:
         """The names of the files that were seen to have nothing of what was asked for."""
@@ -116,7 +125,7 @@ class _Selector:
         looks = {path: look for path, look in looks.items() if path not in tests}
 
         def sources() -> list[str]:
-            reach = Reach(self._sandboxes, suite.finish(self._ways, from_root=False).plan)
+            reach = Reach(self._sandboxes, self._finished(suite, from_root=False).plan)
             return [p for p, look in looks.items() if look is Look.SOURCE or reach.was_read(p)]
 
         self._sources = await asyncio.to_thread(sources) if looks else []

@@ -12,6 +12,7 @@ from cloche.runners.node_options import (
     node_options,
     split_node_options,
 )
+from cloche.toolchains.recipe_file import recipe_name
 from cloche.v1 import dispatch_pb2 as pb
 from cloche_sandbox.toml_files import Check, Mistake, Table, Variables, one_of, quoted, read_table
 
@@ -21,6 +22,12 @@ _RUNNERS = {runner.name: kind for kind, runner in sorted(RUNNERS.items())}
 def _word(text: str) -> str:
     if not text or "\0" in text:
         raise ValueError("an item is empty or holds a NUL. Remove it.")
+    return text
+
+
+def _command(text: str) -> str:
+    if not text.strip() or "\0" in text:
+        raise ValueError('must be a command, such as "npm run migrate".')
     return text
 
 
@@ -51,6 +58,7 @@ def check_variables(table: dict[str, str]) -> dict[str, str]:
 
 
 _Words = tuple[Annotated[str, Check(_word)], ...]
+_Recipes = tuple[Annotated[str, Check(recipe_name)], ...]
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,10 @@ class _Lists:
     # With None, the runner's own options say whether its files are independent.
     isolate: bool | None = None
     reuse: Annotated[str, one_of(("files", "functions"), "kind of reuse")] = ""
+    tools: _Recipes = ()
+    # With None, those of the cloche.toml above it hold.
+    services: _Recipes | None = None
+    prepare: Annotated[str, Check(_command)] = ""
 
 
 @dataclass(frozen=True)
@@ -86,6 +98,8 @@ def invalid(path: str, problem: str) -> Refusal:
 def parse_settings(path: str, data: bytes) -> Settings:
     try:
         file = read_table(_File, data)
+        if file.prepare and not file.services:
+            raise Mistake("prepare", "it leaves data in `services`. Name them in this file.")
     except Mistake as mistake:
         raise invalid(path, str(mistake)) from None
     runner = _RUNNERS.get(file.runner, pb.RUNNER_UNSPECIFIED)

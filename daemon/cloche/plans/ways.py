@@ -15,6 +15,7 @@ from cloche.core.limits import LIMITS
 from cloche.core.records import sha256
 from cloche.execution.trace import UNSEEN, Trace
 from cloche.plans.names import outside, quoted
+from cloche.plans.needs import Needs
 from cloche.plans.pacing import aside
 from cloche.plans.projects import Project, Projects
 from cloche.plans.recording import RecordedCall
@@ -51,6 +52,7 @@ class Way:
     coverage_tool: tuple[str, ...] = ()
     # Its files are all those of this call, whose thresholds are held against them.
     thresholds_of: str = ""
+    service_data: str = ""
 
     @property
     def runner(self) -> Runner:
@@ -65,7 +67,8 @@ class Way:
 class Ways:
     """The ways of one request."""
 
-    def __init__(self, sandboxes: Sandboxes, projects: Projects) -> None:
+    def __init__(self, sandboxes: Sandboxes, projects: Projects, needs: Needs) -> None:
+        self._needs = needs
         self._sandboxes = sandboxes
         self.projects = projects
         self._store = sandboxes.store
@@ -90,7 +93,8 @@ class Ways:
         way = Way(runner.kind, start.directory, call.trees, *arguments, variables, reading.filtered)
         if start.coverage_tool and reading.coverage_tool:
             reading = replace(reading, whole=reading.whole or "two tools measure its coverage")
-        way = replace(way, coverage_tool=start.coverage_tool or reading.coverage_tool)
+        tool = start.coverage_tool or reading.coverage_tool
+        way = replace(way, coverage_tool=tool, service_data=call.service_data)
         reading = replace(reading, has_thresholds=start.has_thresholds or reading.has_thresholds)
         return self._configured(way), reading
 
@@ -169,6 +173,7 @@ class Ways:
             layer=pb.Layer(source=source, dependencies=installed, git=git) if is_layered else None,
             coverage_tool=way.coverage_tool,
             has_thresholds=bool(way.thresholds_of),
+            service_data=way.service_data,
             isolate=way.runner.sharing is Sharing.REALM and self._isolates(way),
         )
 
@@ -186,7 +191,7 @@ class Ways:
             return way
         own = self.projects.owner(way.directory, way.directory).settings
         asked = self._sandboxes.env.values
-        variables = dict(way.variables)
+        variables = self._needs.variables(way.directory) | dict(way.variables)
         variables |= {name: v for each in chain for name, v in each.env if name not in asked}
         node = next((each.node_arguments for each in chain[::-1] if each.node_arguments), ())
         words = own.runner_arguments if own else ()
@@ -242,6 +247,7 @@ class Ways:
     async def _ask_runner(self, way: Way) -> Listing:
         sandboxes, group = self._sandboxes, self.group(way)
         group.ClearField("layer")
+        group.ClearField("service_data")
         added = sandboxes.dispatch.options.runner_arguments
         group.runner_arguments[:] = before_the_rest(group.runner_arguments, added)
         digest = sha256(group.SerializeToString(deterministic=True))

@@ -24,7 +24,7 @@ from cloche.reuse.records import Record, Records
 from cloche.runners.launching import shares_a_realm
 from cloche.store.cache import Cache
 from cloche.v1 import dispatch_pb2 as pb
-from cloche.v1.result_pb2 import FileRun, FileSummary
+from cloche.v1.result_pb2 import VERDICT_ERROR, FileRun, FileSummary
 
 _LOST = "the cache no longer has its last pass"
 
@@ -114,7 +114,8 @@ class ReusingExecutor:
             group, file = files[name]
             dispatch, key = work.dispatch, decision.keys[name]
             is_safe = dispatch.effect_class == pb.EFFECT_CLASS_REPLAY_SAFE
-            if is_kept := is_safe and proves_a_pass(dispatch.options):
+            has_run = run.summary.verdict != VERDICT_ERROR
+            if is_kept := is_safe and has_run and proves_a_pass(dispatch.options):
                 self._remember(work, key, trees_of(dispatch, group), run, traced)
             if dispatch.options.name or not is_kept:
                 key = decision.past[name].key if name in decision.past else ""

@@ -54,10 +54,12 @@ class Records:
     def find(self, key: str, trees: Trees) -> Record | None:
         return next((each for each in self.load(key) if not self.difference(each, trees)), None)
 
-    def add(self, key: str, trees: Trees, inputs: bytes, value: bytes | None) -> None:
+    def add(
+        self, key: str, trees: Trees, inputs: bytes, value: bytes | None, maker: str = ""
+    ) -> None:
         """The new record replaces those that hold in the same trees."""
         kept = [each for each in self.load(key) if self.difference(each, trees)]
-        self.save(key, (Record("", time.time(), trees, inputs, value), *kept))
+        self.save(key, (Record(maker, time.time(), trees, inputs, value), *kept))
 
     def difference(self, record: Record, trees: Trees) -> str:
         """How the record's inputs differ in these trees. Empty when they do not."""

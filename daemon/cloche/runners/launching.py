@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from cloche.core.groups import services_of
 from cloche.runners.known import DEFAULT, RUNNERS
 from cloche.runners.runner import Sharing
 from cloche.toolchains.images import NODE, NODE_FLAGS, SCRIPTS_DIRECTORY
@@ -44,6 +45,10 @@ def batches(group: pb.Group, files: Sequence[pb.TestFile], jobs: int) -> list[li
         # They keep the frozen order, since one that followed durations could change the verdict.
         wanted = {file.path for file in files}
         return [[file for file in group.files if file.path in wanted]] if files else []
+    # A file that has services has them to itself.
+    alone = [[file] for file in files if services_of(group, [file])]
+    if alone:
+        return alone + batches(group, [f for f in files if not services_of(group, [f])], jobs)
     slots = max(jobs, 1)
     rounds = -(-len(files) // (slots * BATCH_FILES))
     count = min(slots * rounds, len(files))

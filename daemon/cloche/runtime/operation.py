@@ -212,7 +212,10 @@ class Operation:
         if verdict not in _UNCLEAN and (verdict not in CLEAN or run.failures or run.counts.failed):
             raise Fault("BAD_REPORT", f"The verdict that was reported for {path} cannot be right.")
         if verdict == pb.VERDICT_ERROR and not self._fault:
-            self._fault = Fault("FILE_ERROR", f"Cloche could not run {path}.")
+            message = shorten(run.error.message, LIMITS.error_characters)
+            reason = shorten(clean(run.error.reason), LIMITS.receipt_name_characters)
+            self._fault = Fault(reason or "FILE_ERROR", message or f"Cloche could not run {path}.")
+        run.ClearField("error")
         run.ClearField("measured")
         if self.comparer:
             self.comparer.mark(run)

@@ -200,7 +200,8 @@ class Runtime:
             last = self._ledger.accepted(*workspace)
             async with self._admission.store.pinned() as pins:
                 records = dispatch.toolchain_digest, dispatch.profile_digest
-                pins.add(all_manifests(dispatch), records)
+                recipes = (each.manifest for each in dispatch.recipes)
+                pins.add((*all_manifests(dispatch), *recipes), records)
                 if dispatch.HasField("base"):
                     base = dispatch.base.operation_id = await self._run_base(request, dispatch)
                 draft = await _drafted(lambda: prepared_body(called.operation_id, dispatch))

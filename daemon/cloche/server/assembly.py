@@ -21,6 +21,7 @@ from cloche.server.config import Config
 from cloche.server.cursors import Cursors
 from cloche.server.machine import assemble_machine
 from cloche.server.service import Service
+from cloche.toolchains.recipes import Recipes
 from cloche.worlds.checkouts import Checkouts
 from cloche.worlds.kept_includes import Includes
 from cloche.worlds.requested import RequestedWorlds
@@ -55,6 +56,8 @@ def assemble(
         machine.local.room,
         machine.images,
         identities,
+        Recipes(store, home.recipes),
+        machine.services,
     )
     admission = Admission(
         home=home,

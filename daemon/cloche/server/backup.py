@@ -41,7 +41,7 @@ def back_up(home: Home, target: Path) -> int:
 def _copy_state(home: Home, draft: Home) -> int:
     # The ledger comes first, since all that an event refers to is durable before the event.
     copy_ledger(home.ledger, draft.ledger)
-    for directory in (home.keys, home.tls, home.profiles):
+    for directory in (home.keys, home.tls, home.profiles, home.recipes):
         if directory.exists():
             copy = draft.root / directory.name
             drafts = shutil.ignore_patterns(".*")

@@ -18,7 +18,7 @@ from cloche.store.pins import names_of
 from cloche.store.store import Store, frozen_names
 from cloche.toolchains.images import Image, Images
 from cloche.toolchains.toolchains import Toolchains
-from cloche.v1.dispatch_pb2 import FrozenDispatch, Toolchain
+from cloche.v1.dispatch_pb2 import FrozenDispatch, Recipe, Toolchain
 
 # An automatic collection leaves room, so that the next is not due at once.
 _REFILL_SHARE = 0.8
@@ -29,8 +29,10 @@ log = structlog.get_logger()
 class HeldImages(Images):
     """An image's root stays in the store while a run or a warm sandbox has the image."""
 
-    def verified(self, toolchain: Toolchain, profile_digest: str) -> Image:
-        image = super().verified(toolchain, profile_digest)
+    def verified(
+        self, toolchain: Toolchain, profile_digest: str, recipes: Iterable[Recipe] = ()
+    ) -> Image:
+        image = super().verified(toolchain, profile_digest, recipes)
         self._store.hold(image, image.root)
         return image
 

@@ -13,6 +13,7 @@ from cloche.execution.pool import WarmPool
 from cloche.execution.slots import Slots
 from cloche.reuse.records import Records
 from cloche.reuse.sealing import Sealing
+from cloche.reuse.services import PreparedServices
 from cloche.reuse.shortcuts import Shortcuts
 from cloche.runners.launching import SCRIPTS
 from cloche.server.config import Config
@@ -37,6 +38,7 @@ class Machine:
     toolchains: Toolchains
     janitor: Janitor
     local: LocalExecutor
+    services: PreparedServices
 
 
 def assemble_machine(
@@ -61,10 +63,11 @@ def assemble_machine(
     # A fleet's next batch comes from whatever world, and not from the next edit.
     most = LIMITS.parked_runs if config.warm and parks else 0
     parking = stack.enter_context(closing(Parking(host, store, slots, most)))
-    local = LocalExecutor(store, images, pool, slots, parking)
+    records = Records(store, cache)
+    services = PreparedServices(host, store, records)
+    local = LocalExecutor(store, images, pool, slots, parking, services)
     if most:
-        records = Records(store, cache)
         sealing = Sealing(host, store, records, slots, parking.renew_standbys)
         stack.push_async_callback(sealing.close)
         local.shortcuts = Shortcuts(store, records, sealing)
-    return Machine(cache, store, host, slots, images, toolchains, janitor, local)
+    return Machine(cache, store, host, slots, images, toolchains, janitor, local, services)

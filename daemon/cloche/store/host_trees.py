@@ -30,8 +30,9 @@ class HostFiles:
 
     # Each place gets a copy of a host file.
     files: dict[str, str] = field(default_factory=dict)
-    # These small files come from no host file.
+    # These small files come from no host file. The scripts can be executed.
     texts: dict[str, bytes] = field(default_factory=dict)
+    scripts: dict[str, bytes] = field(default_factory=dict)
     # Each link has a relative target.
     links: dict[str, str] = field(default_factory=dict)
     # An installer changes one of these few host paths when it adds or replaces any of these files.
@@ -62,6 +63,8 @@ class HostFiles:
             entries[place] = read[seen]
         for place, data in self.texts.items():
             entries[place] = Entry(Mode.FILE, put_blob(data, False), len(data))
+        for place, data in self.scripts.items():
+            entries[place] = Entry(Mode.EXECUTABLE, put_blob(data, True), len(data))
         for place, target in self.links.items():
             data = os.fsencode(target)
             entries[place] = Entry(Mode.LINK, put_blob(data, False), len(data))

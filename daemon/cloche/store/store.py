@@ -5,6 +5,7 @@ import contextlib
 import os
 import shutil
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
@@ -136,6 +137,15 @@ class Store:
             yield pins
         finally:
             asyncio.get_running_loop().call_soon(self._pins.discard, pins)
+
+    @contextlib.asynccontextmanager
+    async def scratch(self) -> AsyncIterator[str]:
+        """A directory for the files that come out of a sandbox."""
+        directory = tempfile.TemporaryDirectory(dir=self.temporary, ignore_cleanup_errors=True)
+        try:
+            yield directory.name
+        finally:
+            await asyncio.shield(asyncio.to_thread(directory.cleanup))
 
     def hold(self, holder: object, directory: str) -> None:
         """A root stays for as long as `holder` lives, as a view's layers do."""

@@ -57,12 +57,14 @@ class Images:
         self.toolchain = functools.lru_cache(64)(self._toolchain)
         self._profile = functools.lru_cache(64)(self._frozen_profile)
 
-    def verified(self, toolchain: pb.Toolchain, profile_digest: str) -> Image:
+    def verified(
+        self, toolchain: pb.Toolchain, profile_digest: str, recipes: Iterable[pb.Recipe] = ()
+    ) -> Image:
         """Checks Node, Cloche's scripts and the profile's own programs. Blocks."""
         frozen = self._profile(profile_digest)
         files = frozen.files | _by_path(toolchain.files)
         try:
-            root = self._store.root(files, prepare_root, _trees(toolchain, frozen))
+            root = self._store.root(files, prepare_root, _trees(toolchain, frozen, recipes))
         except Damaged as damage:
             raise _damaged(damage, toolchain) from None
         except Missing:
@@ -74,7 +76,7 @@ class Images:
     def trees(self, dispatch: pb.FrozenDispatch) -> list[str]:
         """The manifests of the rest of its root."""
         toolchain = self.toolchain(dispatch.toolchain_digest)
-        return _trees(toolchain, self._profile(dispatch.profile_digest))
+        return _trees(toolchain, self._profile(dispatch.profile_digest), dispatch.recipes)
 
     def programs(self, dispatch: pb.FrozenDispatch) -> list[str]:
         """The digests of the files of its toolchain and its profile."""
@@ -82,7 +84,8 @@ class Images:
         return [*_by_path(files).values(), *self._profile(dispatch.profile_digest).files.values()]
 
     def frozen(self, dispatch: pb.FrozenDispatch) -> Image:
-        return self.verified(self.toolchain(dispatch.toolchain_digest), dispatch.profile_digest)
+        toolchain = self.toolchain(dispatch.toolchain_digest)
+        return self.verified(toolchain, dispatch.profile_digest, dispatch.recipes)
 
     async def guarantees(self, image: Image) -> list[pb.Guarantee]:
         try:
@@ -115,9 +118,12 @@ class Images:
             raise Refusal(reason, message) from None
 
 
-def _trees(toolchain: pb.Toolchain, frozen: _FrozenProfile) -> list[str]:
+def _trees(
+    toolchain: pb.Toolchain, frozen: _FrozenProfile, recipes: Iterable[pb.Recipe]
+) -> list[str]:
     wanted = frozen.profile.usual_programs and toolchain.package_managers
-    return [*frozen.trees, *([toolchain.package_managers] if wanted else [])]
+    managers = [toolchain.package_managers] if wanted else []
+    return [*frozen.trees, *managers, *(each.manifest for each in recipes)]
 
 
 def _by_path(files: Iterable[pb.StoredFile]) -> dict[str, str]:

@@ -10,7 +10,8 @@ from cloche.core.errors import Reason, Refusal
 from cloche.core.records import canonical, encode_record
 from cloche.store.host_trees import HostFiles
 from cloche.store.store import Store
-from cloche.toolchains.host_files import ON_PATH
+from cloche.toolchains.directories import UnusableDirectory, frozen_directories
+from cloche.toolchains.host_files import ON_PATH, recipe
 from cloche.toolchains.libraries import UnusableProgram, closure
 from cloche.toolchains.usual_programs import RECIPE, usual_programs
 from cloche.v1 import dispatch_pb2 as pb
@@ -45,7 +46,16 @@ def profile_record(
             raise Refusal(Reason.PROFILE_INVALID, message) from None
     # The other systems' sandboxes see the host's own.
     usual = profile.usual_programs and sys.platform == "linux"
-    trees = (manifest_of(RECIPE, usual_programs),) if usual else ()
+    trees: tuple[str, ...] = (manifest_of(RECIPE, usual_programs),) if usual else ()
+    if paths := profile.directories:
+        try:
+            own = manifest_of(f"{recipe(__file__)} {paths}", lambda: frozen_directories(paths))
+        except UnusableDirectory as error:
+            message = (
+                f'The profile "{profile.name}" cannot be frozen. {error} Fix its `directories`.'
+            )
+            raise Refusal(Reason.PROFILE_INVALID, message) from None
+        trees = own, *trees
     return _encode(profile, digests(files, digest_of), trees)
 
 

@@ -72,6 +72,7 @@ class Fetcher:
     async def worlds(self, work: Work) -> None:
         store = self._machine.store
         trees = {each for group, _ in work.groups for each in trees_of(work.dispatch, group)}
+        trees |= {group.service_data for group, _ in work.groups if group.service_data}
         async with store.gate.entered():
             await self._pull(work.operation_id, trees, ())
             try:

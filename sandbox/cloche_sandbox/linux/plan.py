@@ -72,7 +72,8 @@ def bubblewrap_plan(profile: "Profile", boot: Boot) -> LinuxPlan:
     argv, env = _command(profile, boot, root="", world=WORLD_PATH, home=HOME, tmp="/tmp")
     read_only = _read_only(profile)
     # The private directories would hide a frozen program beneath them.
-    hidden = (path for path in profile.programs if path.startswith(("/tmp/", f"{HOME}/")))
+    frozen = *profile.directories, *profile.programs
+    hidden = (path for path in frozen if path.startswith(("/tmp/", f"{HOME}/")))
     read_only |= {path: boot.root + path for path in hidden}
     directory = None if boot.directory is None else f"{WORLD_PATH}/{boot.directory}".rstrip("/")
     options = [

@@ -76,6 +76,7 @@ function boot(variables) {
   if (job.options?.attempt) process.env.CLOCHE_ATTEMPT = job.options.attempt;
   enter(job);
   plugAndPlay()?.enter(runner === 'command');
+  if (job.services && !job.restarted) require('./services.cjs').start(job.services);
   job.files = job.files.map((file) => path.resolve(world, file));
   job.spawnOptions = (changes, reportTo) => spawnOptions(job, runner, changes, reportTo);
 

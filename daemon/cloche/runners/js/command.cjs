@@ -75,7 +75,7 @@ function prepare(job) {
   for (const name of ['bin', 'first', 'logs']) fs.mkdirSync((own[name] = path.join(directory, name)), { recursive: true });
   own.preload = path.join(directory, 'preload.cjs');
   own.option = `--require=${JSON.stringify(own.preload)}`;
-  const settings = { ...job.settings, options: job.options, own, world: job.world, given: job.given, attributes: attributes() };
+  const settings = { ...job.settings, options: job.options, services: job.services, own, world: job.world, given: job.given, attributes: attributes() };
   const intercept = JSON.stringify(path.join(__dirname, 'intercept.cjs'));
   fs.writeFileSync(own.preload, `require(${intercept})(${JSON.stringify(settings)});\n//# sourceURL=/opt/cloche/preload.cjs\n`);
   for (const [name, text] of Object.entries(HOME_FILES)) {

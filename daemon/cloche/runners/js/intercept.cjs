@@ -68,7 +68,9 @@ class Interception {
   }
 
   record(start) {
-    const { given, world, mark } = this.settings;
+    const { given, world, mark, services, stop } = this.settings;
+    // The next step ends the sandbox, which would leave the services no time to save their data.
+    if (services && stop === 'later') require('./services.cjs').stop(services);
     const { named } = this.places;
     const variables = {};
     for (const [name, value] of Object.entries(this.projectVariables())) {

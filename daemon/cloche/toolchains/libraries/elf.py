@@ -38,6 +38,9 @@ def closure(program: str, place: str, *, is_node: bool = False) -> dict[str, str
     files = {place: program}
     if main is None and is_node:
         raise UnusableProgram("is not an executable binary")
+    if main and main.needed and not main.interpreter and (shell := _elf("/bin/sh")):
+        # A plugin names no loader, since the program that opens it has the host's.
+        main = main._replace(interpreter=shell.interpreter)
     if main is None or not main.interpreter:
         return files
     if not os.path.isfile(main.interpreter):
