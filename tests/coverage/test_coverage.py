@@ -13,7 +13,6 @@ from cloche.core.lcov import Lcov
 from cloche.coverage.changes import add_unrun_changes, changed_lines
 from cloche.runners.launching import SCRIPTS
 from cloche.v1 import result_pb2 as pb
-from tests import projects
 from tests.runners.trees import tree_of  # noqa: F401
 from tests.support import NODES, write
 
@@ -31,11 +30,13 @@ def manifest(script, **more):
     return json.dumps({"name": "shop", "scripts": {"test": script}, **more})
 
 
-def project(repo, files, packages=None):
-    root = repo({".gitignore": "node_modules\ncoverage\n*.info\n", **files})
-    if packages:
-        projects.install(root, packages)
-    return root
+@pytest.fixture
+def project(repo, installed_repo):
+    def create(files, packages=None):
+        files = {".gitignore": "node_modules\ncoverage\n*.info\n", **files}
+        return installed_repo(packages, files) if packages else repo(files)
+
+    return create
 
 
 def lines_of(path):
@@ -50,7 +51,7 @@ def own_run(root, command):
     return lines_of(root / "coverage/lcov.info")
 
 
-def test_thresholds_under_c8_are_held_against_reused_and_new_files(daemon, repo):
+def test_thresholds_under_c8_are_held_against_reused_and_new_files(daemon, project):
     calling = "it('signs', () => {{ require('../src/sign.ts').sign({}); }});".format
     script = "c8 --check-coverage --branches 100 --reporter lcovonly mocha --require tsx/cjs"
     typed = "type Sign = 'minus' | 'plus';\n\n" + SIGN.replace("(n)", "(n: number): Sign")
@@ -59,7 +60,7 @@ def test_thresholds_under_c8_are_held_against_reused_and_new_files(daemon, repo)
         "cloche.toml": "isolate = true",
         "src/sign.ts": typed,
     }
-    root = project(repo, files | {"test/a.js": calling(-1), "test/b.js": calling(-2)}, "scripts")
+    root = project(files | {"test/a.js": calling(-1), "test/b.js": calling(-2)}, "scripts")
     short = daemon.run(root)
     assert (short.verdict, short.counts.files, short.counts.passed) == (pb.VERDICT_FAILED, 2, 2)
     assert "does not meet global threshold (100%)" in short.failures[0].output
@@ -75,10 +76,9 @@ def test_thresholds_under_c8_are_held_against_reused_and_new_files(daemon, repo)
     assert met["coverage"]["lines"] == {"covered": 8, "total": 8}
 
 
-def test_shards_add_up_and_unrun_changes_are_listed(daemon, repo):
+def test_shards_add_up_and_unrun_changes_are_listed(daemon, project):
     child = "require('node:child_process').execFileSync(process.execPath, ['lib/main.js'])"
     root = project(
-        repo,
         {
             "lib/sign.js": SIGN,
             "lib/main.js": "require('./sign.js').sign(1);\n",
@@ -104,7 +104,7 @@ def test_shards_add_up_and_unrun_changes_are_listed(daemon, repo):
 
 
 @pytest.mark.parametrize("provider", ["babel", "v8"])
-def test_jest_agrees_with_its_own_report_split_and_whole(daemon, repo, provider):
+def test_jest_agrees_with_its_own_report_split_and_whole(daemon, project, provider):
     config = {"collectCoverageFrom": ["lib/**"], "coverageProvider": provider}
     files = {
         "package.json": manifest("jest", jest=config),
@@ -112,7 +112,7 @@ def test_jest_agrees_with_its_own_report_split_and_whole(daemon, repo, provider)
         "lib/unloaded.js": SIGN,
         "a.test.js": "test('a', () => { require('./lib/sign.js').sign(-1); });",
     }
-    root = project(repo, files, "jest")
+    root = project(files, "jest")
     own = own_run(root, "jest --coverage --cacheDirectory coverage/cache")
     if provider == "v8":
         write(root, {"package.json": manifest("jest | cat", jest=config)})
@@ -129,10 +129,10 @@ def test_a_line_within_a_statement_takes_the_count_of_its_start(tree_of):  # noq
     assert [(each.file, each.lines) for each in coverage.unrun_changes] == [("a.js", "3")]
 
 
-def test_a_replaced_script_keeps_its_thresholds_and_python_checks_its_lcov(daemon, repo):
+def test_a_replaced_script_keeps_its_thresholds_and_python_checks_its_lcov(daemon, project):
     script = "node --test --experimental-test-coverage --test-coverage-lines=100"
     test = f"{NODE}test('a', () => {{ require('./sign.js').sign(1); }});"
-    root = project(repo, {"package.json": manifest(script), "sign.js": SIGN, "a.test.js": test})
+    root = project({"package.json": manifest(script), "sign.js": SIGN, "a.test.js": test})
     with cloche.connect(home=daemon.home.root) as client:
         result = client.test(root, runner="node", node=NODES[24], lcov=root / "coverage/our.info")
         with pytest.raises(Refusal, match="other than lcov"):

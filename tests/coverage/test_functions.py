@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from cloche.reuse.bodies import changed_bodies
 from cloche.v1 import result_pb2 as pb
-from tests import projects
 from tests.support import write
 
 BY_FUNCTION = {"reuse": "REUSE_FUNCTIONS"}
@@ -105,7 +104,7 @@ def test_a_file_that_saw_a_function_in_any_way_runs_again(daemon, repo):
 
 
 @pytest.mark.parametrize("runner", ["jest", "vitest"])
-def test_transformed_modules_are_compared_as_they_were_compiled(daemon, repo, runner):
+def test_transformed_modules_are_compared_as_they_were_compiled(daemon, installed_repo, runner):
     name, head = "lib.js", "const lib = require('./lib.js');\n"
     library = LIBRARY + "module.exports = { add, neg };\n"
     if runner == "vitest":
@@ -122,8 +121,7 @@ def test_transformed_modules_are_compared_as_they_were_compiled(daemon, repo, ru
     files = {f"{n}.test.js": f"{head}test('{n}', () => {{ {use}; }});" for n, use in uses.items()}
     files |= {name: library, "late.ts": "throw new Error('loaded');\nexport const late = 1;"}
     manifest = json.dumps({"scripts": {"test": runner}})
-    root = repo(files | {"package.json": manifest, ".gitignore": "node_modules"})
-    projects.install(root, "runners")
+    root = installed_repo("runners", files | {"package.json": manifest})
     assert daemon.run(root, options=BY_FUNCTION).verdict == pb.VERDICT_PASSED
     write(root, {name: library.replace("a + b", "a - b - 0")})
     broken = daemon.run(root, options=BY_FUNCTION)

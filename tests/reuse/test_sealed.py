@@ -107,7 +107,7 @@ def test_jests_counters_of_coverage_are_sealed_too(daemon, repo):
     assert covered(is_sealed) == (2 * len(MODULES), 3 * len(MODULES))
 
 
-def test_jest_loads_a_dependency_that_a_test_has_rewritten(daemon, repo):
+def test_jest_loads_a_dependency_that_a_test_has_rewritten(daemon, installed_repo):
     test = """test('rewrites', () => {
       require('fs').writeFileSync('node_modules/made.js', 'module.exports = N;');
       require('fs').utimesSync('node_modules/made.js', N, N);
@@ -116,6 +116,5 @@ def test_jest_loads_a_dependency_that_a_test_has_rewritten(daemon, repo):
     manifest = '{"jest": {"transform": {}, "testMatch": ["**/[ab].js"]}}'
     files = {"package.json": manifest, "cloche.toml": 'runner = "jest"\nenv.OWN = "2"'}
     tests = {"a.js": test.replace("N", "1"), "b.js": test.replace("N", "2")}
-    root = repo(files | tests | {".gitignore": "node_modules"})
-    projects.install(root, "jest")
+    root = installed_repo("jest", files | tests)
     assert daemon.run(root, files=list(tests), jobs=1).counts.passed == 2
