@@ -50,6 +50,7 @@ def begin(root, packages):
     if root.exists():
         earlier = [path for path in root.glob("*") if path.name not in ("node_modules", ".git")]
         subprocess.run(["rm", "-rf", *earlier], check=True)
+        git(root, "read-tree", "--empty")
         return root
     make_repo(root, {".git/info/exclude": "node_modules\n"}, commit=False)
     if packages:
