@@ -51,7 +51,7 @@ def test_every_call_of_the_service_has_a_method():
         ({"files": ["gone.test.js"]}, Reason.FILE_MISSING),
         ({"profile": "nonesuch"}, Reason.PROFILE_UNKNOWN),
         ({"files": [os.fsdecode(b"\xff.js")]}, Reason.INVALID_REQUEST),
-        ({"runner": "ava"}, Reason.INVALID_REQUEST),
+        ({"runner": "karma"}, Reason.INVALID_REQUEST),
         ({"timeout_s": 0}, Reason.INVALID_REQUEST),
     ],
 )

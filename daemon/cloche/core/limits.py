@@ -121,6 +121,9 @@ class Limits(NamedTuple):
     report_copies: int = 3
     report_event_overhead_bytes: int = 128
     report_failure_overhead_bytes: int = 512
+    # The TAP or the JUnit XML of one command has at most this many tests.
+    declared_tests: int = 200_000
+    elements_for_each_test: int = 5
     # Large outcomes are judged side by side up to this size in all. A larger one is judged alone.
     outcomes_bytes: int = 4 * MIB
 

@@ -41,4 +41,9 @@ def check_taken(
 def add_kept(runs: Sequence[pb.FileRun], outcome: Outcome) -> None:
     """What the files of one sandbox wrote goes with the first that did not pass, or the first."""
     if isinstance(outcome, KeptOutcome):
-        next((run for run in runs if run.failures), runs[0]).kept.extend(outcome.kept)
+        keeper = next((run for run in runs if run.failures), runs[0])
+        # A failure's attachment may have been asked for too.
+        asked_for = {each.path for each in outcome.kept if each.purpose == pb.PURPOSE_OUTPUT}
+        attached = [each for each in keeper.kept if each.path not in asked_for]
+        del keeper.kept[:]
+        keeper.kept.extend([*attached, *outcome.kept])

@@ -29,7 +29,7 @@ from cloche.execution.spots import Launch
 from cloche.execution.trace import Trace
 from cloche.execution.views import view_of
 from cloche.execution.visits import Visit
-from cloche.execution.written import Keeper
+from cloche.execution.written import Keeper, reports_in
 from cloche.runners.asking import with_env, with_options
 from cloche.runners.commands import command_text, launch_command, take_script_events
 from cloche.runners.judging import judge
@@ -84,6 +84,7 @@ class _Run:
         group, timeout_ms = asked.revealed(group, self.env), dispatch.file_timeout_ms
         if group.command:
             settings = {"run_checks": dispatch.options.checks, "timeout_ms": timeout_ms}
+            settings["printed"] = bool(group.report and not group.report_files)
             boot, message = launch_command(
                 self.image, group.directory, group.command, group.variables, **settings
             )
@@ -210,6 +211,7 @@ class LocalExecutor:
         group, files = batch
         tests = None if group.command else {file.path for file in files}
         keeper = Keeper(run.dispatch.options, run.view(group).tree, tests, self._store.temporary)
+        keeper = replace(keeper, report_files=group.report_files)
 
         paths = tuple(file.path for file in files)
         launched = Launch(run.dispatch.caller, run.image, boot, job, run.view(group), paths)
@@ -276,7 +278,7 @@ class LocalExecutor:
         if not group.command:
             return judge(group, files, outcome, view.tree), traced
         outcome, events = take_script_events(outcome)
-        (whole,) = judge(group, files, outcome, view.tree)
+        (whole,) = judge(group, files, outcome, view.tree, reports_in(outcome))
         if not run.dispatch.options.update_snapshots:
             check_snapshots(whole, outcome.observations, view.tree)
         asked.check_taken(whole, run.dispatch.options, outcome, events)

@@ -1,6 +1,7 @@
 """Screens what tests gave before any of it is stored: secrets, and the files that they wrote."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import replace
 
 from cloche.core.env import Env
@@ -26,13 +27,17 @@ class ScreeningExecutor:
         self._store = store
 
     async def execute(self, work: Work, progress: Progress) -> None:
-        if not (work.env or keeps_files(work.dispatch.options)):
-            return await self._inner.execute(work, progress)
-        screen = await asyncio.to_thread(_Screen, self._store, work)
+        is_asked = keeps_files(work.dispatch.options)
+        screen = await asyncio.to_thread(_Screen, self._store, work) if is_asked else None
+        room = _Room()
 
         def finished(run: pb.FileRun, traced: Trace | None) -> None:
             _mask(run, work.env)
-            screen.check(run)
+            if work.env:
+                _withhold_attachments(run, work.dispatch.options.outputs)
+            if screen:
+                screen.check(run)
+            room.fit(run)
             progress.finished(run, traced)
 
         return await self._inner.execute(work, replace(progress, finished=finished))
@@ -49,8 +54,32 @@ def _mask(run: pb.FileRun, env: Env) -> None:
             env.scrub(test, "name")
 
 
+def _withhold_attachments(run: pb.FileRun, outputs: Sequence[str]) -> None:
+    """A trace can hold a secret where no mask finds it, so it is kept only if it was asked for."""
+    for kept in run.kept:
+        if kept.purpose == pb.PURPOSE_OUTPUT and not globs.matches(outputs, kept.path):
+            kept.refusal = "it may hold a value of --env. Ask for it with --output"
+
+
+class _Room:
+    """Holds one operation's kept files to their bounds."""
+
+    def __init__(self) -> None:
+        self._bytes, self._files = LIMITS.kept_bytes, LIMITS.kept_files
+
+    def fit(self, run: pb.FileRun) -> None:
+        # The first that does not fit is named.
+        del run.kept[self._files + 1 :]
+        for kept in run.kept:
+            if not self._files or len(kept.content) > self._bytes:
+                kept.refusal = TOO_MUCH
+            if kept.refusal:
+                kept.ClearField("content")
+            self._bytes, self._files = self._bytes - len(kept.content), self._files - 1
+
+
 class _Screen:
-    """Holds one operation's kept files to their bounds, and its snapshots to the frozen world."""
+    """Holds one operation's snapshots to the frozen world."""
 
     def __init__(self, store: Store, work: Work) -> None:
         dispatch = work.dispatch
@@ -66,7 +95,6 @@ class _Screen:
             f.path for group, files in work.groups if not group.command for f in files
         }
         self._commands = {name_of(files[0]) for group, files in work.groups if group.command}
-        self._room_bytes, self._room = LIMITS.kept_bytes, LIMITS.kept_files
         self._untaken = 0
 
     def check(self, run: pb.FileRun) -> None:
@@ -78,8 +106,6 @@ class _Screen:
         del run.kept[:]
         for kept in given:
             is_update = kept.purpose == pb.PURPOSE_SNAPSHOT
-            if self._room < 0:
-                continue
             if is_update and not (is_snapshot(kept.path) or kept.path in tests):
                 kept.refusal = NO_SNAPSHOT
                 if not self._is_worth_naming(kept.path):
@@ -89,11 +115,6 @@ class _Screen:
                 kept.frozen_digest = entry.digest if entry and entry.mode != Mode.DIRECTORY else ""
                 if self._is_built(kept.path, source):
                     kept.refusal = "it is in a built path. Update it where its source is"
-            if not self._room or len(kept.content) > self._room_bytes:
-                kept.refusal = TOO_MUCH
-            if kept.refusal:
-                kept.ClearField("content")
-            self._room_bytes, self._room = self._room_bytes - len(kept.content), self._room - 1
             run.kept.append(kept)
 
     def _is_worth_naming(self, path: str) -> bool:

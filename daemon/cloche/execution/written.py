@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import os
 import tempfile
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -33,6 +33,8 @@ class KeptOutcome(Outcome):
     """An outcome with the bytes of the files that were wanted."""
 
     kept: tuple[pb.KeptFile, ...] = ()
+    # These match `Group.report_files`.
+    reports: tuple[pb.KeptFile, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -45,18 +47,23 @@ class Keeper:
     # These test files may gain inline snapshots. For a whole command, None stands for any.
     tests: Container[str] | None
     temporary: Path
+    report_files: Sequence[str] = ()
 
     async def run(self, sandbox: Sandbox, job: Job, admit: Admit) -> Outcome:
-        if not keeps_files(self.options):
+        if not (keeps_files(self.options) or self.report_files):
             return await sandbox.run(job, admit)
         directory = tempfile.TemporaryDirectory(dir=self.temporary, ignore_cleanup_errors=True)
         try:
             tracking = replace(job.tracking or Tracking(""), keep_in=directory.name)
             outcome = await sandbox.run(replace(job, tracking=tracking), admit)
             kept = await asyncio.to_thread(tuple, self._read(outcome.written or {}))
+            # Reports have a room of their own, so that no output crowds them out.
+            reader = replace(self, options=RunOptions(outputs=self.report_files))
+            listing = outcome.written if self.report_files else None
+            reports = await asyncio.to_thread(tuple, reader._read(listing or {}))
         finally:
             await asyncio.shield(asyncio.to_thread(directory.cleanup))
-        return replace(KeptOutcome(**vars(outcome)), written=None, kept=kept)
+        return replace(KeptOutcome(**vars(outcome)), written=None, kept=kept, reports=reports)
 
     def _purposes(self, path: str, *, is_removed: bool) -> Iterator["pb.Purpose"]:
         if not is_removed and globs.matches(self.options.outputs, path):
@@ -92,6 +99,10 @@ class Keeper:
     def _is_as_given(self, kept: pb.KeptFile) -> bool:
         entry = self.tree.entry(kept.path)
         return entry is not None and entry.digest == hashlib.sha256(kept.content).hexdigest()
+
+
+def reports_in(outcome: Outcome) -> Sequence[pb.KeptFile]:
+    return outcome.reports if isinstance(outcome, KeptOutcome) else ()
 
 
 def keeps_files(options: RunOptions) -> bool:

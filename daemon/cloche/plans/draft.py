@@ -8,10 +8,11 @@ from cloche.core.limits import LIMITS
 from cloche.core.text import clean
 from cloche.plans import names
 from cloche.plans.projects import Project
-from cloche.plans.scripts import ScriptPlan
+from cloche.plans.scripts import REPORTS, ScriptPlan
 from cloche.plans.ways import Way, Ways
 from cloche.runners.known import BY_EXIT_CODE
 from cloche.runners.runner import Sharing
+from cloche.store.trees import join
 from cloche.v1 import dispatch_pb2 as pb
 from cloche_sandbox.job import Outcome
 
@@ -125,6 +126,9 @@ class Draft:
             group.command.extend(command.words)
             group.why_whole = clean(command.why)
             project = command.project
+            if command.why == REPORTS and (settings := project.settings):
+                group.report = settings.report
+                group.report_files.extend(join(project.directory, f) for f in settings.report_files)
             group.files.add(path=project.manifest, digest=project.manifest_digest, label=name)
             plan.groups.append(group)
             if command.ran:

@@ -2,6 +2,7 @@
 
 from cloche.core.errors import Reason, Refusal
 from cloche.plans.projects import Projects
+from cloche.runners.known import RUNNERS
 from cloche.v1 import dispatch_pb2 as pb
 
 
@@ -26,6 +27,7 @@ def mark_measures(group: pb.Group, dispatch: pb.FrozenDispatch, projects: Projec
     )
     # A reused file's coverage is by offsets, which any edit moves.
     is_possible = not (group.coverage or group.command or dispatch.fleet or dispatch.unobserved)
+    is_possible &= not RUNNERS[group.runner].has_workers
     # `prepare` may call a function that a test loads and never calls.
     is_prepared = any(each.prepare for each in group.services)
     group.by_function = is_asked and is_possible and not is_prepared

@@ -33,6 +33,7 @@ from cloche_sandbox.job import Outcome
 Covers = Callable[[tuple[RecordedCall, ...]], Awaitable[bool]]
 
 NO_RUNNER = "it starts no runner that Cloche knows"
+REPORTS = "cloche.toml says that it reports its own tests"
 _LOCKFILES = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn"}
 _NOTHING = frozenset[str]()
 
@@ -90,6 +91,8 @@ class Scripts:
     async def in_full(self, project: Project) -> ScriptPlan:
         """All of the script: split where that cannot change its verdict, and otherwise whole."""
         script = await self._script(project)
+        if project.settings and project.settings.report and self._projects.script == USUAL_SCRIPT:
+            return self._whole(script, REPORTS)
         if self._sandboxes.dispatch.unobserved:
             return self._whole(script, UNOBSERVED)
         if why := self._known_whole(project, script):

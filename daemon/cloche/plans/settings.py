@@ -1,10 +1,12 @@
 """Reads cloche.toml, which is part of the world and so untrusted."""
 
+import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from cloche.core.errors import Reason, Refusal
+from cloche.runners.formats.declared import FORMATS
 from cloche.runners.known import RUNNERS
 from cloche.runners.node_options import (
     is_reserved,
@@ -17,6 +19,7 @@ from cloche.v1 import dispatch_pb2 as pb
 from cloche_sandbox.toml_files import Check, Mistake, Table, Variables, one_of, quoted, read_table
 
 _RUNNERS = {runner.name: kind for kind, runner in sorted(RUNNERS.items())}
+_FOR_SPLIT_CALLS = ("runner", "files", "exclude", "node_arguments", "runner_arguments")
 
 
 def _word(text: str) -> str:
@@ -57,6 +60,13 @@ def check_variables(table: dict[str, str]) -> dict[str, str]:
     return table
 
 
+def _inside(pattern: str) -> str:
+    plain = posixpath.normpath(_word(pattern))
+    if plain.startswith("/") or ".." in plain.split("/"):
+        raise ValueError(f"{quoted(pattern)} leaves this directory. Write the report inside it.")
+    return plain
+
+
 _Words = tuple[Annotated[str, Check(_word)], ...]
 _Recipes = tuple[Annotated[str, Check(recipe_name)], ...]
 
@@ -75,6 +85,8 @@ class _Lists:
     # With None, those of the cloche.toml above it hold.
     services: _Recipes | None = None
     prepare: Annotated[str, Check(_command)] = ""
+    report: Annotated[str, one_of(FORMATS, "format of report")] = ""
+    report_files: tuple[Annotated[str, Check(_inside)], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -102,5 +114,10 @@ def parse_settings(path: str, data: bytes) -> Settings:
             raise Mistake("prepare", "it leaves data in `services`. Name them in this file.")
     except Mistake as mistake:
         raise invalid(path, str(mistake)) from None
+    if file.report_files and not file.report:
+        raise invalid(path, '`report_files` needs their format. Add `report = "junit"` or "tap".')
+    if file.report and (key := next((k for k in _FOR_SPLIT_CALLS if getattr(file, k)), "")):
+        problem = f"`report` has the script run whole, where `{key}` has no effect."
+        raise invalid(path, f"{problem} Remove one of them.")
     runner = _RUNNERS.get(file.runner, pb.RUNNER_UNSPECIFIED)
     return replace(Settings(**vars(file)), runner=runner, env=tuple(file.env.items()))

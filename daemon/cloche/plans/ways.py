@@ -149,8 +149,8 @@ class Ways:
 
     def is_started_by(self, way: Way, package: str) -> bool:
         """Whether a call's own package is the copy of its runner that a split run would load."""
-        own = way.runner.package
-        return not (own and package) or (package in (own, f"{own}-cli") and self.is_installed(way))
+        own, others = way.runner.package, way.runner.launchers
+        return not (own and package) or (package in (own, *others) and self.is_installed(way))
 
     def group(self, way: Way) -> pb.Group:
         """A group without files. Refused when its runner is not installed."""

@@ -26,7 +26,8 @@ FLAGS = {
 }
 # Through these variables, a runner or a package manager can be told to leave tests out.
 _STEERING = re.compile(
-    r"NODE_OPTIONS|(p?npm_config|yarn|mocha|jest|vitest|node_tape)_.*", re.IGNORECASE
+    r"NODE_OPTIONS|(p?npm_config|yarn|mocha|jest|vitest|node_tape|ava|tap|jasmine|pw|pwtest)_.*",
+    re.IGNORECASE,
 )
 # js/options.cjs gets these fields of `RunOptions`.
 _IN_THE_JOB = ("name", "bail", "force_exit", "update_snapshots", "inspect_port")
@@ -43,7 +44,8 @@ def may_steer(options: RunOptions) -> bool:
 
 def lacked_by(runner: Runner, options: RunOptions) -> list[str]:
     """The flags that this runner would ignore."""
-    return [FLAGS[name] for name in needing_a_runner(options) if name not in runner.spellings]
+    lacked = [FLAGS[name] for name in needing_a_runner(options) if name not in runner.spellings]
+    return [*lacked, "--coverage"] if options.coverage and not runner.gives_coverage else lacked
 
 
 def words_for(runner: Runner, options: RunOptions) -> list[str]:

@@ -56,6 +56,7 @@ TAG = "/cloche-process/"
 _PROGRAMS = {
     "runners": [
         {"name": r.name, "programs": dict(r.programs), "package": r.package, "library": r.library}
+        | {"takes_c8": r.gives_coverage and not r.loads_modules}
         for r in RUNNERS.values()
     ],
     "checks": CHECKS,

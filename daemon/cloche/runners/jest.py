@@ -33,6 +33,7 @@ JEST = Runner(
     _OPTIONS.read,
     programs={"jest": ""},
     package="jest",
+    launchers=("jest-cli",),
     internals=r"@jest/[\w-]+|expect|jest|jest-(circus|jasmine2|runner|runtime|snapshot|each|mock"
     r"|resolve|util|worker)",
     sharing=Sharing.SANDBOX,

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from cloche.core.groups import name_of
 from cloche.runners import file_runs
+from cloche.runners.attachments import take_attachments
 from cloche.runners.causes import exit_cause, fault, limit_cause, output_tail, reported_failures
 from cloche.runners.judging_whole import judge_command
 from cloche.runners.known import BY_EXIT_CODE, RUNNERS
@@ -53,11 +54,26 @@ def _judge_file(runner: Runner, name: str, seen: Evidence) -> pb.FileRun:
 
 
 def judge(
+    group: dispatch_pb2.Group,
+    files: Sequence[dispatch_pb2.TestFile],
+    outcome: Outcome,
+    tree: Tree,
+    reports: Sequence[pb.KeptFile] = (),
+) -> list[pb.FileRun]:
+    """How each file of one sandbox ended. A whole command is one file, and may write `reports`."""
+    outcome, attached = take_attachments(outcome)
+    if group.command:
+        runs = [judge_command(group, files[0], outcome, tree, reports)]
+    else:
+        runs = _judge_files(group, files, outcome, tree)
+    if failed := next((run for run in runs if run.failures), None):
+        failed.kept.extend(attached)
+    return runs
+
+
+def _judge_files(
     group: dispatch_pb2.Group, files: Sequence[dispatch_pb2.TestFile], outcome: Outcome, tree: Tree
 ) -> list[pb.FileRun]:
-    """How each file of one sandbox ended. A command that runs whole is one file."""
-    if group.command:
-        return [judge_command(group, files[0], outcome, tree)]
     runner = RUNNERS[group.runner]
     paths = [file.path for file in files]
     report = read_report(outcome.report, paths, batched=runner.sharing is not Sharing.NOTHING)

@@ -1,5 +1,6 @@
 """Turns the outcome of a command that ran whole into one verdict."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from cloche.core.groups import name_of
@@ -12,6 +13,7 @@ from cloche.runners.causes import (
     reported_failures,
     with_error_line,
 )
+from cloche.runners.formats.declared import add_declared, take_printed
 from cloche.runners.places import Places
 from cloche.runners.proof import FILE_IN_A_COMMAND, STOPPING, WHOLE_COMMAND, Evidence, is_proven
 from cloche.runners.report import FileReport, read_command_report
@@ -47,9 +49,16 @@ def _exit_failures(name: str, seen: Evidence) -> list[pb.Failure]:
 
 
 def judge_command(
-    group: dispatch_pb2.Group, entry: dispatch_pb2.TestFile, outcome: Outcome, tree: Tree
+    group: dispatch_pb2.Group,
+    entry: dispatch_pb2.TestFile,
+    outcome: Outcome,
+    tree: Tree,
+    reports: Sequence[pb.KeptFile] = (),
 ) -> pb.FileRun:
+    outcome, printed = take_printed(outcome) if group.report else (outcome, b"")
     report = read_command_report(outcome.report)
+    if group.report:
+        add_declared(report, group, printed, reports, tree)
     if report.too_large:
         outcome = replace(outcome, limit=Limit.REPORT)
     name, seen = name_of(entry), Evidence(report.shared, report, outcome)
@@ -80,7 +89,7 @@ def judge_command(
     # After a test's failure, the end of the output is the runner's own account of it.
     if unexplained := next((each for each in run.failures if not each.test), None):
         unexplained.output = tail
-    if (report.unchecked or not report.calls) and not run.tests:
+    if (report.unchecked or not report.calls) and not run.tests and not group.report:
         file_runs.add_only_test(run, entry.path, outcome)
     file_runs.conclude(run, limit)
     file_runs.add_usage(run, outcome, None, 1)

@@ -18,7 +18,7 @@ _UINT32 = 2**32 - 1
 # The group matches the events of which nothing is kept for long.
 _EVENT = re.compile(rb'^\["(leave",\d+\]$|enter",\d\d?,")?.*', re.MULTILINE)
 
-_STATUSES = {
+STATUSES = {
     "passed": pb.TEST_STATUS_PASSED,
     "failed": pb.TEST_STATUS_FAILED,
     "skipped": pb.TEST_STATUS_SKIPPED,
@@ -143,10 +143,10 @@ class _Reader:
                 file.running[_number(depth) :] = [bounded(name, NAME_CHARACTERS)]
             case ["leave", int(depth), *_]:
                 del file.running[_number(depth) :]
-            case ["test", str(status), str(name), int(milliseconds)] if status in _STATUSES:
+            case ["test", str(status), str(name), int(milliseconds)] if status in STATUSES:
                 record = self._kept.tests.add(
                     name=bounded(name, NAME_CHARACTERS),
-                    status=_STATUSES[status],
+                    status=STATUSES[status],
                     duration_ms=_number(milliseconds),
                 )
                 file.tests.append(record)

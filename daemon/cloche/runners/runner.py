@@ -65,10 +65,12 @@ class Runner:
     # In `--runner` and `cloche.toml`.
     name: str
     read: Callable[[Call], Reading]
-    # The commands that start it, each with an argument that it must have for that, or "".
+    # The commands that start it, each with an option or a first word that it must have, or "".
     programs: Mapping[str, str] = field(default_factory=dict)
     # The npm package that must be installed, if any.
     package: str = ""
+    # Other packages whose command starts that one.
+    launchers: tuple[str, ...] = ()
     # This matches the names of its own packages, whose frames a failure does not show.
     internals: str = ""
     # What a test file loads in order to declare tests, where `node FILE` is enough to run them.
@@ -79,6 +81,10 @@ class Runner:
     is_direct: bool = False
     # It reads and compiles the project's modules by itself, where the others leave that to Node.
     loads_modules: bool = False
+    # Its tests run in threads or processes of its own, where Cloche sees no function being used.
+    has_workers: bool = False
+    # What its tests cover can be measured. A browser's code is out of reach.
+    gives_coverage: bool = True
     # Its JavaScript knows when tests are about to start, and parks a job by then.
     runs_ahead: bool = True
     # The fields of `RunOptions` that it carries out, each with the words for it on its own command

@@ -1,7 +1,7 @@
-"""Reads the options of jest, vitest and mocha, whose parsers accept the same spellings."""
+"""Reads the options of the runners that list their own files, whose parsers agree on spellings."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cloche.runners.runner import Call, Reading
 
@@ -35,14 +35,23 @@ class Options:
     known: frozenset[str]
     # These choose tests within a file.
     filters: frozenset[str]
+    # These do something other than run the files that the configuration finds.
+    other_commands: tuple[str, ...] = ()
 
     def read(self, call: Call) -> Reading:
         """The arguments stay as they are. The JavaScript drops those that watch or ask Git."""
         options = list(_options(call.arguments))
         unknown = [shown for shown, name in options if name not in self.known | self.filters]
-        return Reading(
+        reading = Reading(
             call.node_arguments,
             call.arguments,
             whole=f"Cloche does not know how to split its option {unknown[0]}" if unknown else "",
             filtered=any(name in self.filters for _, name in options),
         )
+        for command in self.other_commands:
+            if command in call.arguments:
+                whole = f"Cloche does not know how to split `{call.program} {command}`"
+                # Only a first word is surely the command, and a listing would carry that out.
+                files = () if call.arguments[0] == command else None
+                return replace(reading, files=files, whole=whole)
+        return reading

@@ -1,8 +1,6 @@
 """vitest, which lists its own files."""
 
-from dataclasses import replace
-
-from cloche.runners.runner import Call, Reading, Runner, Sharing
+from cloche.runners.runner import Runner, Sharing
 from cloche.runners.spelling import Options, names
 from cloche.v1.dispatch_pb2 import RUNNER_VITEST
 
@@ -18,26 +16,13 @@ _OPTIONS = Options(
         typecheck u ui update vmMemoryLimit w watch workspace
     """),
     filters=names("t testNamePattern tagsFilter"),
+    other_commands=("bench", "doctor", "init", "list", "related", "typecheck"),
 )
-# These do something other than run the files that the configuration finds.
-_OTHER_COMMANDS = ("bench", "doctor", "init", "list", "related", "typecheck")
-
-
-def _read(call: Call) -> Reading:
-    reading = _OPTIONS.read(call)
-    for command in _OTHER_COMMANDS:
-        if command in call.arguments:
-            whole = f"Cloche does not know how to split `vitest {command}`"
-            # Only a first word is surely the command, and a listing would carry that out.
-            files = () if call.arguments[0] == command else None
-            return replace(reading, files=files, whole=whole)
-    return reading
-
 
 VITEST = Runner(
     RUNNER_VITEST,
     "vitest",
-    _read,
+    _OPTIONS.read,
     programs={"vitest": ""},
     package="vitest",
     internals=r"@vitest/[\w-]+|vitest|vite|vite-node|tinypool|tinyspy|chai",

@@ -30,6 +30,10 @@ class Runner(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     RUNNER_VITEST: _ClassVar[Runner]
     RUNNER_TAPE: _ClassVar[Runner]
     RUNNER_SCRIPT: _ClassVar[Runner]
+    RUNNER_AVA: _ClassVar[Runner]
+    RUNNER_TAP: _ClassVar[Runner]
+    RUNNER_JASMINE: _ClassVar[Runner]
+    RUNNER_PLAYWRIGHT: _ClassVar[Runner]
 
 class Reuse(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -50,6 +54,10 @@ RUNNER_JEST: Runner
 RUNNER_VITEST: Runner
 RUNNER_TAPE: Runner
 RUNNER_SCRIPT: Runner
+RUNNER_AVA: Runner
+RUNNER_TAP: Runner
+RUNNER_JASMINE: Runner
+RUNNER_PLAYWRIGHT: Runner
 REUSE_UNSPECIFIED: Reuse
 REUSE_FILES: Reuse
 REUSE_FUNCTIONS: Reuse
@@ -216,7 +224,7 @@ class Services(_message.Message):
     def __init__(self, directory: _Optional[str] = ..., names: _Optional[_Iterable[str]] = ..., prepare: _Optional[str] = ..., variables: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Group(_message.Message):
-    __slots__ = ("directory", "runner", "node_arguments", "runner_arguments", "variables", "files", "layer", "command", "why_whole", "by_function", "coverage", "coverage_tool", "has_thresholds", "until", "isolate", "services", "service_data")
+    __slots__ = ("directory", "runner", "node_arguments", "runner_arguments", "variables", "files", "layer", "command", "why_whole", "by_function", "coverage", "coverage_tool", "has_thresholds", "until", "isolate", "report", "report_files", "services", "service_data")
     class VariablesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -239,6 +247,8 @@ class Group(_message.Message):
     HAS_THRESHOLDS_FIELD_NUMBER: _ClassVar[int]
     UNTIL_FIELD_NUMBER: _ClassVar[int]
     ISOLATE_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FILES_FIELD_NUMBER: _ClassVar[int]
     SERVICES_FIELD_NUMBER: _ClassVar[int]
     SERVICE_DATA_FIELD_NUMBER: _ClassVar[int]
     directory: str
@@ -256,9 +266,11 @@ class Group(_message.Message):
     has_thresholds: bool
     until: _containers.RepeatedScalarFieldContainer[str]
     isolate: bool
+    report: str
+    report_files: _containers.RepeatedScalarFieldContainer[str]
     services: _containers.RepeatedCompositeFieldContainer[Services]
     service_data: str
-    def __init__(self, directory: _Optional[str] = ..., runner: _Optional[_Union[Runner, str]] = ..., node_arguments: _Optional[_Iterable[str]] = ..., runner_arguments: _Optional[_Iterable[str]] = ..., variables: _Optional[_Mapping[str, str]] = ..., files: _Optional[_Iterable[_Union[TestFile, _Mapping]]] = ..., layer: _Optional[_Union[Layer, _Mapping]] = ..., command: _Optional[_Iterable[str]] = ..., why_whole: _Optional[str] = ..., by_function: _Optional[bool] = ..., coverage: _Optional[bool] = ..., coverage_tool: _Optional[_Iterable[str]] = ..., has_thresholds: _Optional[bool] = ..., until: _Optional[_Iterable[str]] = ..., isolate: _Optional[bool] = ..., services: _Optional[_Iterable[_Union[Services, _Mapping]]] = ..., service_data: _Optional[str] = ...) -> None: ...
+    def __init__(self, directory: _Optional[str] = ..., runner: _Optional[_Union[Runner, str]] = ..., node_arguments: _Optional[_Iterable[str]] = ..., runner_arguments: _Optional[_Iterable[str]] = ..., variables: _Optional[_Mapping[str, str]] = ..., files: _Optional[_Iterable[_Union[TestFile, _Mapping]]] = ..., layer: _Optional[_Union[Layer, _Mapping]] = ..., command: _Optional[_Iterable[str]] = ..., why_whole: _Optional[str] = ..., by_function: _Optional[bool] = ..., coverage: _Optional[bool] = ..., coverage_tool: _Optional[_Iterable[str]] = ..., has_thresholds: _Optional[bool] = ..., until: _Optional[_Iterable[str]] = ..., isolate: _Optional[bool] = ..., report: _Optional[str] = ..., report_files: _Optional[_Iterable[str]] = ..., services: _Optional[_Iterable[_Union[Services, _Mapping]]] = ..., service_data: _Optional[str] = ...) -> None: ...
 
 class Base(_message.Message):
     __slots__ = ("commit", "manifest", "operation_id")

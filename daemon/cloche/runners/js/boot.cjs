@@ -77,6 +77,7 @@ function boot(variables) {
   enter(job);
   plugAndPlay()?.enter(runner === 'command');
   if (job.services && !job.restarted) require('./services.cjs').start(job.services);
+  if (process.env.CHROME_BIN && !job.restarted) require('./browsers.cjs').offer(process.cwd());
   job.files = job.files.map((file) => path.resolve(world, file));
   job.spawnOptions = (changes, reportTo) => spawnOptions(job, runner, changes, reportTo);
 

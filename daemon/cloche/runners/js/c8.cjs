@@ -17,7 +17,7 @@ function callUnder(directory, { runners, valued }) {
   const runner = runners.find(({ programs }) => Object.hasOwn(programs, program));
   const needed = runner?.programs[program];
   // Without `clean`, it would count what earlier commands have left.
-  if (!runner || runner.loads_modules || !parsed.clean || (needed && !hasOption(words, needed, valued))) return undefined;
+  if (!runner?.takes_c8 || !parsed.clean || (needed && !hasOption(words, needed, valued))) return undefined;
   return { command, options: own.slice(0, -1), hasThresholds: Boolean(parsed.checkCoverage || parsed[100]) };
 }
 

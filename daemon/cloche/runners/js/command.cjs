@@ -4,6 +4,7 @@
 // Beside the tables of commands.py, the job's settings are:
 //   run_checks  Checks are steps.
 //   timeout_ms  The command is ended when no file or runner has finished for this long.
+//   printed     Its standard output is a report, and so is sent as events too.
 //   planning    Runners are recorded and not run.
 //   stop        While planning, end at the first step ("step"), or the first after a call ("later").
 //   skip        Programs and steps that are answered with 0. With `survey`, every Node step is.
@@ -133,7 +134,9 @@ function run(job) {
     NODE_OPTIONS: `${own.option} ${process.env.NODE_OPTIONS ?? ''}`.trim(),
   };
   const [program, ...words] = job.arguments;
-  const child = spawn(program, words, { env, stdio: [0, 1, 2], shell: process.platform === 'win32' });
+  const copy = job.settings.printed && require('./printed.cjs')(own.directory);
+  const child = spawn(program, words, { env, stdio: [0, copy ? copy.stdio : 1, 2], shell: process.platform === 'win32' });
+  const drained = copy && child.pid && copy.follow(child);
   const timer = timeoutMs && setTimeout(() => end(137, timeoutMs), timeoutMs);
   const relay = relayOf(own.logs, () => timer && timer.refresh());
   function end(code, expiredMs) {
@@ -148,7 +151,10 @@ function run(job) {
     console.error(`sh: ${program}: not found`);
     end(127);
   });
-  child.on('exit', (code, signal) => end(code ?? 128 + os.constants.signals[signal]));
+  child.on('exit', async (code, signal) => {
+    if (drained) await drained();
+    end(code ?? 128 + os.constants.signals[signal]);
+  });
 }
 
 module.exports = (job) => {

@@ -114,6 +114,8 @@ class Interception {
     const { runner, named, program, text } = start;
     const words = require(`./${runner.name}.cjs`).words?.(start.words, program) ?? start.words;
     if (named && named !== 'node') return this.notFound(named);
+    // A member of a workspace may have its own copy of what drives a browser.
+    if (process.env.CHROME_BIN) require('./browsers.cjs').offer(process.cwd());
     const env = this.projectVariables();
     env.NODE_OPTIONS = `${this.own.option} ${env.NODE_OPTIONS ?? ''}`.trim();
     env.CLOCHE_WITHIN = JSON.stringify({ runner: runner.name, program, nested: Boolean(named) });
@@ -147,7 +149,7 @@ class Interception {
   watch({ runner, program, nested }) {
     process.env.CLOCHE_WITHIN = JSON.stringify({ runner, program, nested: true });
     report.redirect((bytes) => this.append(bytes));
-    require(`./${runner}.cjs`).watch?.({ program, nested });
+    require(`./${runner}.cjs`).watch?.({ program, nested, world: this.settings.world });
   }
 
   // A step may turn out to run tests, through a runner's library.

@@ -71,7 +71,7 @@ function callWith({ runner, program }, head, words) {
   if (!added || program === 'borp') return [...head, ...words];
   if (runner.name !== 'node') {
     if (!given.name) confirm();
-    return [...head, ...words.toSpliced(words.includes('--') ? words.indexOf('--') : words.length, 0, ...added)];
+    return [...head, ...require('./packages.cjs').withOptions(words, added)];
   }
   confirm();
   // Node would run the tests that match either pattern.
@@ -79,7 +79,7 @@ function callWith({ runner, program }, head, words) {
   return program === 'node' ? [...added, ...kept([...head, ...words])] : [...head, ...added, ...kept(words)];
 }
 
-module.exports = { adopt, awaitDebugger, callWith, forJest, forMocha, forVitest, given };
+module.exports = { FOR_EVER_MS, adopt, awaitDebugger, callWith, forJest, forMocha, forVitest, given, namePattern };
 
 // Node's coverage leaves out a script that has no file: URL.
 //# sourceURL=/opt/cloche/options.cjs

@@ -4,6 +4,7 @@
 const fs = require('node:fs');
 const Module = require('node:module');
 const path = require('node:path');
+const { pathToFileURL } = require('node:url');
 const report = require('./report.cjs');
 
 // This goes by directory, because a package's `exports` can hide the files that are needed.
@@ -20,10 +21,13 @@ const nearMain = (name) => directoryOf(name, path.dirname(fs.realpathSync(proces
 
 const manifestIn = (directory) => require(path.join(directory, 'package.json'));
 
-function programOf(name) {
+// A package's `exports` can hide this file too.
+const importFrom = (directory, file) => import(pathToFileURL(path.join(directory, file)).href);
+
+function programOf(name, command = name) {
   const directory = directoryOf(name);
   const { bin } = manifestIn(directory);
-  return path.join(directory, bin[name] ?? bin);
+  return path.join(directory, bin[command] ?? bin);
 }
 
 const majorIn = (directory) => Number.parseInt(manifestIn(directory).version);
@@ -42,6 +46,11 @@ function vouchFor(directory, majors) {
   report.send('unchecked');
   return false;
 }
+
+// What follows `--` is no option.
+const endOfOptions = (words) => (words.includes('--') ? words.indexOf('--') : words.length);
+const withOptions = (words, added) => words.toSpliced(endOfOptions(words), 0, ...added);
+const withoutOptions = (words, pattern) => words.filter((word, at) => !pattern.test(word) || at > endOfOptions(words));
 
 // Whoever loads a file whose path matches gets `wrap(its exports, its path)` from now on.
 function whenLoaded(pattern, wrap) {
@@ -98,6 +107,7 @@ module.exports = {
   around,
   directoryOf,
   extended,
+  importFrom,
   majorIn,
   nearMain,
   onThrow,
@@ -106,6 +116,8 @@ module.exports = {
   whenLoaded,
   whenRequiredBy,
   whyUnchecked,
+  withOptions,
+  withoutOptions,
   manifestIn,
   vouchFor,
 };

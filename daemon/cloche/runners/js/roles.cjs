@@ -82,7 +82,8 @@ function roleOf(named, settings) {
   for (const runner of settings.runners) {
     if (!Object.hasOwn(runner.programs, program)) continue;
     const needed = runner.programs[program];
-    if (!needed || hasOption(words, needed, settings.valued)) return { ...facts, role: 'call', runner };
+    const isCall = needed.startsWith('-') ? hasOption(words, needed, settings.valued) : !needed || words[0] === needed;
+    if (isCall) return { ...facts, role: 'call', runner };
   }
   if (isCheck(program, words, settings)) {
     return { ...facts, role: settings.run_checks || process.env.CLOCHE_STEP ? 'step' : 'check', inert: true };

@@ -1,0 +1,1 @@
+"""The reports that a command which runs whole can print or write: TAP and JUnit XML."""
