@@ -26,7 +26,7 @@ def copy_of_the_directory(home, copy):
 
 def put_back(home, copy):
     shutil.rmtree(home.root)
-    copy.rename(home.root)
+    shutil.move(copy, home.root)
 
 
 def put_back_the_ledger(home, copy):
