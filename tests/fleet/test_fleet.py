@@ -24,6 +24,7 @@ FILES = 5
 SHORT_DEADLINE_MS = 6000
 MIXED = {
     "test/pass.test.js": "require('dep'); console.log('said on a worker');\n" + PASSING,
+    "test/git.test.js": "require('node:child_process').execSync('git log');\n" + PASSING,
     "test/fail.test.js": FAILING,
     "test/skip.test.js": "require('node:test').skip('skipped', () => {});\n",
     "test/empty.test.js": "",
@@ -98,7 +99,7 @@ def test_a_fleet_gives_what_a_local_run_gives_and_fetches_only_changes(fleet, re
     before = len(worker.logged("fetched"))
     write(project, {"test/fail.test.js": PASSING})
     result = run(fleet, project)
-    assert (result.verdict, result.counts.files_reused) == (pb.VERDICT_PASSED, 3)
+    assert (result.verdict, result.counts.files_reused) == (pb.VERDICT_PASSED, 4)
     (fetched,) = worker.logged("fetched")[before:]
     # The file, its directory and the root.
     assert (fetched["objects"], fetched["bytes"] < 1000) == (3, True)
@@ -217,7 +218,7 @@ def test_a_caller_on_another_host_sends_only_its_edit(fleet, repo, tmp_path):
     assert sent_bytes > len(MIXED["large.bin"])
     write(project, {"test/fail.test.js": PASSING})
     done, sent_bytes = call("alice")
-    assert (done.returncode, json.loads(done.stdout)["counts"]["files_reused"]) == (0, 3)
+    assert (done.returncode, json.loads(done.stdout)["counts"]["files_reused"]) == (0, 4)
     assert sent_bytes < 30_000
     assert b"NOT_ALLOWED" in call("farm")[0].stderr
 

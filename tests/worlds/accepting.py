@@ -28,9 +28,9 @@ class Acceptor:
         self.store.close()
         self.cache.close()
 
-    def __call__(self, directory, rev="", include=(), global_ignore=""):
+    def __call__(self, directory, rev="", include=(), global_ignore="", with_git=False):
         options = {"rev": rev, "include": include, "global_ignore": global_ignore}
-        return self.checkouts.snapshot(str(directory), **options)
+        return self.checkouts.snapshot(str(directory), **options, with_git=with_git)
 
     def refusal(self, reason, *arguments, **options):
         with pytest.raises(Refusal) as caught:

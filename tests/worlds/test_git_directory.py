@@ -15,7 +15,7 @@ from cloche.worlds.git_formats import public_url
 from cloche_sandbox.job import Job
 from cloche_sandbox.world import copy_world
 from tests.support import git, write
-from tests.worlds.accepting import commit, let_the_clock_tick
+from tests.worlds.accepting import commit, fingerprint, let_the_clock_tick
 
 FILES = {"a.js": "aaa", "src/b.js": "bbb", "src/é c.js": "", ".gitignore": "dist\n"}
 OF_HEAD = (
@@ -26,8 +26,7 @@ OF_HEAD = (
 
 
 def take(accept, checkout, rev="", include=()):
-    options = {"rev": rev, "include": include, "global_ignore": "", "with_git": True}
-    return accept.checkouts.snapshot(str(checkout), **options)
+    return accept(checkout, rev, include, with_git=True)
 
 
 @pytest.fixture
@@ -90,6 +89,18 @@ def shallow(checkout):
     return other
 
 
+def partial(checkout):
+    git(checkout, "config", "uploadpack.allowFilter", "true")
+    git(checkout, "clone", "--filter=blob:none", f"file://{checkout}", "../part")
+    return checkout.with_name("part")
+
+
+def with_submodule(checkout):
+    git(checkout, "-c", "protocol.file.allow=always", "submodule", "add", checkout, "inner")
+    commit(checkout)
+    return checkout
+
+
 def converted(checkout):
     git(checkout, "clone", "-c", "core.autocrlf=true", ".", other := checkout.with_name("crlf"))
     return other
@@ -109,14 +120,18 @@ def split(checkout):
     return checkout
 
 
-@pytest.mark.parametrize("shape", [worktree, sparse, shallow, converted, conflicted, split])
+@pytest.mark.parametrize(
+    "shape", [worktree, sparse, shallow, partial, with_submodule, converted, conflicted, split]
+)
 def test_each_shape_of_checkout(repo, frozen, shape):
     checkout = repo(FILES)
     write(checkout, {"lines": "one\ntwo\n"})
     commit(checkout)
     checkout = shape(checkout)
     git(checkout, "status")
-    assert answers(frozen(checkout)) == answers(checkout)
+    before, world = fingerprint(checkout), frozen(checkout)
+    assert fingerprint(checkout) == before
+    assert answers(world) == answers(checkout)
 
 
 def test_reftable_and_sha256(tmp_path, frozen, new_git):
@@ -189,7 +204,7 @@ def test_a_plain_address_is_kept(url):
 
 
 def test_history_and_content_are_bounded(repo, frozen, monkeypatch):
-    limits = LIMITS._replace(history_commits=2, git_blob_bytes=100)
+    limits = LIMITS._replace(history_commits=2, git_blobs=4, git_blob_bytes=100)
     monkeypatch.setattr(git_directory, "LIMITS", limits)
     checkout = repo(FILES | {"large": "x" * 200})
     git(checkout, "switch", "--create", "side")
@@ -204,8 +219,9 @@ def test_history_and_content_are_bounded(repo, frozen, monkeypatch):
     assert 3 <= int(git(world, "rev-list", "--count", "HEAD")) <= 5
     questions = "show -s", "status --porcelain", "ls-files", "show HEAD:a.js"
     assert answers(world, questions) == answers(checkout, questions)
-    with pytest.raises(AssertionError, match="bad"):
-        git(world, "show", "HEAD:large")
+    for path in ("large", "src/b.js"):
+        with pytest.raises(AssertionError, match="bad"):
+            git(world, "show", f"HEAD:{path}")
 
 
 def test_an_edit_starts_no_process_and_a_refresh_changes_nothing(repo, accept, monkeypatch):

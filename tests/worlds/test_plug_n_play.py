@@ -108,13 +108,19 @@ def test_a_global_cache_serves_runs_commits_and_uploads(daemon, origin, tmp_path
     assert_passes(client.test(origin, node=node), files_reused=2)
 
 
-def test_a_local_cache_is_the_same_whether_ignored_or_committed(daemon, origin, tmp_path):
+def test_a_local_cache_is_the_same_whether_ignored_or_committed(daemon, accept, origin, tmp_path):
     settings = "enableGlobalCache: false\npnpEnableInlining: false\n"
     project = cloned(origin, tmp_path / "clone", settings)
     assert_passes(daemon.run(project, fresh=True))
+
+    def given(rev):
+        snapshot = accept(project, rev)
+        return dict(snapshot.source.over(snapshot.installed).walk())
+
+    ignored = given("")
     git(project, "add", "--force", ".yarn/cache", ".pnp.cjs", ".pnp.loader.mjs", ".pnp.data.json")
     commit(project)
-    assert_passes(daemon.run(project, rev="HEAD"), files_reused=2)
+    assert given("").items() == given("HEAD").items() >= ignored.items()
 
 
 def test_an_install_is_the_same_anywhere_and_takes_only_what_its_lockfile_names(
@@ -149,7 +155,8 @@ def test_an_install_is_the_same_anywhere_and_takes_only_what_its_lockfile_names(
 
 def test_jest_vitest_and_mocha_are_split_and_reused(daemon, repo):
     manifest = json.loads((TOOLS / "pnp/package.json").read_text())
-    manifest["scripts"] = {"test": "jest jest/ && vitest run --dir vitest && mocha mocha"}
+    mocha = "c8 --100 --include one.cjs mocha mocha"
+    manifest["scripts"] = {"test": f"jest jest/ && vitest run --dir vitest && {mocha}"}
     adds = "('adds', () => require('node:assert').equal(require('../one.cjs'), 1));"
     files = {f"{name}/a.test.js": f"it{adds}" for name in ("jest", "mocha")}
     files["vitest/a.test.mjs"] = (
@@ -163,5 +170,6 @@ def test_jest_vitest_and_mocha_are_split_and_reused(daemon, repo):
     result = daemon.run(root)
     assert (result.verdict, result.counts.passed, result.counts.files) == (pb.VERDICT_PASSED, 4, 4)
     write(root, {"one.cjs": "module.exports = 2;"})
-    result = daemon.run(root)
-    assert (result.counts.failed, result.counts.files_reused) == (3, 1), result
+    commit(root)
+    result = daemon.run(root, files=["jest/a.test.js", "jest/b.test.js"])
+    assert (result.counts.failed, result.counts.files_reused) == (1, 1), result

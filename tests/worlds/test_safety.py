@@ -41,8 +41,9 @@ def test_accepting_runs_none_of_the_repos_programs_and_writes_nothing(
         git(checkout, "config", key, value)
     write(checkout, {"a.js": "edited", "new.js": "new"})
     before = fingerprint(checkout)
-    assert accept(checkout).source.read("a.js") == b"edited"
-    assert accept(checkout, "HEAD").source.read("a.js") == b"a"
+    for rev, text in (("", b"edited"), ("HEAD", b"a")):
+        snapshot = accept(checkout, rev, with_git=True)
+        assert (snapshot.source.read("a.js"), bool(snapshot.git)) == (text, True)
     accept.refusal(Reason.REVISION_UNKNOWN, checkout, "1" * 40)
     assert fingerprint(checkout) == before
     assert not (tmp_path / "ran").exists()

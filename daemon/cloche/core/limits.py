@@ -53,8 +53,9 @@ class Limits(NamedTuple):
     # A world's `.git` has the newest commits, and fewer where their trees would pass this size.
     history_commits: int = 1000
     history_tree_bytes: int = 16 * MIB
-    # It has the content of the smallest tracked files, up to these.
-    git_blobs: int = 10_000
+    # It has the content of the smallest tracked files up to this size, and in a repo with more
+    # files than this, only of those in the root.
+    git_blobs: int = 5_000
     git_blob_bytes: int = 16 * MIB
     # A new tag is noticed at once in this many directories of `refs/tags`.
     tag_directories: int = 16

@@ -19,6 +19,7 @@ from cloche.runners.launching import booting, launch
 from cloche.runners.runner import Sharing
 from cloche.v1.dispatch_pb2 import Group
 from cloche.v1.result_pb2 import Measured, Module
+from cloche.worlds.yarn import hook_in
 from cloche_sandbox.job import Outcome
 
 _EVENT = re.compile(rb'^\["measured",.*\n?', re.MULTILINE)
@@ -61,7 +62,10 @@ def launch_report(
     if _is_by_runner(group):
         started = launch(root, group, [])
     else:
-        message = {"directory": group.directory, "files": [], "arguments": []}
+        # The tool is a dependency, which may take Yarn's hook to load.
+        hook = hook_in(group.variables.get("NODE_OPTIONS", ""))
+        late = {"NODE_OPTIONS": hook} if hook else {}
+        message = {"directory": group.directory, "files": [], "arguments": [], "variables": late}
         started = booting(root, "v8-report"), json.dumps(message).encode()
     report = {
         "records": [base64.b64encode(each).decode() for each in records],

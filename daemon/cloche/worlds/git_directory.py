@@ -9,6 +9,7 @@ import hashlib
 import os
 import re
 import struct
+from binascii import hexlify, unhexlify
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -42,7 +43,7 @@ from cloche.worlds.repository import Repository, Stamps, read_settings
 _PACKS = "git-packs-1"
 _PACK_ROW = struct.Struct(">32sQ")
 # A pack ends after an id whose first bits are zero. So a commit leaves most packs as they are.
-_OBJECTS_IN_A_PACK = 1024
+_OBJECTS_IN_A_PACK = 256
 _TREE_ROW_BYTES = 50
 _INDEX_ROW = re.compile(
     rb"\S (\d+) (\w+) \d\t([^\0]*)\0  ctime: .*\n.*\n.*\n.*\n  size: (\d+)\tflags: (\w+)\n"
@@ -97,7 +98,7 @@ class GitDirectories:
         arguments = "rev-parse", "--verify", "--quiet", "--symbolic-full-name", "--end-of-options"
         branch = os.fsdecode(git.run(*arguments, rev, absent_code=1)).strip()
         # The world has the raw blobs, which no setting has converted.
-        remotes = {key: value for key, value in read_settings(git) if key.startswith("remote.")}
+        remotes = [each for each in read_settings(git) if each[0].startswith("remote.")]
         rest = self._refs_of(git), config_file(object_format, remotes), tuple(ignored)
         return self._find(_State(object_format, commit, branch, b"", *rest), git, None)
 
@@ -149,8 +150,14 @@ class _Writer:
 
     def write(self, repository: Repository | None) -> GitDirectory:
         state = self._state
-        committed = self._committed(with_sizes=not repository)
-        entries = self._staged(repository) if repository else committed
+        if repository:
+            entries, listing = self._staged(repository), self._list_commit()
+            # As a rule nothing is staged, and to write a listing is quicker than to read one.
+            is_clean = listing == _as_listed(entries)
+            committed = entries if is_clean else _entries_of(listing)
+        else:
+            entries = committed = _entries_of(self._list_commit("--long"))
+            is_clean = True
         parents, trees = self._history(committed)
         tags = list(self._tags(parents))
         ids = (*parents, *(git_id for git_id, _ in tags), *trees, *self._blobs(entries, committed))
@@ -170,7 +177,6 @@ class _Writer:
         for number, pair in enumerate(map(self._pack, _in_packs(list(dict.fromkeys(ids))))):
             for suffix, entry in zip(("pack", "idx"), pair, strict=True):
                 files[f"objects/pack/pack-{number}.{suffix}"] = entry
-        is_clean = [each[:3] for each in entries] == [each[:3] for each in committed]
         manifest = grafted(self._store.nodes, EMPTY, files)
         return GitDirectory(manifest=manifest, commit=state.commit if is_clean else "")
 
@@ -184,20 +190,14 @@ class _Writer:
             return {"HEAD": line or b"ref: refs/heads/main\n"}
         return {"HEAD": os.fsencode(f"ref: {branch}\n"), branch: line}
 
-    def _committed(self, *, with_sizes: bool) -> list[IndexEntry]:
-        if not self._state.commit:
-            return []
-        arguments = "ls-tree", "-r", "-z", "--full-tree", *["--long"] * with_sizes
-        rows = _TREE_ROW.findall(self._objects.git.run(*arguments, self._state.commit))
-        return [
-            IndexEntry(path, int(mode, 8), bytes.fromhex(id_.decode()), int(size.strip(b"-") or 0))
-            for mode, id_, size, path in rows
-        ]
+    def _list_commit(self, *options: str) -> bytes:
+        commit, git = self._state.commit, self._objects.git
+        return git.run("ls-tree", "-r", "-z", "--full-tree", *options, commit) if commit else b""
 
     def _staged(self, repository: Repository) -> list[IndexEntry]:
         """The sizes are those of the files as they were checked out, which filters can change."""
         entries = [
-            IndexEntry(path, int(mode, 8), bytes.fromhex(id_.decode()), int(size), int(flags, 16))
+            IndexEntry(path, int(mode, 8), unhexlify(id_), int(size), int(flags, 16))
             for mode, id_, path, size, flags in _INDEX_ROW.findall(repository.list_index("--debug"))
         ]
         # Git has no size for a file that it has not looked at since it was staged.
@@ -242,16 +242,21 @@ class _Writer:
 
     def _blobs(self, staged: list[IndexEntry], committed: list[IndexEntry]) -> list[bytes]:
         """Those of the index and of HEAD, without the largest where they would pass the limits."""
-        entries = list(filter(_has_blob, staged))
+        is_large = len(staged) > LIMITS.git_blobs
+
+        def wanted(entry: IndexEntry) -> bool:
+            return not (is_large and b"/" in entry.path) and _has_blob(entry)
+
+        entries = list(filter(wanted, staged))
         # A sparse checkout may never have fetched the rest.
-        if not any(each.flags & SKIP_WORKTREE for each in staged):
+        if committed is not staged and not any(each.flags & SKIP_WORKTREE for each in staged):
             known = {each.git_id for each in entries}
-            entries += self._sized([e for e in committed if e.git_id not in known and _has_blob(e)])
+            entries += self._sized([e for e in committed if e.git_id not in known and wanted(e)])
         chosen, room_bytes = set(), LIMITS.git_blob_bytes
         for entry in sorted(entries, key=lambda each: each.size_bytes)[: LIMITS.git_blobs]:
             if (room_bytes := room_bytes - entry.size_bytes) >= 0:
                 chosen.add(entry.git_id)
-        return [each.git_id.hex().encode() for each in entries if each.git_id in chosen]
+        return [hexlify(each.git_id) for each in entries if each.git_id in chosen]
 
     def _pack(self, ids: Sequence[bytes]) -> list[Entry]:
         objects, blobs = self._objects, self._store.blobs
@@ -266,6 +271,21 @@ class _Writer:
             rows_now = (_PACK_ROW.pack(bytes.fromhex(e.digest), e.size_bytes) for e in pair)
             self._cache.put(_PACKS, {key: b"".join(rows_now)})
         return pair
+
+
+def _entries_of(listing: bytes) -> list[IndexEntry]:
+    return [
+        IndexEntry(path, int(mode, 8), unhexlify(git_id), int(size.strip(b"-") or 0))
+        for mode, git_id, size, path in _TREE_ROW.findall(listing)
+    ]
+
+
+def _as_listed(entries: Iterable[IndexEntry]) -> bytes:
+    """What `git ls-tree` would say of a commit of these."""
+    return b"".join(
+        b"%o %s %s\t%s\0" % (mode, b"commit" if mode == GITLINK else b"blob", hexlify(id_), path)
+        for path, mode, id_, _, _ in entries
+    )
 
 
 def _has_blob(entry: IndexEntry) -> bool:

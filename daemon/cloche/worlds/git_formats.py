@@ -5,7 +5,7 @@ import re
 import struct
 import zlib
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cloche_sandbox.world import MTIME_S
@@ -98,7 +98,7 @@ def public_url(url: str) -> str:
     return ""
 
 
-def config_file(object_format: str, settings: Mapping[str, str]) -> bytes:
+def config_file(object_format: str, settings: Sequence[tuple[str, str]]) -> bytes:
     """Of the repo's own settings, only the conversions and the remotes' addresses are taken."""
     lines = [
         "[core]",
@@ -109,13 +109,13 @@ def config_file(object_format: str, settings: Mapping[str, str]) -> bytes:
         "\ttrustctime = false",
     ]
     for key in CONVERSIONS:
-        if re.fullmatch("[a-z01]{1,5}", value := settings.get(key, "").lower()):
+        if re.fullmatch("[a-z01]{1,5}", value := dict(settings).get(key, "").lower()):
             lines.append(f"\t{key.removeprefix('core.')} = {value}")
     # Even `git show -s` looks for renames, in files of the parent commit that are not there.
     lines += "[diff]", "\trenames = false", "[status]", "\trenames = true"
     if object_format != "sha1":
         lines += "[extensions]", f"\tobjectformat = {object_format}"
-    for key, value in settings.items():
+    for key, value in settings:
         if (remote := _REMOTE.fullmatch(key)) and (url := public_url(value)):
             lines += f'[remote "{remote[1]}"]', f"\turl = {url}"
     return "".join(f"{line}\n" for line in lines).encode()

@@ -159,23 +159,24 @@ class _Project:
         if not (parts := yarn.ARCHIVED.fullmatch(yarn.real_location(location))):
             return found[0]
         path = posixpath.normpath(posixpath.join(self._directory, parts["archive"]))
-        if self._source.entry(path):
+        on_host = os.path.normpath(os.path.join(self._installs.root, path))
+        if self._source.entry(path) or not self._take(on_host, parts["name"]):
             return found[0]
-        self._take(os.path.normpath(os.path.join(self._installs.root, path)), parts["name"])
         return f'{found[1]}"{yarn.in_cache(location, parts["name"])}{parts["inside"]}"'
 
-    def _take(self, path: str, name: str) -> None:
+    def _take(self, path: str, name: str) -> bool:
         """What is not taken is missing, and Yarn then tells a test that needs it to install."""
         into, place = self._into, join(self._directory, f"{yarn.CACHE}/{name}")
         if place in into.installed:
-            return
+            return True
         if (cache := os.path.dirname(path)) not in into.caches:
             into.caches[cache] = Stamps([cache])
         if not os.path.isfile(real := confinement.real(path)):
-            return
+            return False
         size_bytes = into.size_bytes + os.path.getsize(real)
         check_size(len(into.installed), size_bytes, "The dependencies have", place)
         entry, checksum = self._installs.archive(real)
         # A repo cannot name a host's file: it gets only content whose digest it already has.
         if checksum in self._checksums or real == os.path.join(self._installs.root, place):
             into.installed[place], into.size_bytes = entry, size_bytes
+        return place in into.installed

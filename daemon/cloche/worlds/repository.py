@@ -157,7 +157,7 @@ class Repository:
         before = self._settings, self.object_format
         self._settings = {key: value for key, value in settings if key in _SETTINGS}
         self.object_format = dict(settings).get("extensions.objectformat", "sha1")
-        self.config = config_file(self.object_format, dict(settings))
+        self.config = config_file(self.object_format, settings)
         return before != (self._settings, self.object_format)
 
     def _read_head(self) -> None:

@@ -30,6 +30,7 @@ _VIRTUAL = re.compile(r"(?P<base>.*?)/__virtual__/(?P<key>[\w@+~.-]+)/(?P<up>\d{
 _TABLE_START = re.compile(r'\{\s*"__info"')
 _PROGRAM_NAME = re.compile(r"\w[\w@+.:-]{0,200}")
 _HOOK_OPTIONS = re.compile(r'--require="[^"]*/\.pnp\.cjs"( --experimental-loader=\S*\.pnp\.\S*)?')
+_REQUIRING = re.compile(r'(--require="|"--require=)[^"]*/\.pnp\.cjs"|--require=\S*/\.pnp\.cjs')
 _NATIVE = re.compile(rb"\x7fELF|\xcf\xfa\xed\xfe|\xca\xfe\xba\xbe")
 # A host's Yarn cannot run such a project, or would fetch the one that can. js/pnp.cjs names what
 # stands in for it, in a variable that a task runner may drop. Vite asks two questions as it starts.
@@ -152,6 +153,11 @@ def needs_of(installed: Tree, directory: str) -> dict[str, str]:
             found = (line.partition(" ") for line in lines)
             needs = {n: to and posixpath.normpath(join(project, to)) for n, _, to in found} | needs
     return needs
+
+
+def hook_in(options: str) -> str:
+    """The part of NODE_OPTIONS that loads the hook, however it is quoted."""
+    return found[0] if (found := _REQUIRING.search(options)) else ""
 
 
 def is_only_hook(options: str) -> bool:

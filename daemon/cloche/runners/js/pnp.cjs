@@ -6,11 +6,12 @@ const fs = require('node:fs');
 const Module = require('node:module');
 const path = require('node:path');
 
-const HOOK = /--require=("(?:[^"\\]|\\.)*\/\.pnp\.cjs")/;
+const WORD = /(?:"(?:[^"\\]|\\.)*"|[^ "])+/g;
 
 function hook() {
-  const quoted = HOOK.exec(process.env.NODE_OPTIONS ?? '')?.[1];
-  return quoted && JSON.parse(quoted);
+  const words = (process.env.NODE_OPTIONS?.match(WORD) ?? []).map((word) => word.replace(/"|\\(.)/g, '$1'));
+  const word = words.find((each) => each.endsWith('/.pnp.cjs'));
+  return word && path.resolve(word.replace(/^--require=/, ''));
 }
 
 function workspace() {

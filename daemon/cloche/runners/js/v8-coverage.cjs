@@ -13,7 +13,7 @@ const { parse } = JSON;
 
 function keep(spool, result, mapOf) {
   const world = `${pathToFileURL(spool.settings.world).href}/`;
-  const own = result.filter(({ url }) => url.startsWith(world) && !url.includes('/node_modules/'));
+  const own = result.filter(({ url }) => url.startsWith(world) && !/\/node_modules\/|\/\.pnp\.(cjs|loader\.mjs)$/.test(url));
   const maps = own.map(({ url }) => [url, mapOf(url)]).filter(([, map]) => map);
   const cache = Object.fromEntries(maps.map(([url, map]) => [url, spool.shared(map)]));
   const scripts = own.map(({ url, functions }) => ({ scriptId: '0', url, functions }));

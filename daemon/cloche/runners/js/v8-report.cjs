@@ -22,7 +22,9 @@ function reportByNode(options, records, lcov) {
     `--test-reporter-destination=${to}`,
   ]);
   const words = ['--test', '--experimental-test-coverage', ...options, ...reporters, test];
-  const { status, stdout, stderr } = spawnSync(process.execPath, words, { encoding: 'utf8', maxBuffer: Infinity });
+  // Node would count Yarn's hook among what it covers.
+  const env = process.versions.pnp ? { ...process.env, NODE_OPTIONS: '' } : process.env;
+  const { status, stdout, stderr } = spawnSync(process.execPath, words, { env, encoding: 'utf8', maxBuffer: Infinity });
   const problems = stdout.match(/(?<=^# )(Error|Warning):.*/gm) ?? [];
   report.print([...problems, stderr].join('\n'));
   if (problems.some((each) => each.includes('Could not'))) fs.rmSync(lcov, { force: true });
