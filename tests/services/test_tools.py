@@ -76,6 +76,7 @@ def test_a_profile_freezes_a_program_with_its_data_and_helpers(daemon, repo, tmp
 def test_chromium_shows_a_page_of_the_tests_own_server(daemon, repo):
     project = repo({"cloche.toml": 'tools = ["chromium"]', "a.test.js": BROWSING})
     assert_passed(daemon.run(project), 1)
+    write(project, {"README.md": "The browser's locks are links, which hide no path."})
     assert_passed(daemon.run(project), 1, reused=1)
 
 

@@ -21,6 +21,7 @@ from cloche_sandbox.linux.calls import (
     PATH_CALLS,
 )
 from cloche_sandbox.linux.journaling import PREFIXES, Journaling
+from cloche_sandbox.linux.loose_links import LooseLinks
 from cloche_sandbox.linux.parking import Place, WantsJob
 from cloche_sandbox.linux.tracker import Tracker
 
@@ -37,7 +38,7 @@ _RESPONSE = struct.Struct("QqiI")
 _ARGUMENTS = 6
 _AF_UNIX, _AF_INET, _AF_INET6 = 1, 2, 10
 _DNS_PORT = 53
-_REPLACED = int(Access.REPLACED)
+_REPLACED, _LINKED = int(Access.REPLACED), int(Access.LINKED)
 _MARK = MARK.encode()
 _IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
 
@@ -75,6 +76,7 @@ class Observer:
         on_exec: Callable[[int], Collection[int]] | None,
         before_freeing: Callable[[], None],
         emulators: Mapping[str, Emulator],
+        links: LooseLinks | None,
     ) -> None:
         """With `on_exec`, calls are let be until it says of a pid that it is the program.
 
@@ -94,6 +96,7 @@ class Observer:
         self._own: Collection[int] = ()
         self._before_freeing = before_freeing
         self._emulators = emulators
+        self._links = links
         self._recording = False
         self._paths: dict[bytes, int] = {}
         self._tracker: Tracker | None = None
@@ -201,6 +204,10 @@ class Observer:
             self._journaling = self._journaling or Journaling(self._named())
             self._journaling.hear(call[1], path)
             return
+        if (links := self._links) and access & _LINKED:
+            access = links.made(path, self._memory.read_path(call[1], call[_ARGUMENTS]), access)
+        elif links and links.names:
+            access = links.used(path, access)
         if self.place:
             self.place.check(path, self._calls[call[3]][0], call)
         if self._journaling:

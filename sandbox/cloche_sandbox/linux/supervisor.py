@@ -14,6 +14,7 @@ from cloche_sandbox.job import Job, Limit, Outcome, Parked, SandboxError
 from cloche_sandbox.limits import REPORT_BYTES
 from cloche_sandbox.linux import kernel
 from cloche_sandbox.linux.cell import Cell
+from cloche_sandbox.linux.loose_links import LooseLinks
 from cloche_sandbox.linux.observer import Observer
 from cloche_sandbox.linux.parking import Place, Reached, Stopped
 from cloche_sandbox.linux.tracker import Tracker
@@ -233,6 +234,7 @@ class Supervisor:
                 on_exec=self._on_exec if self._cell.own_processes else None,
                 before_freeing=self._look_at_disk,
                 emulators=self._cell.emulators,
+                links=LooseLinks() if self._start.plan.options else None,
             )
             self._watch(self._listener, self._observer.answer)
 

@@ -34,6 +34,25 @@ def test_every_way_of_naming_a_path_is_seen(bench, tmp_path):
     assert "/world/d/x" not in seen.paths
 
 
+@pytest.mark.parametrize(
+    ("script", "counts"),
+    [
+        ("symlink 'host-1', '/tmp/l'; readlink '/tmp/l'; -e '/tmp/l'; unlink '/tmp/l'", False),
+        ("symlink '/tmp/d/socket', \"$ENV{HOME}/l\"", False),
+        ("symlink '/world/a', '/tmp/l'", True),
+        ("symlink '/tmp/../world/a', '/tmp/l'", True),
+        ("symlink '..', '/tmp/l'", True),
+        ("symlink 'a', '/tmp/../world/l'", True),
+        ("symlink 'a', '/tmp/l'; open F, '/tmp/l'", True),
+        ("symlink 'a', '/tmp/l'; rename '/tmp/l', '/tmp/m'", True),
+        ('symlink \'/tmp/\', "$ENV{HOME}/l"; -e "$ENV{HOME}/./l/../world/a"', True),
+    ],
+)
+def test_a_link_counts_unless_it_can_hide_nothing_of_the_world(bench, script, counts):
+    accesses = bench.perl(script).observations.paths.values()
+    assert any(access & Access.LINKED for access in accesses) == counts
+
+
 def test_a_path_that_cannot_be_read_leaves_no_observations(bench):
     bad_pointer = "syscall(439, -100, 1, 0, 0)"
     assert bench.perl(bad_pointer).observations is None
