@@ -2,7 +2,7 @@ import grpc
 import pytest
 
 from cloche.v1 import result_pb2 as pb
-from tests.projects import install
+from tests.options.shops import SECRET
 from tests.services.shops import (
     ALONE_IN_POSTGRES,
     ALONE_IN_REDIS,
@@ -80,10 +80,9 @@ def test_twenty_files_each_have_the_prepared_databases_to_themselves(daemon, rep
     ],
     ids=["jest", "vitest", "mocha", "tape"],
 )
-def test_files_that_would_share_a_process_have_a_server_each(daemon, repo, script, head):
+def test_files_that_would_share_a_process_have_a_server_each(daemon, installed_repo, script, head):
     text = checking(ALONE_IN_REDIS, head)
-    project = repo(shop(REDIS, script, a=text, b=text))
-    install(project, "runners")
+    project = installed_repo("runners", shop(REDIS, script, a=text, b=text))
     assert_passed(daemon.run(project), 2)
     if script == "mocha":
         write(project, {"cloche.toml": f"{REDIS}isolate = false\n"})
@@ -107,6 +106,17 @@ def test_what_a_step_leaves_in_a_service_reaches_each_file(daemon, repo):
     assert_passed(daemon.run(project), 2, reused=1)
     write(project, {"schema.sql": "CREATE TABLE users (id int CHECK (id > 1))"})
     assert daemon.run(project).counts.failed == 2
+
+
+def test_prepare_may_need_what_a_step_builds_and_keeps_secrets(daemon, repo):
+    settings = f"{REDIS}prepare = 'echo $KEY && redis-cli -x SET seeded < built'"
+    files = shop(settings, "cp word built && node --test", a=checking(SEEDED))
+    project = repo(files | {"word": "yes"})
+    assert_passed(daemon.run(project), 1)
+    for script in ("redis-cli PING && node --test", "node --test"):
+        write(project, shop(settings, script))
+        error = daemon.run(project, options={"env": {"KEY": SECRET}}).error
+        assert (error.reason, "[$KEY]" in error.message) == ("SERVICE_FAILED", True), error
 
 
 def test_a_whole_command_and_a_named_file_of_it_have_the_services(daemon, repo):

@@ -102,6 +102,9 @@ class Planner:
             planned = without_secrets(await select(sandboxes, snapshot), env)
         except Refusal as refusal:
             raise Refusal(refusal.reason, env.masked(str(refusal))) from None
+        except Fault as fault:
+            # A service's log may hold a value of `--env`.
+            raise Fault(fault.reason, env.masked(str(fault))) from None
         empty = tuple(dispatch.world.empty_directories)
         planned.plan.saw_empty_directory = any(saw_any(each, empty) for each in sandboxes.inputs)
         planned.plan.saw_git = any(map(saw_git, sandboxes.inputs))

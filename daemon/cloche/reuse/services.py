@@ -81,11 +81,19 @@ class PreparedServices:
         self, occasion: Occasion, wanted: Wanted, job: Job, start: Start, keep_in: str
     ) -> Outcome:
         """The outcome has a `volume` only if the job used its services."""
-        recipes, data = wanted.recipes(occasion.dispatch), await self._data(occasion, wanted)
+        recipes, unprepared = wanted.recipes(occasion.dispatch), None
+        try:
+            data = await self._data(occasion, wanted)
+        except ServiceFailed as failed:
+            # `prepare` may need what this job builds. The files then have it run on the result.
+            bare = [Services(names=each.names) for each in wanted.services]
+            data, unprepared = await self._data(occasion, Wanted(bare, wanted.trees)), failed
         outcome = await self._beside(recipes, data, job, start, keep_in)
         is_over = outcome.exit_code or outcome.limit
         if not were_used(recipes, outcome):
             return replace(outcome, volume=None)
+        if unprepared:
+            raise unprepared
         try:
             return replace(outcome, volume=saved_data(outcome, recipes))
         except ServiceFailed:

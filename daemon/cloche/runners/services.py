@@ -46,7 +46,9 @@ def with_servers(job: Job, recipes: Sequence[Recipe], *, keeps: bool) -> Job:
         {
             "stem": f"{VOLUME}/{STATE}/{each.name}",
             "data": f"{VOLUME}/{each.name}",
-            "variables": dict(each.variables),
+            "variables": {
+                name: v.replace("$CLOCHE_ROOT", "") for name, v in each.variables.items()
+            },
             "ports": list(each.server.ports),
             "failing": list(each.server.failing),
             **{key: getattr(each.server, key) for key in ("init", "start", "ready", "stop_signal")},
@@ -77,7 +79,8 @@ def without_events(outcome: Outcome, recipes: Sequence[Recipe]) -> Outcome:
             case [_, str(name), str(cause), str(log)]:
                 said = shorten(clean(f"`{name}` {cause}"), LIMITS.receipt_name_characters)
                 raise ServiceFailed(f"The service {said}{limit}.", log)
-    if is_ready is False:
+    # Any other job that never began to start them has its own cause, and cannot pass.
+    if is_ready is False or (is_ready is None and outcome.limit is Limit.TIME):
         log = "" if outcome.limit is Limit.TIME else outcome.output.decode(errors="replace")
         raise ServiceFailed(f"The service {_listed(recipes)} did not get ready{limit}.", log)
     return replace(outcome, report=_EVENT.sub(b"", outcome.report))

@@ -7,7 +7,7 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cloche_sandbox.job import Change, Job, SandboxError
+from cloche_sandbox.job import ROOT, VOLUME, Change, Job, SandboxError, Volume
 from cloche_sandbox.profile import BUILT_IN
 from cloche_sandbox.world import copy_world
 from tests.sandbox.roots import make_layer
@@ -72,3 +72,16 @@ def test_a_job_with_outside_effects_never_starts_again(bench, tmp_path):
         ]
         assert bench.perl(code, layers=layers, profile=profile).exit_code == 0
         assert effects.read(9) == b"x"
+
+
+def test_a_volume_is_an_overlay_or_a_copy_that_comes_out_whole(bench, tmp_path):
+    source = make_layer(tmp_path / "data", {"db/kept": "1", "db/edited": "2", "old/gone": "3"})
+    script = f"""chdir '{VOLUME}' and chmod 0700, 'db' and unlink 'old/gone' and rmdir 'old'
+        and mkdir 'new' and open(my $file, '>>', 'db/edited') or die $!; print $file '4'"""
+    sandbox = bench.start((f"{ROOT}/usr/bin/perl", "-e", script))
+    volume = Volume(source, str(tmp_path / "out"))
+    outcome = bench.wait(sandbox.run(Job((), (), b"", 60, volume=volume)))
+    assert outcome.exit_code == 0, outcome.output
+    texts = {name: Path(each.source).read_text() for name, each in outcome.volume.pop("db").items()}
+    assert (texts, outcome.volume) == ({"kept": "1", "edited": "24"}, {"new": {}})
+    assert Path(source, "db/edited").read_text() == "2"
