@@ -15,7 +15,7 @@ from cloche.v1 import result_pb2 as pb
 from cloche.v1 import service_pb2
 from tests.client.daemons import prepared, started_by_clients
 from tests.held import Held
-from tests.support import FAILING, PASSING, sleeping
+from tests.support import FAILING, PASSING
 
 SUITE = {"a.test.js": PASSING, "b.test.js": FAILING}
 
@@ -105,7 +105,8 @@ def test_waiting_for_a_daemon_is_bounded(tmp_path):
 
 @pytest.mark.parametrize("asynchronous", [False, True])
 def test_a_waiting_call_gets_its_one_result_across_a_kill(unstarted, repo, node, asynchronous):
-    daemon, checkout = unstarted.start(), repo({"a.test.js": sleeping(1000)})
+    held = Held()
+    daemon, checkout = unstarted.start(), repo({"a.test.js": held.test})
     connect = cloche.connect_async if asynchronous else cloche.connect
     client = connect(home=daemon.home.root)
 
@@ -117,7 +118,8 @@ def test_a_waiting_call_gets_its_one_result_across_a_kill(unstarted, repo, node,
         waiting = pool.submit(run)
         operation = prepared(daemon, "once")
         daemon.kill()
-        result = waiting.result()
+        with held.releasing():
+            result = waiting.result()
     assert (result.operation_id, result.verdict) == (operation.operation_id, pb.VERDICT_PASSED)
     assert len(cloche.connect(home=daemon.home.root).list_operations().operations) == 1
 

@@ -14,6 +14,7 @@ import pytest
 
 import cloche
 from tests.client.daemons import prepared, started_by_clients
+from tests.held import Held
 from tests.node_client.packing import MODULES, PATH, install_client
 from tests.server.conftest import Site
 from tests.support import NODES, PASSING, PROJECT, git, make_repo, sleeping, write
@@ -44,7 +45,8 @@ def test_its_types_fit_its_uses_and_it_loads_on_the_oldest_node(project):
 
 def test_it_starts_a_daemon_and_outlives_its_kill(project, new_daemon, repo):
     # A checkout's own `cloche` is passed over.
-    checkout = repo({"a.test.js": sleeping(1500), "node_modules/.bin/cloche": "#!/bin/sh\nexit 1"})
+    held = Held()
+    checkout = repo({"a.test.js": held.test, "node_modules/.bin/cloche": "#!/bin/sh\nexit 1"})
     (checkout / "node_modules/.bin/cloche").chmod(0o755)
     with started_by_clients(new_daemon(start=False)) as daemon:
         env = daemon.env | {"PATH": f"{checkout}/node_modules/.bin{os.pathsep}{PATH}"}
@@ -53,7 +55,8 @@ def test_it_starts_a_daemon_and_outlives_its_kill(project, new_daemon, repo):
             assert client.stdout.readline() == "running\n"
             with cloche.connect(home=daemon.home.root, start=False) as watcher:
                 os.kill(watcher.describe_daemon().pid, signal.SIGKILL)
-            told = json.loads(client.stdout.readlines()[-1])
+            with held.releasing():
+                told = json.loads(client.stdout.readlines()[-1])
         with cloche.connect(home=daemon.home.root, start=False) as watcher:
             (operation,) = watcher.list_operations().operations
             events = [reply.event for reply in watcher.watch_ledger(until_caught_up=True)]

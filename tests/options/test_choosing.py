@@ -8,8 +8,9 @@ from cloche import Refusal
 from cloche.cli.report import print_report
 from cloche.core.env import Env
 from cloche.v1.result_pb2 import FileRun
+from tests.held import Held
 from tests.options.shops import SECRET, make_shop
-from tests.support import FAILING, PASSING, sleeping, wait_until, write
+from tests.support import FAILING, PASSING, wait_until, write
 
 
 def using(module):
@@ -137,7 +138,8 @@ def test_a_value_outlives_a_crash_and_is_then_stored_nowhere(new_daemon, repo, t
     daemon = new_daemon()
     telling = "require('node:test')(`has ${process.env.COPY}`, () => console.log(process.env.KEY));"
     script = manifest(tmp_path, "COPY=$KEY node --test")
-    checkout = repo({"a.test.js": telling + sleeping(500)} | script)
+    held = Held()
+    checkout = repo({"a.test.js": telling + held.test} | script)
     started = daemon.dispatch(checkout, files=["a.test.js"], options={"env": {"KEY": SECRET}})
     daemon.kill()
     daemon.start()
@@ -146,7 +148,8 @@ def test_a_value_outlives_a_crash_and_is_then_stored_nowhere(new_daemon, repo, t
         reply = daemon.call("GetOperation", operation_id=started.operation_id)
         return reply.HasField("result") and reply
 
-    reply = wait_until(settled)
+    with held.releasing():
+        reply = wait_until(settled)
     assert (reply.result.counts.passed, reply.result.output.strip()) == (2, "[$KEY]")
     tests = daemon.call("ArchiveRead", uri=reply.result.archives[0].uri, query={}).tests
     assert tests[0].record.name == "has [$KEY]"
