@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from tests import projects
 from tests.support import NODES, Daemon, make_repo, patched
@@ -28,6 +29,13 @@ def pytest_addoption(parser):
         action="store_true",
         help="Run every combination where the tests otherwise take turns among them.",
     )
+
+
+def pytest_configure(config):
+    if not config.getoption("exhaustive"):
+        # Hypothesis also draws on the constants of whatever source is imported, with no setting
+        # against it. A test's examples would then depend on the tests that ran before it.
+        providers._get_local_constants = providers.Constants
 
 
 @pytest.fixture(scope="session")

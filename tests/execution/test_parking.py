@@ -148,7 +148,8 @@ def test_a_standby_runs_whichever_file_is_edited_next(new_daemon, tmp_path, runn
     config = f"{runner}.config.cjs"
     files = {f"{name}.test.js": test % name for name in "abc"} | {config: configs[runner] % 1}
     notes = {f"notes/{number}.md": "" for number in range(20)}
-    daemon = new_daemon("slots = 1", start=False).start(patched(worth_sealing=10**6))
+    limits = {"worth_sealing": 10**6, "parking_s": 120}
+    daemon = new_daemon("slots = 1", start=False).start(patched(**limits))
     editor = Editor(daemon, tmp_path / "repo", runner, files | notes | {"package.json": "{}"})
     editor.run()
     editor.run({"a.test.js": test % "A"})
