@@ -326,6 +326,8 @@ class Blobs:
         self._index.put("blobs", _name(digest, executable), b"")
         self.added_bytes += disk_bytes(status)
         self._prove(status, digest)
+        # Its layer is built next, which need not ask the index for this again.
+        self._remember_unsynced(status, digest)
 
     def _is_proven(self, status: os.stat_result, digest: str) -> bool:
         inode, proof = str(status.st_ino), _proof(status, digest)

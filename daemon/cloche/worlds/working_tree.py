@@ -274,12 +274,14 @@ class WorkingTree:
     def _read(self) -> None:
         unread, self._unread = self._unread, []
         packer = Packer(self._store.blobs)
-        blobs = packer if len(unread) >= PACK_FROM_FILES else self._store.blobs
+        is_many = len(unread) >= PACK_FROM_FILES
         sizes = (folder.files[name].size_bytes for folder, name, _ in unread)
         self.sentry.begin_reading(thorough=len(unread) > FEW_FILES or sum(sizes) > FEW_BYTES)
         for folder, name, is_link in unread:
             file, form, place = folder.files[name], folder.repository.object_format, (folder, name)
             on_open = functools.partial(self.sentry.see_opened, place, file)
+            # The run that follows would unpack every dependency at once.
+            blobs = packer if is_many and file.role is not Role.INSTALLED else self._store.blobs
             if read_file(blobs, self._root, join(folder.path, name), file, is_link, form, on_open):
                 folder.enter_file(name, file)
                 if file.entry and file.entry.mode is Mode.LINK:
