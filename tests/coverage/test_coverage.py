@@ -76,6 +76,13 @@ def test_thresholds_under_c8_are_held_against_reused_and_new_files(daemon, proje
     assert met["coverage"]["lines"] == {"covered": 8, "total": 8}
 
 
+def test_c8_sees_the_real_run_of_a_runner_that_loads_its_own_modules(daemon, project):
+    script = "template-oss-check && c8 --100 jest"
+    result = daemon.run(project({"package.json": manifest(script)}, "scripts"))
+    assert (result.verdict, result.not_run) == (pb.VERDICT_FAILED, ["template-oss-check"])
+    assert "jest: not found" in result.failures[0].message + result.failures[0].output
+
+
 def test_shards_add_up_and_unrun_changes_are_listed(daemon, project):
     child = "require('node:child_process').execFileSync(process.execPath, ['lib/main.js'])"
     root = project(

@@ -1,19 +1,24 @@
 """Playwright Test and vitest's browser mode, on the host's Chromium and with no network."""
 
+import json
+import tempfile
 import zipfile
+from pathlib import Path
+
+import pytest
 
 from tests.runners.results import FAILED, PASSED, counts, failures, told, verdicts
-from tests.support import write
+from tests.support import TOOLS, write
 
 NEEDS = "browsers"
 
 HEAD = "import { test, expect } from '@playwright/test';\n"
-TOOLS = {"cloche.toml": "tools = ['chromium']"}
 SERVER = """
 const page = () => require('node:fs').readFileSync('index.html');
 require('node:http').createServer((_, answer) => answer.end(page())).listen(4173);
 """
-SITE = TOOLS | {
+SITE = {
+    "cloche.toml": "tools = ['chromium']",
     "server.js": SERVER,
     "index.html": "<!doctype html><button onclick='this.textContent++'>1</button>",
     "playwright.config.ts": """export default {
@@ -54,6 +59,7 @@ def test_a_site_is_tested_and_a_failure_leaves_its_screenshot_and_trace(daemon, 
     assert str(trace.relative_to(tmp_path)) in failure.message
 
     write(root, {"e2e/wrong.spec.ts": HEAD + "test('looks', () => expect('a').toMatchSnapshot());"})
+    assert daemon.run(root).counts.files_reused == 1
     updated = daemon.cli("test", "-u", "e2e/wrong.spec.ts", cwd=root)
     assert [each.read_text() for each in root.glob("e2e/*-snapshots/*")] == ["a"], updated.stderr
 
@@ -77,14 +83,33 @@ def test_a_command_that_runs_whole_is_counted_and_keeps_no_secret(daemon, packag
     assert ("--env" in extracted.stderr, list(tmp_path.iterdir())) == (True, [])
 
 
-def test_vitest_runs_in_the_browser(daemon, package):
-    files = TOOLS | {
+@pytest.fixture
+def own_browsers(daemon):
+    """A directory as `playwright install` leaves it, whose browser has a name of its own."""
+    listed = TOOLS / "packages-browsers/node_modules/playwright-core/browsers.json"
+    builds = {each["name"]: each["revision"] for each in json.loads(listed.read_text())["browsers"]}
+    build = f"chromium_headless_shell-{builds['chromium-headless-shell']}"
+    # A sandbox hides /tmp.
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as directory:
+        for platform in ("linux64", "linux-arm64"):
+            program = f"{build}/chrome-headless-shell-{platform}/chrome-headless-shell"
+            write(directory, {program: '#!/bin/sh\nexec chromium --user-agent=OwnBuild "$@"'})
+            Path(directory, program).chmod(0o755)
+        recipe = f"directories = ['{directory}']\nenv.PLAYWRIGHT_BROWSERS_PATH = '{directory}'"
+        write(daemon.home.recipes, {"playwright.toml": recipe})
+        yield
+    (daemon.home.recipes / "playwright.toml").unlink()
+
+
+def test_vitest_runs_in_a_browser_of_playwrights_own_directory(daemon, package, own_browsers):
+    files = {
+        "cloche.toml": "tools = ['chromium', 'playwright']",
         "vitest.config.mjs": """import { playwright } from '@vitest/browser-playwright';
         const instances = [{ browser: 'chromium' }];
         const browser = { enabled: true, headless: true, provider: playwright(), instances };
         export default { test: { browser: { ...browser, connectTimeout: 300_000 } } };""",
         "a.test.js": """import { expect, test } from 'vitest';
-        test('has a browser', () => expect(navigator.userAgent).toContain('Chrome'));
+        test('has a browser', () => expect(navigator.userAgent).toBe('OwnBuild'));
         test('has no title', () => expect(document.querySelector('h1')).not.toBe(null));""",
     }
     result = daemon.run(package("vitest", files))

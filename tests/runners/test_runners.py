@@ -11,9 +11,9 @@ from cloche.v1 import dispatch_pb2
 from cloche.v1 import result_pb2 as pb
 from cloche_sandbox.job import ROOT, WORLD
 from tests import projects
+from tests.runners.results import FAILED, NO_TESTS, PASSED, failures, short, told, verdicts
 from tests.support import NODES, make_repo, write
 
-PASSED, FAILED, NO_TESTS = pb.VERDICT_PASSED, pb.VERDICT_FAILED, pb.VERDICT_NO_TESTS
 ASSERT = "const assert = require('node:assert');\n"
 # For each runner: its test script, a file's first line, a check that fails, and its last hook.
 RUNNERS = {
@@ -71,22 +71,6 @@ def run_unsandboxed(world, boot, message):
     command = ["/bin/sh", "-c", 'exec "$@" 3>&1 4<&0 >&2', "sh", *map(placed, boot.argv)]
     env = {name: placed(value) for name, value in boot.env}
     return subprocess.run(command, env=env, input=message, stdout=subprocess.PIPE).stdout
-
-
-def short(path):
-    return path.rpartition("/")[2].partition(".")[0]
-
-
-def verdicts(result):
-    return {short(file.path): file.verdict for file in result.files}
-
-
-def failures(result):
-    return {short(failure.file): failure for failure in reversed(result.failures)}
-
-
-def told(result, name):
-    return "".join(each.message for each in result.failures if short(each.file) == name)
 
 
 @pytest.mark.parametrize("runner", RUNNERS)

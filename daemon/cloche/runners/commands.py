@@ -28,6 +28,7 @@ CHECKS = dict.fromkeys(
     "vue-tsc": "--noEmit(?! false)",
     "eclint": "^check",
     "aud": "",
+    "template-oss-check": "",
     **dict.fromkeys(("npm", "pnpm", "yarn"), "^audit(?! fix)"),
 }
 # With one of these, a check is a step.

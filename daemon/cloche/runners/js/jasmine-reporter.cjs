@@ -8,7 +8,7 @@ const STATUSES = { passed: 'passed', failed: 'failed', pending: 'skipped', notAp
 
 function describe(expectations) {
   const [{ stack = '' }] = expectations;
-  return { message: expectations.map(({ message }) => message).join('\n'), stack: `${stack}` };
+  return { message: expectations.map(({ message }) => message).join('\n'), stack: `${stack}`.replaceAll('at <Jasmine>', '') };
 }
 
 class Reporter {

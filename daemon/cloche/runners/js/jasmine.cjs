@@ -57,7 +57,7 @@ function run(runner, job) {
   // Another file's failure keeps no test from running.
   around(runner, 'loadSpecs', (load) => load().then(() => runner.env.configure({ stopOnSpecFailure: false })));
   // The console reporter would print each failure again, with jasmine's frames.
-  for (const name of ['jasmineStarted', 'specDone', 'jasmineDone']) if (runner.reporter_) runner.reporter_[name] = () => {};
+  Object.assign(runner.reporter_ ?? runner.reporter ?? {}, { jasmineStarted() {}, specDone() {}, jasmineDone() {} });
   // Each failure is its own file's, and the exit code is everyone's.
   runner.exit = (code) => process.exit(reporter.isOver && (code === 2 || code === 3) ? 0 : code);
   ending.finished = () => reporter.isOver;

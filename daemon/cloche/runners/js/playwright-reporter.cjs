@@ -7,7 +7,7 @@ const report = require('./report.cjs');
 const { MISSING } = require('./snapshots.cjs');
 
 const STATUSES = { expected: 'passed', flaky: 'passed', unexpected: 'failed', skipped: 'skipped' };
-const NO_BROWSER = /Executable doesn't exist at [^]*/;
+const NO_BROWSER = /(?<=Executable doesn't exist at .*\n)[^]*/;
 const HOW_TO_GET_ONE = 'The sandbox lacks this browser. In cloche.toml, `tools = ["chromium"]` gives the host\'s'
   + ' Chromium, and `tools = ["playwright"]` the browsers of `playwright install`.';
 

@@ -83,6 +83,8 @@ function configure(config) {
 function list(config, files, webServers) {
   const reasons = {
     'a reporter of its own sees all results, and could fail the run': !config.reporter.every(([name]) => HARMLESS.includes(name)),
+    // A listing runs none, and so would miss the files whose tests come from it.
+    'its global set-up may decide which tests there are': config.globalSetup,
     'some of its projects depend on others': leavesOf(config).length < config.projects.length,
     'it chooses tests by shard or by line': config.shard || process.argv.some((word) => /^[^-].*\.[cm]?[jt]sx?:\d+/.test(word)),
   };
