@@ -4,7 +4,7 @@ import os
 import subprocess
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from cloche.core.groups import NO_GIT
@@ -190,9 +190,11 @@ def test_nothing_else_of_the_repository_enters(repo, frozen):
 
 @given(
     st.sampled_from(["https://", "ssh://", "", "ext::", "file://"]),
-    st.lists(st.sampled_from(["SECRET", "git", ":", "@", "%40", "#", "?", " ", '"', "\n"])),
+    st.lists(st.sampled_from(["SECRET", "git", ":", "@", "%40", "/", "#", "?", " ", '"', "\n"])),
     st.sampled_from(["host/o/r", "host:o/r", "host:22/o/r?a=SECRET", "host/o/r#SECRET"]),
 )
+@example("https://", ["SECRET", "/", "SECRET"], "host/o/r")
+@example("https://", ["SECRET", "/", "?"], "host/o/r")
 def test_no_credential_is_left_in_an_address(scheme, user, rest):
     url = public_url(f"{scheme}{''.join(user)}@{rest}")
     assert not any(word in url for word in ("SECRET", '"', "\n", " "))

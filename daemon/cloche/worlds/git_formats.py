@@ -20,9 +20,10 @@ _KINDS = {b"commit": 1, b"tree": 2, b"blob": 3, b"tag": 4}
 # Without these, Git would take files for changed that are as it checked them out.
 CONVERSIONS = ("core.autocrlf", "core.filemode", "core.symlinks")
 _REMOTE = re.compile(r"remote\.([\w./-]+)\.url", re.ASCII)
-_HOST, _PATH = r"((?P<user>[^/]*)@)?(?P<host>[\w.-]+|\[[\da-f:]+\])", r"[\w.~+%@/-]*"
+# What comes before a later "@" may be a credential that has a slash in it.
+_HOST, _PATH = r"((?P<user>[^/]*)@)?(?P<host>[\w.-]+|\[[\da-f:]+\])", r"[\w.~+%/-]*"
 _URLS = (
-    rf"(?P<scheme>(https?|git|ssh|git\+ssh)://){_HOST}(?P<path>(:\d+)?/{_PATH})([?#].*)?",
+    rf"(?P<scheme>(https?|git|ssh|git\+ssh)://){_HOST}(?P<path>(:\d+)?/{_PATH})([?#][^@]*)?",
     rf"(?P<scheme>){_HOST}(?P<path>:(?!//)[\w.~+%/-]+)",
 )
 
