@@ -126,7 +126,7 @@ class Access(IntFlag):
     # The path was either end of a rename or of a hard link.
     MOVED = 16
     REMOVED = 32
-    # A symbolic link was created here.
+    # A symbolic link was created here, or with this as its target.
     LINKED = 64
     # It was opened to replace its content.
     REPLACED = 128

@@ -17,8 +17,14 @@ require('node:test')('asks', () => {
 """
 PROBING = f"require('node:assert').ok(require('node:fs').statSync('.git').isDirectory());{PASSING}"
 # Each of these depends on the whole world, since its paths may not say what they reach.
-LINKING = f"require('node:fs').symlinkSync('.', 'up');{PASSING}"
-THROUGH_A_LINK = f"{LINKING}require('node:fs').readFileSync('up/.git/HEAD');"
+LINKING = "require('node:fs').symlinkSync('.', 'up');"
+WAYS_IN = {
+    "through": "fs.symlinkSync('.', 'up'); fs.readFileSync('up/.git/HEAD');",
+    "straight": "fs.symlinkSync('.git', 'in'); fs.readFileSync('in/index');",
+    "aliased": "fs.symlinkSync('../.git/index', 'app/in'); fs.readFileSync('app/in');",
+    "moved": "fs.renameSync('.git', 'in'); fs.readFileSync('in/index');",
+    "entered": "process.chdir('.git'); fs.readFileSync('/proc/self/cwd/index');",
+}
 
 
 def said(result):
@@ -37,7 +43,8 @@ def broken_rules(daemon, checkout, operation_id):
 
 
 def test_only_what_looks_follows_a_commit(daemon, repo, tmp_path, node):
-    tests = {"asks": ASKING, "probes": PROBING, "links": LINKING, "through": THROUGH_A_LINK}
+    tests = {"asks": ASKING, "probes": PROBING, "links": LINKING + PROBING}
+    tests |= {name: f"const fs = require('node:fs');{js}{PASSING}" for name, js in WAYS_IN.items()}
     root = repo({f"app/{name}.test.js": text for name, text in tests.items()})
     write(root, {"app/added.txt": "1"})
     before = daemon.run(root)

@@ -30,6 +30,7 @@ _TYPE, _NAMED = -1, -2
 _LISTS = int(Access.LISTED | Access.REMOVED)
 _CONTENT = int(Access.READ | Access.EXECUTED | Access.MOVED)
 _RESHAPES = int(Access.EXECUTED | Access.MOVED | Access.REMOVED | Access.LINKED)
+_RENAMES = int(Access.MOVED | Access.LINKED)
 # Going through one of the kernel's own links leads to a place that the path does not name.
 _KERNEL_LINK = re.compile(r"/proc/.+/(cwd|root|fd/[^/]+)|/dev/(fd/[^/]+|std(in|out|err))")
 _KERNEL_DIRECTORY = re.compile(r"/proc/.+|/dev/fd")
@@ -47,8 +48,8 @@ _EVERYTHING = _token(0, "*")
 # The inputs of a run that may have depended on any part of its world, apart from its `.git`.
 WHOLE_WORLD = array("I", [_EVERYTHING]).tobytes()
 _IN_GIT = f"{GIT}/"
-# The first only marks a run that read a file of `.git`. The second says that it named a path like
-# one of those, which counts as all of them where a path may not say what it reached.
+# The first only marks a run that read a file of `.git`. The second says that it named a path in a
+# `.git` or had another way in, which counts as all of it where a path may not say what it reached.
 _READ_GIT, _NAMED_GIT = _token(0, GIT), _token(0, _IN_GIT)
 # The inputs of a run that was not observed.
 UNSEEN = array("I", [_EVERYTHING, _NAMED_GIT]).tobytes()
@@ -257,12 +258,12 @@ class _Walk:
         self.of_git: set[int] = set()
 
     def visit(self, path: str, access: int) -> None:
-        if "/.git/" in path or path.endswith("/HEAD"):
-            self.of_git.add(_NAMED_GIT)
         parent, _, name = path.rstrip("/").rpartition("/")
         directory = self._directory(parent)
         place = self._step(directory, name, [LIMITS.link_hops])
         inside, entry = self._look(place)
+        if "/.git/" in path or (access & _RENAMES and GIT in (name, *place.split("/"))):
+            self.of_git.add(_NAMED_GIT)
         if access & _RESHAPES:
             self.everything |= self._reshapes(access, self._look(f"{directory}/{name}")[1])
         if inside is None or entry is None:
@@ -312,6 +313,7 @@ class _Walk:
             or (name == ".." and _KERNEL_DIRECTORY.fullmatch(directory))
         ):
             self.everything = True
+            self.of_git.add(_NAMED_GIT)
         if name in ("", "."):
             return directory
         if name == "..":

@@ -204,9 +204,9 @@ class Observer:
             self._journaling = self._journaling or Journaling(self._named())
             self._journaling.hear(call[1], path)
             return
-        if (links := self._links) and access & _LINKED:
-            access = links.made(path, self._memory.read_path(call[1], call[_ARGUMENTS]), access)
-        elif links and links.names:
+        if access & _LINKED:
+            access = self._link(call, path, access)
+        elif (links := self._links) and links.names:
             access = links.used(path, access)
         if self.place:
             self.place.check(path, self._calls[call[3]][0], call)
@@ -222,6 +222,21 @@ class Observer:
         elif access & ~known:
             self._paths[path] = known | access
 
+    def _link(self, call: tuple[int, ...], path: bytes, access: int) -> int:
+        """Gives the access to a new link. Where that counts, its target has the same."""
+        target = self._memory.read_path(call[1], call[_ARGUMENTS])
+        if self._links:
+            access = self._links.made(path, target, access)
+        if access & _LINKED:
+            self._also(call[1], os.path.join(os.path.dirname(path), target), access)
+        return access
+
+    def _also(self, thread: int, path: bytes, access: int) -> None:
+        """Records a path that a call names and neither opens nor changes."""
+        self._add(path, access)
+        if self._journaling:
+            self._journaling.record(thread, path, access, "", 0)
+
     def _add(self, path: bytes, access: int) -> None:
         self._room_bytes -= len(path) + 32
         if self._room_bytes < 0:
@@ -235,9 +250,7 @@ class Observer:
         family = int.from_bytes(address[:2], sys.byteorder)
         if family == _AF_UNIX:
             if path := address[2:].partition(b"\0")[0]:
-                self._add(path := absolute(call[1], AT_FDCWD, path), int(Access.EXAMINED))
-                if self._journaling:
-                    self._journaling.record(call[1], path, int(Access.EXAMINED), name, 0)
+                self._also(call[1], absolute(call[1], AT_FDCWD, path), int(Access.EXAMINED))
         elif family in (_AF_INET, _AF_INET6):
             host = address[4:8] if family == _AF_INET else address[8:24]
             port = int.from_bytes(address[2:4])
