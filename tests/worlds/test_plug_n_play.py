@@ -60,7 +60,10 @@ def origin(tmp_path_factory):
     manifests = {
         "": {
             "workspaces": ["app", "lib"],
-            "scripts": {"test": "yarn workspaces foreach -At run test"},
+            "scripts": {
+                "test": "yarn workspaces foreach -At run test",
+                "unset": "echo $NOT_SET && yarn test",
+            },
         },
         "app/": {
             "name": "app",
@@ -106,6 +109,8 @@ def test_a_global_cache_serves_runs_commits_and_uploads(daemon, origin, tmp_path
     assert_passes(daemon.run(origin, rev="HEAD"), files_reused=2)
     client = cloche.connect(address=daemon.home.address.read_text(), home=tmp_path / "caller")
     assert_passes(client.test(origin, node=node), files_reused=2)
+    (failure,) = client.test(origin, node=node, script="unset").failures
+    assert "NOT_SET: unbound variable" in failure.message + failure.output
 
 
 def test_a_local_cache_is_the_same_whether_ignored_or_committed(daemon, accept, origin, tmp_path):

@@ -67,7 +67,8 @@ function candidatesFor(name, from) {
   });
 }
 
-// How Yarn runs a script: without `pre` and `post`, and in a shell where `**` has any depth.
+// How Yarn runs a script: without `pre` and `post`, and in a shell where `**` has any depth and a
+// variable that is not set is an error.
 function scriptCall({ directory, name = '', version = '', scripts }, script, words) {
   const hasBash = process.env.PATH.split(path.delimiter).some((each) => fs.existsSync(path.join(each, 'bash')));
   const text = scripts[script];
@@ -75,7 +76,7 @@ function scriptCall({ directory, name = '', version = '', scripts }, script, wor
   // The words follow the script, unless it places them itself.
   const whole = /\$\{?[@*#\d]/.test(text) ? `set -- ${quoted.join(' ')}\n${text}` : [text, ...quoted].join(' ');
   return {
-    argv: hasBash ? ['bash', '-c', `shopt -s globstar\n${whole}`] : ['sh', '-c', whole],
+    argv: hasBash ? ['bash', '-uc', `shopt -s globstar\n${whole}`] : ['sh', '-uc', whole],
     variables: {
       INIT_CWD: process.cwd(),
       PROJECT_CWD: path.dirname(hook()),
