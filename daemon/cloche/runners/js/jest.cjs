@@ -150,6 +150,8 @@ function howOftenInBand(config, fileCount) {
 
 // Once jest's one listener has set the exit code, the rest of a natural end is not worth the wait.
 function foretellExit() {
+  // signal-exit replaces `emit`, and runs its own handlers after all listeners.
+  if (process.emit !== Object.getPrototypeOf(process).emit) return;
   if (process.listenerCount('exit') > 1 || Object.keys(require.cache).some((file) => FOREIGN_ADDON.test(file))) return;
   report.send('left', +(process.exitCode ?? 0));
 }
