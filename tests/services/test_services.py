@@ -126,6 +126,9 @@ def test_a_whole_command_and_a_named_file_of_it_have_the_services(daemon, repo):
     assert ran(result) == {"npm test"}
     assert_passed(result := daemon.run(project, files=["test/a.test.js"]), 1)
     assert ran(result) == {"test/a.test.js"}
+    # A directory needs the whole script to be planned, and its files come before the last step.
+    assert_passed(result := daemon.run(project, patterns=["test"], fresh=True), 1)
+    assert ran(result) == {"test/a.test.js"}
 
 
 def test_a_directory_has_its_own_services_and_a_refused_port_gets_a_hint(daemon, repo):

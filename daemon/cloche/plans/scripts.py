@@ -133,8 +133,10 @@ class Scripts:
         profile = self._sandboxes.image.profile
         reaches = [Reach.FIRST_STEP, *[Reach.STEP_AFTER_CALL] * profile.replay_safe, Reach.END]
         skip, before = _NOTHING, ""
+        earlier: tuple[RecordedCall, ...] = ()
         while True:
             recording = await self._record(script, reaches[0], skip, before)
+            recording = _with_data_of(earlier, recording)
             is_lone = len(recording.calls) == 1 and not (recording.stopped_at or recording.failed)
             if (is_lone and lone_call_covers) or (
                 recording.calls and await covers(recording.calls)
@@ -142,7 +144,7 @@ class Scripts:
                 return self._split(script, recording, len(recording.calls))
             is_lacking = recording.wanting and not recording.stopped_at
             if recording.stopped_at and reaches[1:]:
-                reaches, before = reaches[1:], recording.stopped_at
+                reaches, before, earlier = reaches[1:], recording.stopped_at, recording.calls
             elif (
                 is_lacking and recording.wanting not in skip and len(skip) < LIMITS.skipped_programs
             ):
@@ -313,6 +315,15 @@ def _failed_in_no_build(recording: Recording) -> bool:
     if not recording.failed or not recording.steps:
         return recording.failed and not recording.calls
     return recording.steps[-1].text in {call.wrapper for call in recording.calls}
+
+
+def _with_data_of(earlier: tuple[RecordedCall, ...], recording: Recording) -> Recording:
+    """Services are saved once, so only a shorter recording has them as its calls found them."""
+    calls = list(recording.calls)
+    for number, (old, new) in enumerate(zip(earlier, recording.calls, strict=False)):
+        if (old.start.directory, old.start.text) == (new.start.directory, new.start.text):
+            calls[number] = replace(new, service_data=old.service_data)
+    return replace(recording, calls=tuple(calls))
 
 
 def _is_own_test(recording: Recording) -> bool:
