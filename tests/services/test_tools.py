@@ -7,6 +7,7 @@ import pytest
 
 from cloche.core.errors import Refusal
 from cloche.plans.settings import parse_settings
+from cloche.toolchains.directories import frozen_directories
 from cloche.toolchains.recipe_file import load_recipe
 from cloche.v1.dispatch_pb2 import EFFECT_CLASS_REPLAY_SAFE
 from tests.services.shops import assert_passed
@@ -119,6 +120,19 @@ def test_the_highest_version_that_is_whole_is_chosen(daemon, repo, greeter):
     write(daemon.home.recipes, {"versioned.toml": recipe})
     test = expecting(f"cat {greeter}/*/share/version", "10")
     assert_passed(daemon.run(repo({"cloche.toml": 'tools = ["versioned"]', "a.test.js": test})), 1)
+
+
+def test_playwrights_cache_gives_its_browsers_and_no_users_profile(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    builds = {"chromium-1200/chrome", "ffmpeg-1011/ffmpeg", "webkit_debian12_special-2092/run"}
+    private = (".links/a", ".settings/a", "b/a", "daemon/a/ud-default-chrome/Cookies", "cli/a")
+    profiles = "mcp-chrome/Cookies", "mcp-chrome-1234567/Cookies"
+    write(tmp_path / ".cache/ms-playwright", dict.fromkeys((*builds, *private, *profiles), ""))
+    write(tmp_path, {"fonts/fonts.conf": ""})
+    recipe = load_recipe("playwright", tmp_path)
+    found = frozen_directories([*recipe.layouts[0].directories, "~/fonts"], recipe.without)
+    expected = {f"opt/home/.cache/ms-playwright/{path}" for path in builds}
+    assert set(found.files) == expected | {"opt/home/fonts/fonts.conf"}
 
 
 def test_a_tool_that_the_world_does_not_name_is_absent(daemon, repo):

@@ -24,7 +24,7 @@ def inside(path: str) -> str:
 
 
 def frozen_directories(paths: Sequence[str], without: Sequence[str] = ()) -> HostFiles:
-    """Each may be a file too. `without` has globs for what is in each."""
+    """Each may be a file too. `without` has globs for what is in each, or in one by its path."""
     found = HostFiles()
     for path in paths:
         _add(found, os.path.expanduser(path), inside(path)[1:], without)
@@ -42,7 +42,8 @@ def _add(found: HostFiles, path: str, place: str, without: Sequence[str]) -> Non
     if not os.access(real, os.R_OK):
         raise UnusableDirectory(f"{path} does not exist, or cannot be read.")
     if os.path.isdir(real):
-        left_out = [each for pattern in without for each in glob.glob(pattern, root_dir=real)]
+        patterns = (os.path.expanduser(each).removeprefix(f"{path}/") for each in without)
+        left_out = [each for pattern in patterns for each in glob.glob(pattern, root_dir=real)]
         add_directory(found, real, place, left_out)
     elif os.path.isfile(real):
         found.files[place] = real
