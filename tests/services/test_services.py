@@ -131,6 +131,14 @@ def test_a_whole_command_and_a_named_file_of_it_have_the_services(daemon, repo):
     assert ran(result) == {"test/a.test.js"}
 
 
+def test_a_runner_whose_data_is_not_known_is_refused_alone(daemon, repo):
+    script = "node --test test/a.test.js && redis-cli SET seeded yes && node --test test/b.test.js"
+    files = shop(REDIS, f"{script} && redis-cli FLUSHALL", a=PASSING, b=checking(SEEDED))
+    result = daemon.run(repo(files), files=["test/b.test.js"])
+    assert (result.verdict, result.error.reason) == (pb.VERDICT_ERROR, "PROJECT_INVALID")
+    assert "--script" in result.error.message
+
+
 def test_a_directory_has_its_own_services_and_a_refused_port_gets_a_hint(daemon, repo):
     def connecting(port):
         attempt = f"require('node:events').once(require('node:net').connect({port}), 'connect')"

@@ -136,6 +136,8 @@ class Scripts:
         earlier: tuple[RecordedCall, ...] = ()
         while True:
             recording = await self._record(script, reaches[0], skip, before)
+            if reaches[0] is Reach.END:
+                _check_data_is_known(script, recording, len(earlier))
             recording = _with_data_of(earlier, recording)
             is_lone = len(recording.calls) == 1 and not (recording.stopped_at or recording.failed)
             if (is_lone and lone_call_covers) or (
@@ -315,6 +317,18 @@ def _failed_in_no_build(recording: Recording) -> bool:
     if not recording.failed or not recording.steps:
         return recording.failed and not recording.calls
     return recording.steps[-1].text in {call.wrapper for call in recording.calls}
+
+
+def _check_data_is_known(script: Script, recording: Recording, known_calls: int) -> None:
+    last = max((step.calls_before for step in recording.steps), default=0)
+    for call in recording.calls[known_calls:last]:
+        if call.service_data:
+            raise Refusal(
+                Reason.PROJECT_INVALID,
+                f"In `{script.name}`, steps may change the services' data both before and after "
+                f"`{call.start.text}`, so its files cannot run alone. Run the whole script, or "
+                "give that runner and its own steps a script, and name it with `--script`.",
+            )
 
 
 def _with_data_of(earlier: tuple[RecordedCall, ...], recording: Recording) -> Recording:
