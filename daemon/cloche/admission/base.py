@@ -82,7 +82,8 @@ def _from_place(commit: Snapshot, name: str) -> str:
 def run_digest(dispatch: FrozenDispatch, request_digest: str) -> str:
     """Two runs on a base that have the same digest stand for each other, for a day at most."""
     day = int(time.time() // LIMITS.reuse_age_s)
-    worlds = dispatch.workspace, dispatch.world_digest, dispatch.dependencies.manifest
+    trees = dispatch.dependencies.manifest, dispatch.git.manifest
+    worlds = dispatch.workspace, dispatch.world_digest, trees
     files = [file.path for group in dispatch.groups for file in group.files]
     which = files, *dispatch.unplanned.failed
     return sha256(repr((day, request_digest, dispatch_key(dispatch), worlds, which)).encode())
