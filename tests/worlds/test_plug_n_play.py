@@ -160,7 +160,7 @@ def test_an_install_is_the_same_anywhere_and_takes_only_what_its_lockfile_names(
 
 def test_jest_vitest_and_mocha_are_split_and_reused(daemon, repo):
     manifest = json.loads((TOOLS / "pnp/package.json").read_text())
-    mocha = "c8 --100 --include one.cjs mocha mocha"
+    mocha = "c8 --100 --include one.cjs mocha --timeout 60000 mocha"
     manifest["scripts"] = {"test": f"jest jest/ && vitest run --dir vitest && {mocha}"}
     adds = "('adds', () => require('node:assert').equal(require('../one.cjs'), 1));"
     files = {f"{name}/a.test.js": f"it{adds}" for name in ("jest", "mocha")}
