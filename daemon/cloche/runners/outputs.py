@@ -1,6 +1,7 @@
 """Splits the output of a batch among its files, at the markers of js/report.cjs."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from cloche_sandbox.job import Outcome
@@ -16,7 +17,7 @@ class Outputs:
     def __init__(self, outcome: Outcome, markers: Mapping[bytes, str]) -> None:
         self._markers = markers
         self._output = memoryview(outcome.output)
-        self._pieces: list[tuple[str, int, int]] = []
+        self._pieces = defaultdict[str, list[tuple[int, int]]](list)
         size_bytes = len(outcome.output)
         # Past its limit, a sandbox keeps as much of the tail as of the head.
         gap = size_bytes - size_bytes // 2 if outcome.output_omitted_bytes else size_bytes
@@ -28,10 +29,14 @@ class Outputs:
     def _split(self, owner: str, start: int, end: int) -> str:
         for found in _MARKER.finditer(self._output, start, end):
             if (marker := bytes(found[1])) in self._markers:
-                self._pieces.append((owner, start, found.start()))
+                self._add(owner, start, found.start())
                 owner, start = self._markers[marker], found.end()
-        self._pieces.append((owner, start, end))
+        self._add(owner, start, end)
         return owner
+
+    def _add(self, owner: str, start: int, end: int) -> None:
+        if start < end:
+            self._pieces[owner].append((start, end))
 
     def _owner_at(self, offset: int) -> str:
         """The marker before `offset` may be lost, but the report has them all in order."""
@@ -45,6 +50,5 @@ class Outputs:
         return owner
 
     def of(self, owners: Collection[str]) -> bytes:
-        return b"".join(
-            self._output[start:end] for owner, start, end in self._pieces if owner in owners
-        )
+        pieces = sorted(piece for owner in owners for piece in self._pieces[owner])
+        return b"".join(self._output[start:end] for start, end in pieces)
