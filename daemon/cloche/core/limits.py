@@ -261,6 +261,7 @@ class Limits(NamedTuple):
     disk_reserve_bytes: int = 64 * MIB
     # After this many of Python's passes over young objects, a pass over all of them is due.
     young_passes: int = 100
+    full_pass_quiet_s: float = 30
     upkeep_check_s: float = 5
     upkeep_pause_s: float = 60
     upkeep_age_s: int = 24 * 3600

@@ -76,10 +76,14 @@ class Janitor:
         self._thread.shutdown(cancel_futures=True)
 
     async def watch(self) -> None:
-        measured = False
+        measured, busy_s = False, time.monotonic()
         while True:
             await asyncio.sleep(LIMITS.upkeep_check_s)
-            if gc.get_count()[2] > LIMITS.young_passes and not list(self._in_flight()):
+            if list(self._in_flight()):
+                busy_s = time.monotonic()
+            # A caller that has just had its result is likely to call again.
+            is_quiet = time.monotonic() - busy_s > LIMITS.full_pass_quiet_s
+            if is_quiet and gc.get_count()[2] > LIMITS.young_passes:
                 gc.collect()
             try:
                 if not measured:
