@@ -18,7 +18,7 @@ from tests.support import write
         ("require('./dist/built.js')", "--include dist"),
         ("require('fs').readFileSync('.env')", "--include .env"),
         ("require('./outside/lib.js')", "outside is a link that leaves the world"),
-        ("require('child_process').execSync('git status')", ""),
+        ("require('child_process').execSync('git status --unknown')", ""),
         ("require('child_process').execSync('sed --unknown')", ""),
         ("require('child_process').execFileSync('./shell', ['-c', 'exit 1'])", ""),
         ("require('child_process').execSync('npm run absent')", ""),

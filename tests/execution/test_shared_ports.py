@@ -1,11 +1,12 @@
 """Under Landlock, sandboxes share the host's ports and its temporary directory."""
 
 import glob
+import os
 import shutil
 import tempfile
 
 from cloche.v1 import result_pb2 as pb
-from tests.support import PASSING, free_port
+from tests.support import PASSING, free_port, wait_until
 
 
 def test_files_that_want_one_port_both_pass(daemon, repo):
@@ -22,5 +23,6 @@ def test_a_cleaned_temporary_directory_is_made_again(new_daemon, repo):
     daemon, project = new_daemon("warm = false"), repo({"a.test.js": PASSING})
     assert daemon.run(project, profile="landlock").verdict == pb.VERDICT_PASSED
     (own,) = glob.glob(f"{tempfile.gettempdir()}/cloche-landlock-{daemon.process.pid}-*")
-    shutil.rmtree(own)
+    # The launcher may still be removing its own part.
+    wait_until(lambda: shutil.rmtree(own, ignore_errors=True) or not os.path.exists(own))
     assert daemon.run(project, profile="landlock", fresh=True).verdict == pb.VERDICT_PASSED

@@ -15,7 +15,7 @@ WRITES_ITSELF = (
 )
 SEES_NO_STATE = """
 require('node:test')('sees no state', () => {
-  require('node:assert').deepEqual(require('fs').readdirSync('.'), ['a.test.js']);
+  require('node:assert').deepEqual(require('fs').readdirSync('.'), ['.git', 'a.test.js']);
 });
 """
 

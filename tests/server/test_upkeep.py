@@ -81,11 +81,13 @@ def test_the_store_keeps_to_its_budget_by_itself(new_daemon, repo):
     daemon = new_daemon("store_mib = 4", start=False)
     daemon.start(patched(accepted_grace_s=0, upkeep_check_s=0.05, upkeep_pause_s=0))
     project = repo({})
+    digests = []
     for _ in range(8):
-        write(project, {"data": os.urandom(1 << 20)})
+        write(project, {"data": (data := os.urandom(1 << 20))})
+        digests.append(sha256(data))
         daemon.call("AcceptWorld", workspace=str(project))
     blobs = daemon.home.store / "blobs"
-    wait_until(lambda: len(list(blobs.iterdir())) < 4)
+    wait_until(lambda: sum((blobs / digest).exists() for digest in digests) < 4)
     latest = (project / "data").read_bytes()
     assert (blobs / sha256(latest)).read_bytes() == latest
 
