@@ -1,12 +1,24 @@
+import tempfile
+from pathlib import Path
+
+import pytest
+
 from tests.fleet.test_fleet import run
 from tests.services.shops import ALONE_IN_REDIS, REDIS, assert_passed, checking, ran, shop
 from tests.services.test_tools import expecting, install_greeter
 from tests.support import write
 
 
-def test_a_worker_fetches_frozen_directories_recipes_and_what_steps_left(fleet, repo, tmp_path):
+@pytest.fixture
+def greeter():
+    """Under /tmp it would look like something that the script had left there, which runs whole."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as directory:
+        Path(directory).chmod(0o755)
+        yield install_greeter(Path(directory, "greeter"))
+
+
+def test_a_worker_fetches_frozen_directories_recipes_and_what_steps_left(fleet, repo, greeter):
     (worker,) = fleet.add_workers(1)
-    greeter = install_greeter(tmp_path / "greeter")
     write(fleet.daemon.home.profiles, {"greeting.toml": f'directories = ["{greeter}"]'})
     text = checking(f"{ALONE_IN_REDIS} assert.equal(redis('GET', 'word'), 'hello');")
     files = shop(REDIS, "node --test", a=text, b=text, c=expecting(f"{greeter}/bin/greet", "hello"))
