@@ -156,8 +156,8 @@ class Limits(NamedTuple):
     attempts: int = 3
     drain_s: float = 10
     full_disk_retry_s: float = 0.5
-    # A long stretch of work on the event loop lets other calls in this often.
-    turn_s: float = 0.002
+    # A long stretch of work on the event loop lets others in this often. A call takes many turns.
+    turn_s: float = 0.0005
     progress_interval_s: float = 0.05
     # A dispatch or a plan of this size is encoded beside the event loop.
     large_event_bytes: int = 32 * KIB
