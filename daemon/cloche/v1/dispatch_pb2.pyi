@@ -80,13 +80,23 @@ class World(_message.Message):
     dependencies: str
     def __init__(self, object_format: _Optional[str] = ..., base_commit: _Optional[str] = ..., git_tree: _Optional[str] = ..., manifest: _Optional[str] = ..., included: _Optional[_Iterable[str]] = ..., empty_directories: _Optional[_Iterable[str]] = ..., dependencies: _Optional[str] = ...) -> None: ...
 
+class Borrowed(_message.Message):
+    __slots__ = ("lenders", "mismatch")
+    LENDERS_FIELD_NUMBER: _ClassVar[int]
+    MISMATCH_FIELD_NUMBER: _ClassVar[int]
+    lenders: _containers.RepeatedScalarFieldContainer[str]
+    mismatch: str
+    def __init__(self, lenders: _Optional[_Iterable[str]] = ..., mismatch: _Optional[str] = ...) -> None: ...
+
 class Dependencies(_message.Message):
-    __slots__ = ("manifest", "lockfile_digest")
+    __slots__ = ("manifest", "lockfile_digest", "borrowed")
     MANIFEST_FIELD_NUMBER: _ClassVar[int]
     LOCKFILE_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    BORROWED_FIELD_NUMBER: _ClassVar[int]
     manifest: str
     lockfile_digest: str
-    def __init__(self, manifest: _Optional[str] = ..., lockfile_digest: _Optional[str] = ...) -> None: ...
+    borrowed: Borrowed
+    def __init__(self, manifest: _Optional[str] = ..., lockfile_digest: _Optional[str] = ..., borrowed: _Optional[_Union[Borrowed, _Mapping]] = ...) -> None: ...
 
 class GitDirectory(_message.Message):
     __slots__ = ("manifest", "commit")

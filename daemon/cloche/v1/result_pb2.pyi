@@ -1,3 +1,4 @@
+from cloche.v1 import dispatch_pb2 as _dispatch_pb2
 from cloche.v1 import rules_pb2 as _rules_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -328,7 +329,7 @@ class Error(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("operation_id", "verdict", "counts", "failures", "files", "usage", "archives", "omitted", "error", "world_digest", "dispatch_digest", "whole_suite", "not_run", "flaky", "output", "saw_empty_directory", "coverage", "base", "oldest_pass_unix_ms", "saw_git")
+    __slots__ = ("operation_id", "verdict", "counts", "failures", "files", "usage", "archives", "omitted", "error", "world_digest", "dispatch_digest", "whole_suite", "not_run", "flaky", "output", "saw_empty_directory", "coverage", "base", "oldest_pass_unix_ms", "saw_git", "borrowed_dependencies")
     OPERATION_ID_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
@@ -349,6 +350,7 @@ class Result(_message.Message):
     BASE_FIELD_NUMBER: _ClassVar[int]
     OLDEST_PASS_UNIX_MS_FIELD_NUMBER: _ClassVar[int]
     SAW_GIT_FIELD_NUMBER: _ClassVar[int]
+    BORROWED_DEPENDENCIES_FIELD_NUMBER: _ClassVar[int]
     operation_id: str
     verdict: Verdict
     counts: Counts
@@ -369,4 +371,5 @@ class Result(_message.Message):
     base: Comparison
     oldest_pass_unix_ms: int
     saw_git: bool
-    def __init__(self, operation_id: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., files: _Optional[_Iterable[_Union[FileSummary, _Mapping]]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., archives: _Optional[_Iterable[_Union[ArchiveReference, _Mapping]]] = ..., omitted: _Optional[_Union[Omitted, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., world_digest: _Optional[str] = ..., dispatch_digest: _Optional[str] = ..., whole_suite: _Optional[bool] = ..., not_run: _Optional[_Iterable[str]] = ..., flaky: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[str] = ..., saw_empty_directory: _Optional[bool] = ..., coverage: _Optional[_Union[Coverage, _Mapping]] = ..., base: _Optional[_Union[Comparison, _Mapping]] = ..., oldest_pass_unix_ms: _Optional[int] = ..., saw_git: _Optional[bool] = ...) -> None: ...
+    borrowed_dependencies: _dispatch_pb2.Borrowed
+    def __init__(self, operation_id: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., files: _Optional[_Iterable[_Union[FileSummary, _Mapping]]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., archives: _Optional[_Iterable[_Union[ArchiveReference, _Mapping]]] = ..., omitted: _Optional[_Union[Omitted, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., world_digest: _Optional[str] = ..., dispatch_digest: _Optional[str] = ..., whole_suite: _Optional[bool] = ..., not_run: _Optional[_Iterable[str]] = ..., flaky: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[str] = ..., saw_empty_directory: _Optional[bool] = ..., coverage: _Optional[_Union[Coverage, _Mapping]] = ..., base: _Optional[_Union[Comparison, _Mapping]] = ..., oldest_pass_unix_ms: _Optional[int] = ..., saw_git: _Optional[bool] = ..., borrowed_dependencies: _Optional[_Union[_dispatch_pb2.Borrowed, _Mapping]] = ...) -> None: ...
