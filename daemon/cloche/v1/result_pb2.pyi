@@ -53,7 +53,7 @@ PURPOSE_SNAPSHOT: Purpose
 PURPOSE_COVERAGE: Purpose
 
 class Counts(_message.Message):
-    __slots__ = ("passed", "failed", "skipped", "todo", "files", "files_reused", "files_without_tests", "flaky", "files_bailed", "failed_before", "files_reused_by_function")
+    __slots__ = ("passed", "failed", "skipped", "todo", "files", "files_reused", "files_without_tests", "flaky", "files_bailed", "failed_before", "files_reused_by_function", "files_joined")
     PASSED_FIELD_NUMBER: _ClassVar[int]
     FAILED_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_FIELD_NUMBER: _ClassVar[int]
@@ -65,6 +65,7 @@ class Counts(_message.Message):
     FILES_BAILED_FIELD_NUMBER: _ClassVar[int]
     FAILED_BEFORE_FIELD_NUMBER: _ClassVar[int]
     FILES_REUSED_BY_FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    FILES_JOINED_FIELD_NUMBER: _ClassVar[int]
     passed: int
     failed: int
     skipped: int
@@ -76,7 +77,8 @@ class Counts(_message.Message):
     files_bailed: int
     failed_before: int
     files_reused_by_function: int
-    def __init__(self, passed: _Optional[int] = ..., failed: _Optional[int] = ..., skipped: _Optional[int] = ..., todo: _Optional[int] = ..., files: _Optional[int] = ..., files_reused: _Optional[int] = ..., files_without_tests: _Optional[int] = ..., flaky: _Optional[int] = ..., files_bailed: _Optional[int] = ..., failed_before: _Optional[int] = ..., files_reused_by_function: _Optional[int] = ...) -> None: ...
+    files_joined: int
+    def __init__(self, passed: _Optional[int] = ..., failed: _Optional[int] = ..., skipped: _Optional[int] = ..., todo: _Optional[int] = ..., files: _Optional[int] = ..., files_reused: _Optional[int] = ..., files_without_tests: _Optional[int] = ..., flaky: _Optional[int] = ..., files_bailed: _Optional[int] = ..., failed_before: _Optional[int] = ..., files_reused_by_function: _Optional[int] = ..., files_joined: _Optional[int] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("test", "file", "line", "column", "message", "expected", "actual", "stack", "source", "source_line", "output", "hint", "flaky", "project", "failed_before")
@@ -135,7 +137,7 @@ class Usage(_message.Message):
     def __init__(self, wall_ms: _Optional[int] = ..., cpu_ms: _Optional[int] = ..., peak_memory_kib: _Optional[int] = ...) -> None: ...
 
 class FileSummary(_message.Message):
-    __slots__ = ("path", "verdict", "duration_ms", "reused_from", "why", "limit", "worker", "by_function")
+    __slots__ = ("path", "verdict", "duration_ms", "reused_from", "why", "limit", "worker", "by_function", "joined")
     PATH_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     DURATION_MS_FIELD_NUMBER: _ClassVar[int]
@@ -144,6 +146,7 @@ class FileSummary(_message.Message):
     LIMIT_FIELD_NUMBER: _ClassVar[int]
     WORKER_FIELD_NUMBER: _ClassVar[int]
     BY_FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    JOINED_FIELD_NUMBER: _ClassVar[int]
     path: str
     verdict: Verdict
     duration_ms: int
@@ -152,7 +155,8 @@ class FileSummary(_message.Message):
     limit: str
     worker: str
     by_function: bool
-    def __init__(self, path: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., duration_ms: _Optional[int] = ..., reused_from: _Optional[str] = ..., why: _Optional[str] = ..., limit: _Optional[str] = ..., worker: _Optional[str] = ..., by_function: _Optional[bool] = ...) -> None: ...
+    joined: bool
+    def __init__(self, path: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., duration_ms: _Optional[int] = ..., reused_from: _Optional[str] = ..., why: _Optional[str] = ..., limit: _Optional[str] = ..., worker: _Optional[str] = ..., by_function: _Optional[bool] = ..., joined: _Optional[bool] = ...) -> None: ...
 
 class Module(_message.Message):
     __slots__ = ("path", "code", "idle")
