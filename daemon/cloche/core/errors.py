@@ -70,6 +70,8 @@ class Reason(StrEnum):
     ARCHIVE_EXPIRED = "ARCHIVE_EXPIRED", "NOT_FOUND"
     ARCHIVE_DAMAGED = "ARCHIVE_DAMAGED", "DATA_LOSS"
 
+    PASSES_UNUSABLE = "PASSES_UNUSABLE"
+
 
 class Refusal(Exception):
     """A request that was turned down and left nothing durable. Its message says what to do."""

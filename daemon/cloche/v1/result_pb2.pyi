@@ -53,7 +53,7 @@ PURPOSE_SNAPSHOT: Purpose
 PURPOSE_COVERAGE: Purpose
 
 class Counts(_message.Message):
-    __slots__ = ("passed", "failed", "skipped", "todo", "files", "files_reused", "files_without_tests", "flaky", "files_bailed", "failed_before", "files_reused_by_function", "files_joined")
+    __slots__ = ("passed", "failed", "skipped", "todo", "files", "files_reused", "files_without_tests", "flaky", "files_bailed", "failed_before", "files_reused_by_function", "files_joined", "files_imported")
     PASSED_FIELD_NUMBER: _ClassVar[int]
     FAILED_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_FIELD_NUMBER: _ClassVar[int]
@@ -66,6 +66,7 @@ class Counts(_message.Message):
     FAILED_BEFORE_FIELD_NUMBER: _ClassVar[int]
     FILES_REUSED_BY_FUNCTION_FIELD_NUMBER: _ClassVar[int]
     FILES_JOINED_FIELD_NUMBER: _ClassVar[int]
+    FILES_IMPORTED_FIELD_NUMBER: _ClassVar[int]
     passed: int
     failed: int
     skipped: int
@@ -78,7 +79,8 @@ class Counts(_message.Message):
     failed_before: int
     files_reused_by_function: int
     files_joined: int
-    def __init__(self, passed: _Optional[int] = ..., failed: _Optional[int] = ..., skipped: _Optional[int] = ..., todo: _Optional[int] = ..., files: _Optional[int] = ..., files_reused: _Optional[int] = ..., files_without_tests: _Optional[int] = ..., flaky: _Optional[int] = ..., files_bailed: _Optional[int] = ..., failed_before: _Optional[int] = ..., files_reused_by_function: _Optional[int] = ..., files_joined: _Optional[int] = ...) -> None: ...
+    files_imported: int
+    def __init__(self, passed: _Optional[int] = ..., failed: _Optional[int] = ..., skipped: _Optional[int] = ..., todo: _Optional[int] = ..., files: _Optional[int] = ..., files_reused: _Optional[int] = ..., files_without_tests: _Optional[int] = ..., flaky: _Optional[int] = ..., files_bailed: _Optional[int] = ..., failed_before: _Optional[int] = ..., files_reused_by_function: _Optional[int] = ..., files_joined: _Optional[int] = ..., files_imported: _Optional[int] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("test", "file", "line", "column", "message", "expected", "actual", "stack", "source", "source_line", "output", "hint", "flaky", "project", "failed_before")
@@ -269,7 +271,7 @@ class KeptFile(_message.Message):
     def __init__(self, path: _Optional[str] = ..., purpose: _Optional[_Union[Purpose, str]] = ..., content: _Optional[bytes] = ..., offset: _Optional[int] = ..., frozen_digest: _Optional[str] = ..., removed: _Optional[bool] = ..., refusal: _Optional[str] = ...) -> None: ...
 
 class FileRun(_message.Message):
-    __slots__ = ("summary", "counts", "tests", "failures", "output", "output_omitted_bytes", "usage", "not_run", "flaky", "kept", "measured", "saw_empty_directory", "passed_unix_ms", "error", "saw_git")
+    __slots__ = ("summary", "counts", "tests", "failures", "output", "output_omitted_bytes", "usage", "not_run", "flaky", "kept", "measured", "saw_empty_directory", "passed_unix_ms", "error", "saw_git", "imported_keys")
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     TESTS_FIELD_NUMBER: _ClassVar[int]
@@ -285,6 +287,7 @@ class FileRun(_message.Message):
     PASSED_UNIX_MS_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     SAW_GIT_FIELD_NUMBER: _ClassVar[int]
+    IMPORTED_KEYS_FIELD_NUMBER: _ClassVar[int]
     summary: FileSummary
     counts: Counts
     tests: _containers.RepeatedCompositeFieldContainer[TestRecord]
@@ -300,7 +303,8 @@ class FileRun(_message.Message):
     passed_unix_ms: int
     error: Error
     saw_git: bool
-    def __init__(self, summary: _Optional[_Union[FileSummary, _Mapping]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[TestRecord, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[bytes] = ..., output_omitted_bytes: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., not_run: _Optional[_Iterable[str]] = ..., flaky: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., kept: _Optional[_Iterable[_Union[KeptFile, _Mapping]]] = ..., measured: _Optional[_Union[Measured, _Mapping]] = ..., saw_empty_directory: _Optional[bool] = ..., passed_unix_ms: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., saw_git: _Optional[bool] = ...) -> None: ...
+    imported_keys: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, summary: _Optional[_Union[FileSummary, _Mapping]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[TestRecord, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[bytes] = ..., output_omitted_bytes: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., not_run: _Optional[_Iterable[str]] = ..., flaky: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., kept: _Optional[_Iterable[_Union[KeptFile, _Mapping]]] = ..., measured: _Optional[_Union[Measured, _Mapping]] = ..., saw_empty_directory: _Optional[bool] = ..., passed_unix_ms: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., saw_git: _Optional[bool] = ..., imported_keys: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ArchiveReference(_message.Message):
     __slots__ = ("uri", "sha256", "size_bytes", "how_to_read")
@@ -333,7 +337,7 @@ class Error(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("operation_id", "verdict", "counts", "failures", "files", "usage", "archives", "omitted", "error", "world_digest", "dispatch_digest", "whole_suite", "not_run", "flaky", "output", "saw_empty_directory", "coverage", "base", "oldest_pass_unix_ms", "saw_git", "borrowed_dependencies")
+    __slots__ = ("operation_id", "verdict", "counts", "failures", "files", "usage", "archives", "omitted", "error", "world_digest", "dispatch_digest", "whole_suite", "not_run", "flaky", "output", "saw_empty_directory", "coverage", "base", "oldest_pass_unix_ms", "saw_git", "borrowed_dependencies", "imported_keys", "shared_by")
     OPERATION_ID_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
@@ -355,6 +359,8 @@ class Result(_message.Message):
     OLDEST_PASS_UNIX_MS_FIELD_NUMBER: _ClassVar[int]
     SAW_GIT_FIELD_NUMBER: _ClassVar[int]
     BORROWED_DEPENDENCIES_FIELD_NUMBER: _ClassVar[int]
+    IMPORTED_KEYS_FIELD_NUMBER: _ClassVar[int]
+    SHARED_BY_FIELD_NUMBER: _ClassVar[int]
     operation_id: str
     verdict: Verdict
     counts: Counts
@@ -376,4 +382,6 @@ class Result(_message.Message):
     oldest_pass_unix_ms: int
     saw_git: bool
     borrowed_dependencies: _dispatch_pb2.Borrowed
-    def __init__(self, operation_id: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., files: _Optional[_Iterable[_Union[FileSummary, _Mapping]]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., archives: _Optional[_Iterable[_Union[ArchiveReference, _Mapping]]] = ..., omitted: _Optional[_Union[Omitted, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., world_digest: _Optional[str] = ..., dispatch_digest: _Optional[str] = ..., whole_suite: _Optional[bool] = ..., not_run: _Optional[_Iterable[str]] = ..., flaky: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[str] = ..., saw_empty_directory: _Optional[bool] = ..., coverage: _Optional[_Union[Coverage, _Mapping]] = ..., base: _Optional[_Union[Comparison, _Mapping]] = ..., oldest_pass_unix_ms: _Optional[int] = ..., saw_git: _Optional[bool] = ..., borrowed_dependencies: _Optional[_Union[_dispatch_pb2.Borrowed, _Mapping]] = ...) -> None: ...
+    imported_keys: _containers.RepeatedScalarFieldContainer[str]
+    shared_by: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, operation_id: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., files: _Optional[_Iterable[_Union[FileSummary, _Mapping]]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., archives: _Optional[_Iterable[_Union[ArchiveReference, _Mapping]]] = ..., omitted: _Optional[_Union[Omitted, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., world_digest: _Optional[str] = ..., dispatch_digest: _Optional[str] = ..., whole_suite: _Optional[bool] = ..., not_run: _Optional[_Iterable[str]] = ..., flaky: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., output: _Optional[str] = ..., saw_empty_directory: _Optional[bool] = ..., coverage: _Optional[_Union[Coverage, _Mapping]] = ..., base: _Optional[_Union[Comparison, _Mapping]] = ..., oldest_pass_unix_ms: _Optional[int] = ..., saw_git: _Optional[bool] = ..., borrowed_dependencies: _Optional[_Union[_dispatch_pb2.Borrowed, _Mapping]] = ..., imported_keys: _Optional[_Iterable[str]] = ..., shared_by: _Optional[_Iterable[str]] = ...) -> None: ...
