@@ -12,7 +12,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from cloche.execution.trace import Trace, merged, named_inputs, trace
+from cloche.execution.inputs import named_inputs
+from cloche.execution.trace import Trace, merged, trace
 from cloche.store.trees import Mode, Tree
 from cloche_sandbox.job import SEALED, Access, Observations
 from cloche_sandbox.journal import Journal, Looks

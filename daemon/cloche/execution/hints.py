@@ -9,7 +9,8 @@ from itertools import islice
 from cloche.core.groups import GIT
 from cloche.core.limits import LIMITS
 from cloche.core.text import clean
-from cloche.execution.trace import Trace, saw_git
+from cloche.execution.inputs import saw_git
+from cloche.execution.trace import Trace
 from cloche.toolchains.host_files import ON_PATH
 from cloche.toolchains.images import NODE, Image
 from cloche.v1.dispatch_pb2 import FrozenDispatch

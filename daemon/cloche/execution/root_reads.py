@@ -3,7 +3,8 @@
 import posixpath
 from collections.abc import Iterator
 
-from cloche.execution.trace import WHOLE_WORLD, Trace
+from cloche.execution.inputs import WHOLE_WORLD
+from cloche.execution.trace import Trace
 from cloche.store.store import Store
 from cloche.store.trees import Tree
 from cloche.toolchains.host_files import ON_PATH

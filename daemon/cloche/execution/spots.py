@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import structlog
 
 from cloche.core.limits import LIMITS
-from cloche.execution.trace import WHOLE_WORLD, Trace, changed_input, changes, trace
+from cloche.execution.inputs import WHOLE_WORLD, changed_input, changes
+from cloche.execution.trace import Trace, trace
 from cloche.runners.ahead import pragmas_of, running_ahead
 from cloche.store.trees import Mode, Tree
 from cloche.store.views import View

@@ -9,9 +9,9 @@ from cloche.core.env import Env
 from cloche.core.errors import Fault, Reason, Refusal
 from cloche.core.groups import world_trees
 from cloche.core.identities import Identities
+from cloche.execution.inputs import saw_any, saw_git
 from cloche.execution.room import Room
 from cloche.execution.slots import Slots
-from cloche.execution.trace import saw_any, saw_git
 from cloche.plans.asked import without_secrets
 from cloche.plans.draft import Planned
 from cloche.plans.sandboxes import Sandboxes, Stepping

@@ -8,7 +8,7 @@ from enum import Enum, auto
 
 from cloche.core.groups import Trees, name_of, trees_of, world_trees
 from cloche.core.limits import LIMITS
-from cloche.execution.trace import has_read
+from cloche.execution.inputs import has_read
 from cloche.plans.sandboxes import Sandboxes
 from cloche.reuse.keys import file_keys
 from cloche.reuse.passes import Passes

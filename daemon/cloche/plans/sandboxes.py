@@ -11,11 +11,12 @@ from typing import Generic, TypeVar
 from cloche.core.env import Env
 from cloche.core.groups import Trees
 from cloche.execution.attribution import inherited_by
+from cloche.execution.inputs import UNSEEN
 from cloche.execution.room import Room, Share
 from cloche.execution.root_reads import verify_root
 from cloche.execution.services import Occasion, Wanted
 from cloche.execution.slots import Slots
-from cloche.execution.trace import UNSEEN, Trace, merged, trace
+from cloche.execution.trace import Trace, merged, trace
 from cloche.execution.views import view_of
 from cloche.reuse.records import Records
 from cloche.reuse.services import PreparedServices

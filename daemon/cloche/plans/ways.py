@@ -13,7 +13,8 @@ from cloche.core.errors import Reason, Refusal
 from cloche.core.groups import Trees, world_trees
 from cloche.core.limits import LIMITS
 from cloche.core.records import sha256
-from cloche.execution.trace import UNSEEN, Trace
+from cloche.execution.inputs import UNSEEN
+from cloche.execution.trace import Trace
 from cloche.plans.names import outside, quoted
 from cloche.plans.needs import Needs
 from cloche.plans.pacing import aside

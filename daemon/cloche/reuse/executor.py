@@ -14,7 +14,8 @@ from cloche.core.limits import LIMITS
 from cloche.core.turns import in_turns
 from cloche.core.verdict import CLEAN, UNOBSERVED, proves_a_pass
 from cloche.execution.executor import Executor, Past, Progress, Work
-from cloche.execution.trace import UNSEEN, Trace, saw_any, saw_git
+from cloche.execution.inputs import UNSEEN, saw_any, saw_git
+from cloche.execution.trace import Trace
 from cloche.reuse.failures import Failures
 from cloche.reuse.functions import Functions, Wanted
 from cloche.reuse.keys import file_keys

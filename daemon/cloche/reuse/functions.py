@@ -12,8 +12,9 @@ from dataclasses import dataclass, field, replace
 from cloche.core.groups import Trees, name_of, trees_of
 from cloche.core.limits import LIMITS
 from cloche.execution.executor import Executor, Progress, Work
+from cloche.execution.inputs import WHOLE_WORLD
 from cloche.execution.measuring import spans_of
-from cloche.execution.trace import WHOLE_WORLD, Trace
+from cloche.execution.trace import Trace
 from cloche.reuse import parts
 from cloche.reuse.passes import Passes
 from cloche.reuse.records import Record, Records

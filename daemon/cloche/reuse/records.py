@@ -10,7 +10,7 @@ from typing import NamedTuple
 from cloche.core.groups import GIT, Trees
 from cloche.core.limits import LIMITS
 from cloche.core.text import clean
-from cloche.execution.trace import changed_input, changes
+from cloche.execution.inputs import changed_input, changes
 from cloche.store.cache import Cache
 from cloche.store.store import Damaged, Missing, Store
 

@@ -14,9 +14,9 @@ import structlog
 from cloche.core.groups import Trees
 from cloche.core.limits import LIMITS
 from cloche.execution.attribution import trace_batch
+from cloche.execution.inputs import WHOLE_WORLD
 from cloche.execution.root_reads import verify_root
 from cloche.execution.slots import Slots
-from cloche.execution.trace import WHOLE_WORLD
 from cloche.execution.views import view_of
 from cloche.reuse.records import Records
 from cloche.store.blobs import read_chunks

@@ -15,9 +15,10 @@ import structlog
 from cloche.core.groups import Trees
 from cloche.core.records import sha256
 from cloche.execution.attribution import inheriting, trace_batch
+from cloche.execution.inputs import UNSEEN
 from cloche.execution.root_reads import verify_root
 from cloche.execution.services import Occasion, Start, Wanted
-from cloche.execution.trace import UNSEEN, Trace, merged
+from cloche.execution.trace import Trace, merged
 from cloche.execution.views import view_of
 from cloche.reuse.keys import dispatch_key
 from cloche.reuse.records import Records

@@ -17,8 +17,8 @@ from cloche.core.limits import LIMITS
 from cloche.core.records import sha256
 from cloche.core.verdict import is_observed_and_safe
 from cloche.execution.attribution import Inheriting, noted
+from cloche.execution.inputs import changed_input, tokens_of_writes
 from cloche.execution.spots import Launch
-from cloche.execution.trace import changed_input, tokens_of_writes
 from cloche.execution.written import keeps_files
 from cloche.reuse.keys import dispatch_key
 from cloche.reuse.records import Records
