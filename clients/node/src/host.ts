@@ -7,7 +7,7 @@ import { promisify } from 'node:util';
 import { Unavailable } from './errors.js';
 
 /** `npm run` puts a checkout's programs first on PATH, and those never run outside a sandbox. */
-function run(program: string, words: string[], variables: object = {}) {
+function run(program: string, words: string[], variables: object) {
   const places = (process.env.PATH ?? '').split(path.delimiter);
   const trusted = places.filter((each) => path.isAbsolute(each) && !each.split(path.sep).includes('node_modules'));
   const env = { ...process.env, ...variables, PATH: trusted.join(path.delimiter) || os.devNull };
@@ -29,7 +29,7 @@ export async function startDaemon(command: string, home: string | undefined): Pr
 export async function globalIgnore(): Promise<string> {
   const usual = path.join(process.env.XDG_CONFIG_HOME || path.join(os.homedir(), '.config'), 'git/ignore');
   const words = ['-C', path.parse(process.cwd()).root, 'config', '--path', '--get', 'core.excludesFile'];
-  const file = await run('git', words).then(({ stdout }) => stdout.replace(/\n$/, ''), () => usual);
+  const file = await run('git', words, { CLOCHE_SIGNING_KEY: undefined }).then(({ stdout }) => stdout.replace(/\n$/, ''), () => usual);
   // As for Git, a file that cannot be read holds no rules.
   return (await fs.promises.readFile(file, 'utf8').catch(() => '')).replace(/^\uFEFF/, '');
 }

@@ -112,9 +112,12 @@ def _run(words: list[str]) -> int:
         import_lightly()
     elif words[0] in HOSTS_SANDBOXES:
         from cloche.core.home import Home
+        from cloche.core.signing import KEY_VARIABLES
         from cloche.worlds.host_paths import Untrusted
 
         kept = Untrusted(os.curdir).environment(os.environ) | {"CLOCHE_HOME": str(Home().root)}
+        if words[0] == "serve":
+            kept |= {name: os.environ[name] for name in KEY_VARIABLES if name in os.environ}
         os.environ.clear()
         os.environ.update(kept)
     parser = parser_for(words[0])

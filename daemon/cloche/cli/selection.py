@@ -5,6 +5,7 @@ import os
 
 from cloche.cli import options
 from cloche.client.runs import Options
+from cloche.core.signing import KEY_VARIABLE
 from cloche.v1 import dispatch_pb2
 
 RUNNERS = [name.removeprefix("RUNNER_").lower() for name in dispatch_pb2.Runner.keys()[1:]]
@@ -52,6 +53,8 @@ def retries(argument: str) -> int:
 def variable(argument: str) -> tuple[str, str]:
     """No error shows the value, which may be a secret."""
     name, has_value, value = argument.partition("=")
+    if not has_value and name == KEY_VARIABLE:
+        raise argparse.ArgumentTypeError(f"a test that had {name} could sign its own receipt")
     if not has_value and name not in os.environ:
         raise argparse.ArgumentTypeError(f"{name!r} is not set. Set it, or write NAME=VALUE")
     try:

@@ -1,11 +1,15 @@
 """`cloche verify` of a ledger, and `cloche key`, which read files and need no daemon."""
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
 from cloche.archive.archive import check_archive
 from cloche.cli.terminal import complain, counted, one_line
+from cloche.client.signing_key import supplied_key
 from cloche.core.errors import Reason, Refusal
 from cloche.core.home import Home
 from cloche.ledger.audit import REPORTED_FINDINGS, audit_ledger
 from cloche.ledger.findings import Finding
+from cloche.ledger.halves import public_half
 from cloche.ledger.keys import Keys
 from cloche.ledger.table import INDEXES
 from cloche.v1.ledger_pb2 import Settled
@@ -71,14 +75,25 @@ def verify_ledger(home: Home) -> int:
 
 
 def print_keys(home: Home, *, all_keys: bool) -> int:
-    keys = Keys(home.keys, create=not home.ledger.exists())
-    print(*keys.public_pems() if all_keys else [keys.public_pem], sep="", end="")
+    key = _supplied_key(home)
+    if key and not (all_keys and home.ledger.exists()):
+        pems = [public_half(key)]
+    else:
+        keys = Keys(home.keys, create=not home.ledger.exists(), supplied=key)
+        pems = keys.public_pems() if all_keys else [keys.public_pem]
+    print(*pems, sep="", end="")
     return SOUND
 
 
 def rotate_key(home: Home) -> int:
-    Keys(home.keys, create=not home.ledger.exists()).rotate()
+    Keys(home.keys, create=not home.ledger.exists(), supplied=_supplied_key(home)).rotate()
     return print_keys(home, all_keys=False)
+
+
+def _supplied_key(home: Home) -> Ed25519PrivateKey | None:
+    from cloche.server.config import load_config
+
+    return supplied_key(load_config(home.config).signing_key)
 
 
 def _say(text: str) -> None:

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable
+from typing import BinaryIO
 
 from cloche.client.errors import Unavailable
 from cloche.core.home import Home
@@ -21,8 +22,9 @@ EXIT_PATIENCE_S = LIMITS.drain_s + 20
 class Launch:
     """One client's effort to get a daemon running. The daemon's lock settles races."""
 
-    def __init__(self, home: Home, directories: Iterable[str]) -> None:
+    def __init__(self, home: Home, directories: Iterable[str], private_pem: str = "") -> None:
         self._home = home
+        self._private_pem = private_pem
         self._untrusted = Untrusted(os.curdir, *directories)
         self._child: subprocess.Popen[bytes] | None = None
         self._next_start_s = 0.0
@@ -54,14 +56,16 @@ class Launch:
 
     def _start(self) -> subprocess.Popen[bytes]:
         self._home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with self._home.log.open("ab") as log:
+        # Unlike a variable, a pipe leaves no copy of the key where other processes can read it.
+        options = ["--auto", "--key-on-stdin"] if self._private_pem else ["--auto"]
+        with self._home.log.open("ab") as log, _pipe_with(self._private_pem) as stdin:
             self._log_offset = log.tell()
             child = subprocess.Popen(
                 # With -I, the daemon would not find a package that is in the user's site.
-                [sys.executable, "-P", "-m", "cloche.server", "--auto"],
+                [sys.executable, "-P", "-m", "cloche.server", *options],
                 cwd=self._home.root.anchor,
                 env=self._environment(),
-                stdin=subprocess.DEVNULL,
+                stdin=stdin,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
@@ -86,6 +90,14 @@ class Launch:
             log.seek(self._log_offset)
             lines = log.read().decode(errors="replace").strip().splitlines()
         return lines[-1].removeprefix("cloche: ") if lines else f"see {self._home.log}"
+
+
+def _pipe_with(text: str) -> BinaryIO:
+    """The text must be short enough for a pipe to hold it."""
+    reading, writing = os.pipe()
+    with open(writing, "wb") as pipe:
+        pipe.write(text.encode())
+    return open(reading, "rb")
 
 
 def stop_daemon(home: Home, pid: int) -> None:

@@ -17,6 +17,7 @@ from google.protobuf.message import Message
 from cloche.client.errors import NotServing, Unavailable, explain, may_retry
 from cloche.core.errors import Reason, Refusal
 from cloche.core.home import Home
+from cloche.core.signing import KEY_HEADER, KEY_VARIABLES, check_signer, header_value
 from cloche.core.version import VERSION, is_older
 from cloche.v1 import service_pb2 as pb
 from cloche.worlds import file_view
@@ -88,7 +89,11 @@ class Session(ABC):
         self.apart = False
         # The header goes with each call, since a channel may reconnect to another daemon unseen.
         shares_paths = not self.remote and upload is not False
-        self._metadata = ((file_view.HEADER, file_view.file_view()),) if shares_paths else ()
+        self._headers = {file_view.HEADER: file_view.file_view()} if shares_paths else {}
+        # A client that only looks at a daemon, or stops it, must reach one with any key.
+        self._private_pem, public_pem = _supplied_halves() if start else ("", "")
+        if public_pem:
+            self._headers[KEY_HEADER] = header_value(public_pem)
         # This maps a Node's path to its stamp, the time when it was accepted, and its digest.
         self.toolchains: dict[str, tuple[object, float, str]] = {}
 
@@ -164,7 +169,7 @@ class Session(ABC):
     ) -> Reply:
         method = _method(channel.unary_unary, request, reply)
         answer: Reply = await self.resolve(
-            method(request, timeout=timeout_s, metadata=self._metadata)
+            method(request, timeout=timeout_s, metadata=tuple(self._headers.items()))
         )
         return answer
 
@@ -190,7 +195,7 @@ class Session(ABC):
                 if self._start and launch is None:
                     from cloche.client.launch import Launch
 
-                    launch = Launch(self.home, [*self.directories])
+                    launch = Launch(self.home, [*self.directories], self._private_pem)
                 if launch and not self._channel:
                     launch.advance()
                 if time.monotonic() >= deadline_s:
@@ -209,6 +214,7 @@ class Session(ABC):
                 await self.offload(stop_daemon, self.home, daemon.pid)
                 replaced, deadline_s = True, time.monotonic() + self._patience_s
             else:
+                check_signer(daemon.public_key, self._headers.get(KEY_HEADER))
                 self._channel, self.daemon = self._channel or channel, daemon
                 return self._channel
         return self._channel
@@ -268,6 +274,17 @@ def _check_understood(request: Message, version: str) -> None:
             f"The daemon is version {version}, and would ignore part of this request."
             " Try again when its runs have ended, or upgrade it.",
         )
+
+
+def _supplied_halves() -> tuple[str, str]:
+    """The private and the public PEM of the key that a variable supplies, if one does."""
+    if any(map(os.environ.get, KEY_VARIABLES)):
+        from cloche.client.signing_key import supplied_key
+        from cloche.ledger.halves import private_half, public_half
+
+        if key := supplied_key():
+            return private_half(key), public_half(key)
+    return "", ""
 
 
 def _credentials(certs: str | os.PathLike[str] | None) -> grpc.ChannelCredentials:

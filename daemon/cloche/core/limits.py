@@ -248,10 +248,17 @@ class Limits(NamedTuple):
     # A version manager may download Node first.
     shim_s: float = 120
     version_file_bytes: int = MIB
+    signing_key_bytes: int = 64 * KIB
     watch_poll_s: float = 0.1
     # A file that only grows must be quiet this long to start a run, and longer each time.
     watch_quiet_s: float = 1
     watch_tail_bytes: int = 128 * KIB
+
+    # GitHub Actions
+    # GitHub shows this many errors of a step.
+    annotations: int = 10
+    # It drops a summary of more than 1 MiB, and a character takes up to 6 bytes there.
+    summary_characters: int = 100_000
 
     # Upkeep
     log_bytes: int = 8 * MIB

@@ -20,6 +20,7 @@ from cloche.core.errors import Reason, Refusal
 from cloche.core.proto_json import Json
 from cloche.core.records import canonical_record
 from cloche.ledger.durable import make_directory, publish
+from cloche.ledger.halves import public_half
 
 PublicKey = SSlibKey
 
@@ -27,25 +28,35 @@ _PUBLIC_PEM = re.compile(r"-----BEGIN PUBLIC KEY-----[^-]*-----END PUBLIC KEY---
 
 
 class Keys:
-    """The files under `keys/`. An admin may supply `signing.pem`, at any time."""
+    """The files under `keys/`. An admin may replace `signing.pem`, at any time.
 
-    def __init__(self, directory: Path, *, create: bool = True) -> None:
+    A `supplied` key signs in its place, and only its public half is written.
+    """
+
+    def __init__(
+        self, directory: Path, *, create: bool = True, supplied: Ed25519PrivateKey | None = None
+    ) -> None:
         self._directory = directory
         self._private = directory / "signing.pem"
         self._public = directory / "public"
+        # This tells a process that lacks the supplied key which one the daemon signs with.
+        self._announced = directory / "supplied.pem"
+        self._supplied = (CryptoSigner(supplied), public_half(supplied)) if supplied else None
         self._loaded: tuple[bytes, CryptoSigner, str] | None = None
         secret = directory / "seal.key"
         if create:
             make_directory(self._public)
             if not secret.exists():
                 publish(secret, secrets.token_hex().encode(), overwrite=False)
-            if not self._private.exists():
-                self._generate(overwrite=False)
+            self._choose_signer()
         self._secret = secret.read_bytes()
 
     @property
     def public_pem(self) -> str:
         """The key that signs now."""
+        if not self._supplied:
+            with suppress(FileNotFoundError):
+                return self._announced.read_text(errors="replace")
         return self._current()[1]
 
     def public_pems(self) -> list[str]:
@@ -61,8 +72,13 @@ class Keys:
 
     def rotate(self) -> None:
         """Replaces the private key. Old public keys stay, so what they signed still verifies."""
-        with suppress(Refusal):  # A key that is lost is replaced all the same.
-            self._keep_public(*self._current())
+        if self._supplied or self._announced.exists():
+            raise Refusal(
+                Reason.INVALID_REQUEST,
+                "The signing key is supplied from outside the state directory. Replace it there,"
+                " and run `cloche stop`.",
+            )
+        self._retire_stored()
         self._generate(overwrite=True)
 
     def seal(self, data: bytes) -> str:
@@ -76,10 +92,24 @@ class Keys:
         envelope.sign(signer)
         return canonical_record(envelope.to_dict()).decode()
 
+    def _choose_signer(self) -> None:
+        if self._supplied:
+            self._retire_stored()
+            self._keep_public(*self._supplied)
+            publish(self._announced, self._supplied[1].encode())
+        else:
+            if not self._private.exists():
+                self._generate(overwrite=False)
+            self._announced.unlink(missing_ok=True)
+
+    def _retire_stored(self) -> None:
+        with suppress(Refusal):  # A key that is lost is replaced all the same.
+            self._keep_public(*self._stored())
+
     def _generate(self, *, overwrite: bool) -> None:
         key = Ed25519PrivateKey.generate()
         signer = CryptoSigner(key)
-        self._keep_public(signer, _public_pem(key))
+        self._keep_public(signer, public_half(key))
         publish(self._private, signer.private_bytes, overwrite=overwrite)
 
     def _keep_public(self, signer: CryptoSigner, public_pem: str) -> None:
@@ -90,6 +120,9 @@ class Keys:
             publish(path, public_pem.encode())
 
     def _current(self) -> tuple[CryptoSigner, str]:
+        return self._supplied or self._stored()
+
+    def _stored(self) -> tuple[CryptoSigner, str]:
         # It is read each time, since another process may have rotated it.
         try:
             data = self._private.read_bytes()
@@ -97,7 +130,7 @@ class Keys:
                 key = pem.load_pem_private_key(data, None)
                 if not isinstance(key, Ed25519PrivateKey):
                     raise ValueError("signing.pem is not an Ed25519 key")
-                self._loaded = data, CryptoSigner(key), _public_pem(key)
+                self._loaded = data, CryptoSigner(key), public_half(key)
         except (FileNotFoundError, TypeError, ValueError, UnsupportedAlgorithm) as error:
             raise self._damaged(error) from None
         return self._loaded[1:]
@@ -108,11 +141,6 @@ class Keys:
             f"A key in {self._directory} cannot be read ({error}). Restore it from a backup. "
             "A lost signing.pem can also be replaced with `cloche key --rotate`.",
         )
-
-
-def _public_pem(key: Ed25519PrivateKey) -> str:
-    form = pem.PublicFormat.SubjectPublicKeyInfo
-    return key.public_key().public_bytes(pem.Encoding.PEM, form).decode()
 
 
 def public_keys(text: str) -> list[PublicKey]:

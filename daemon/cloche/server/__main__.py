@@ -1,6 +1,7 @@
-"""`python -m cloche.server [--auto]`, which is how a client starts the daemon."""
+"""`python -m cloche.server [--auto] [--key-on-stdin]`, which is how a client starts the daemon."""
 
 import gc
+import os
 import sys
 
 # Importing makes no garbage worth a collection.
@@ -9,9 +10,12 @@ gc.disable()
 sys.modules["rich"] = None  # type: ignore[assignment]
 
 from cloche.core.home import Home  # noqa: E402
+from cloche.core.signing import KEY_VARIABLE  # noqa: E402
 from cloche.server.daemon import serve  # noqa: E402
 
 del sys.modules["rich"]
 gc.freeze()
 gc.enable()
+if "--key-on-stdin" in sys.argv:
+    os.environ[KEY_VARIABLE] = sys.stdin.read()
 sys.exit(serve(Home(), auto_started="--auto" in sys.argv))

@@ -7,6 +7,8 @@ from google.protobuf.message import Message
 
 from cloche.core.errors import Reason, Refusal
 from cloche.core.identities import LOCAL_CALLER, Identities
+from cloche.core.signing import KEY_HEADER, check_signer
+from cloche.ledger.keys import Keys
 from cloche.server.certificates import holder
 from cloche.v1 import service_pb2 as pb
 from cloche.worlds import file_view
@@ -49,13 +51,23 @@ def authorize(caller: str, call: str, identities: Identities) -> None:
 
 def check_file_view(context: Context, request: Message) -> None:
     """Refuses to read a path for a caller who sees other files there, as in another container."""
-    view = dict(tuple(context.invocation_metadata() or ())).get(file_view.HEADER, _OWN_VIEW)
+    view = _headers(context).get(file_view.HEADER, _OWN_VIEW)
     if view != _OWN_VIEW and _names_callers_files(request):
         raise Refusal(
             Reason.OTHER_FILE_VIEW,
             "The daemon is in another container or mount namespace, and sees other files than you."
             " Send the checkout with `upload`, or give each container a CLOCHE_HOME of its own.",
         )
+
+
+def check_signing_key(context: Context, keys: Keys) -> None:
+    """Refuses a caller who names another key than the one that would sign its result."""
+    if wanted := _headers(context).get(KEY_HEADER):
+        check_signer(keys.public_pem, wanted)
+
+
+def _headers(context: Context) -> dict[str, Any]:
+    return dict(tuple(context.invocation_metadata() or ()))
 
 
 def _names_callers_files(request: Message) -> bool:

@@ -2,6 +2,8 @@
 
 from contextlib import AsyncExitStack, closing
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
 from cloche.admission.admission import Admission
 from cloche.archive.archive import open_archive
 from cloche.core.home import Home
@@ -34,10 +36,11 @@ def assemble(
     config: Config,
     address: str,
     tcp_address: str,
+    signing_key: Ed25519PrivateKey | None,
     *,
     auto_started: bool,
 ) -> Service:
-    keys = Keys(home.keys)
+    keys = Keys(home.keys, supplied=signing_key)
     ledger = stack.enter_context(closing(Ledger(home.ledger, keys)))
     machine = assemble_machine(
         stack, home, config, lambda: [each.dispatch for each in ledger.unsettled()]

@@ -56,6 +56,13 @@ def _absolute(path: str) -> str:
     return path
 
 
+def _key_file(path: str) -> str:
+    # The message would go to the log, and this may be the key's own text.
+    if not os.path.isabs(path) or "\0" in path:
+        raise ValueError("must be the absolute path of a file.")
+    return path
+
+
 def _toolchain(name: str) -> str:
     return name if DIGEST.fullmatch(name) else _absolute(name)
 
@@ -81,6 +88,8 @@ class _Values:
     listen: Annotated[str, Check(_listen)] | None = None
     # The fleet's Temporal server is at this HOST:PORT.
     temporal: Annotated[str, Check(_temporal)] | None = None
+    # This file holds the key that signs, unless a variable supplies one.
+    signing_key: Annotated[str, Check(_key_file)] | None = None
     keepalive_s: _Positive = 30
     metrics_port: Annotated[int, within(1, _HIGHEST_PORT)] | None = None
 

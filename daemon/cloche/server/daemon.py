@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import faulthandler
 import gc
+import os
 import sys
 import time
 from contextlib import AsyncExitStack, suppress
@@ -12,9 +13,11 @@ import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from cloche.client.signing_key import supplied_key
 from cloche.core.errors import Refusal
 from cloche.core.home import Home
 from cloche.core.limits import LIMITS
+from cloche.core.signing import KEY_VARIABLE
 from cloche.runtime.runtime import Runtime
 from cloche.server import state
 from cloche.server.assembly import assemble
@@ -46,6 +49,8 @@ def serve(home: Home, *, auto_started: bool = False, temporal: str | None = None
 
 async def _serve(home: Home, address: str, auto_started: bool, temporal: str | None) -> None:
     config = load_config(home.config)
+    signing_key = supplied_key(config.signing_key)
+    os.environ.pop(KEY_VARIABLE, None)  # No child inherits it.
     if auto_started and home.temporal.exists():
         temporal = home.temporal.read_text()
     elif temporal:
@@ -58,7 +63,9 @@ async def _serve(home: Home, address: str, auto_started: bool, temporal: str | N
     async with AsyncExitStack() as stack:
         server = new_server(config)
         tcp_address = listen(server, config.listen, home) if config.listen else ""
-        service = assemble(stack, home, config, address, tcp_address, auto_started=auto_started)
+        service = assemble(
+            stack, home, config, address, tcp_address, signing_key, auto_started=auto_started
+        )
         service.retired.add_done_callback(lambda _: stop.set())
         handlers = Handlers(service)
         observers = []

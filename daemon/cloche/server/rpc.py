@@ -24,6 +24,7 @@ from cloche.server.access import (
     authenticate,
     authorize,
     check_file_view,
+    check_signing_key,
     is_local,
 )
 from cloche.server.service import Service
@@ -63,6 +64,8 @@ class Handlers:
             with self._call(method, context):
                 caller = self._caller(method, context)
                 check_file_view(context, request)
+                if method.name != "DescribeDaemon":  # Its reply names the key.
+                    check_signing_key(context, self._service.keys)
                 answer: Message = await serve(caller, request)
                 return answer
             return reply()

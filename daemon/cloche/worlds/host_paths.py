@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 
+from cloche.core.signing import KEY_VARIABLES
+
 # An empty or relative entry of these names whatever directory a program is started in.
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
@@ -21,10 +23,18 @@ def checkouts_around(directory: str) -> list[str]:
     except FileNotFoundError:
         return []  # The working directory has been deleted.
     roots = [place for place in places if os.path.lexists(os.path.join(place, ".git"))]
-    # A repository of dotfiles holds the user's own programs, and is not what is being tested.
-    personal = set(ancestry(os.path.realpath(os.path.expanduser("~"))))
     named = 0 if directory == os.curdir else 1
-    return roots[:named] + [root for root in roots[named:] if root not in personal]
+    return roots[:named] + _of_projects(roots[named:])
+
+
+def is_in_a_project(path: str) -> bool:
+    return bool(_of_projects(checkouts_around(path)))
+
+
+def _of_projects(roots: list[str]) -> list[str]:
+    """A repository of dotfiles holds the user's own programs, and is not what is being tested."""
+    personal = set(ancestry(os.path.realpath(os.path.expanduser("~"))))
+    return [root for root in roots if root not in personal]
 
 
 class Untrusted:
@@ -50,9 +60,14 @@ class Untrusted:
         return next(self._without(executables(name)), None)
 
     def environment(self, variables: Mapping[str, str]) -> dict[str, str]:
-        """Without any path into them, since programs load code from what many variables name."""
+        """Without any path into them, since programs load code from what many variables name.
+
+        The signing key is left out too.
+        """
         kept = {}
         for name, value in variables.items():
+            if name in KEY_VARIABLES:
+                continue
             entries = [
                 entry
                 for entry in value.split(os.pathsep)
