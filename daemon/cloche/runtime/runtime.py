@@ -8,25 +8,22 @@ from typing import TypeVar
 import structlog
 
 from cloche.admission.admission import Admission
-from cloche.admission.base import NothingSelected, request_on
 from cloche.archive.archive import Archive
 from cloche.core.env import Env
 from cloche.core.errors import Fault, Reason, Refusal
 from cloche.core.groups import all_manifests
 from cloche.core.limits import LIMITS
 from cloche.core.proto_json import Json
-from cloche.core.records import record_digest
 from cloche.coverage.gathering import Gathering
 from cloche.execution.executor import Executor, Work
 from cloche.ledger.drafts import Draft, planned_body, prepared_body
-from cloche.ledger.keys import Keys
 from cloche.ledger.ledger import Ledger, Stored
-from cloche.ledger.vault import keyed_digests
 from cloche.plans.planner import Planner
-from cloche.runtime.bases import call_on_base, comparer_of
+from cloche.runtime.bases import Bases
 from cloche.runtime.faults import as_fault, is_disk_full
 from cloche.runtime.operation import Operation
 from cloche.runtime.recovery import check_replay
+from cloche.runtime.requests import request_digest
 from cloche.v1 import service_pb2 as pb
 from cloche.v1.dispatch_pb2 import Capabilities, FrozenDispatch
 from cloche.v1.ledger_pb2 import Called, WorldAccepted
@@ -34,8 +31,6 @@ from cloche.v1.result_pb2 import VERDICT_CANCELLED, Result, Verdict
 from cloche_sandbox.job import Outcome
 
 _T = TypeVar("_T")
-# How a caller waits, and the state of its machine, are no part of what it asked to run.
-_NOT_ASKED = ("request_id", "wait", "jobs", "global_ignore", "upload")
 
 log = structlog.get_logger()
 
@@ -55,6 +50,7 @@ class Runtime:
         self._executor = executor
         self.archive = archive
         self.capabilities = Capabilities(archive=archive is not None)
+        self._bases = Bases(ledger, archive, admission, self._start, self.result)
         self.active: dict[str, Operation] = {}
         self._admitting: dict[tuple[str, str], asyncio.Task[str]] = {}
         self._settling: set[asyncio.Task[None]] = set()
@@ -92,7 +88,7 @@ class Runtime:
             raise Refusal(Reason.INVALID_REQUEST, message)
         key = caller, request.request_id
         await self._admitted(key)
-        digest = _request_digest(caller, request, self._ledger.keys)
+        digest = request_digest(caller, request, self._ledger.keys)
         if stored := self._ledger.request(*key):
             if stored.called.request_digest != digest:
                 message = (
@@ -184,8 +180,7 @@ class Runtime:
             raise
         finally:
             del self._admitting[caller, request.request_id]
-        self._announce()
-        self._begin(stored, request.jobs, replay=False)
+        self._start(stored, request.jobs)
         try:
             self._admission.worlds.remember(caller, request)
         except Exception:
@@ -203,7 +198,7 @@ class Runtime:
                 recipes = (each.manifest for each in dispatch.recipes)
                 pins.add((*all_manifests(dispatch), *recipes), records)
                 if dispatch.HasField("base"):
-                    base = dispatch.base.operation_id = await self._run_base(request, dispatch)
+                    base = dispatch.base.operation_id = await self._bases.run(request, dispatch)
                 draft = await _drafted(lambda: prepared_body(called.operation_id, dispatch))
             if self._ledger.accepted(*workspace) == last:
                 return self._ledger.commit_prepared(called, dispatch, draft)
@@ -213,30 +208,9 @@ class Runtime:
                 dispatch.base.CopyFrom(compared)
         return self._ledger.commit_prepared(called, dispatch)
 
-    async def _run_base(self, request: pb.DispatchRequest, compared: FrozenDispatch) -> str:
-        """The operation that runs this selection on the base, or none. An earlier one may do."""
-        caller, asked = compared.caller, request_on(request, compared.base.commit)
-        try:
-            dispatch = await self._admission.admit(caller, asked, self.capabilities, compared)
-        except NothingSelected:
-            return ""
-        except Refusal as refusal:
-            message = f"The tests cannot run on the base, {compared.base.commit[:12]}. {refusal}"
-            raise Refusal(refusal.reason, message) from None
-        assert self.archive
-        digest = _request_digest(caller, asked, self._ledger.keys)
-        called = call_on_base(self._ledger, self.archive, dispatch, digest)
-        if isinstance(called, Stored):
-            return called.called.operation_id
-        try:
-            self._ledger.vault.keep(called.operation_id, asked.options.env)
-            stored = self._ledger.commit_prepared(called, dispatch)
-        except BaseException:
-            self._ledger.vault.erase(called.operation_id)
-            raise
+    def _start(self, stored: Stored, jobs: int) -> None:
         self._announce()
-        self._begin(stored, request.jobs, replay=False)
-        return called.operation_id
+        self._begin(stored, jobs, replay=False)
 
     def _begin(self, stored: Stored, jobs: int, *, replay: bool) -> None:
         operation = Operation(stored, self.archive)
@@ -279,7 +253,7 @@ class Runtime:
     async def _execute(self, operation: Operation, jobs: int) -> None:
         env = self._ledger.vault.load(operation.id, operation.dispatch)
         if operation.dispatch.HasField("base"):
-            await self._await_base(operation)
+            await self._bases.wait(operation)
         ran = await self._plan(operation, env) if operation.awaits_plan else {}
         if operation.closed.done():
             return None
@@ -294,16 +268,6 @@ class Runtime:
         await self._executor.execute(work, gathering.following(operation.progress))
         async with self._planner.after_t1(dispatch, env, operation.stepping) as sandboxes:
             return operation.cover(await gathering.conclude(sandboxes))
-
-    async def _await_base(self, operation: Operation) -> None:
-        """The base ends first, so that what passed there can be reused here."""
-        dispatch, result = operation.dispatch, Result()
-        if base := dispatch.base.operation_id:
-            with operation.stepping(f"the base, {dispatch.base.commit[:12]}"):
-                result = await self.result(dispatch.caller, base)
-        assert self.archive
-        given = self.archive, self._admission.store, dispatch, result
-        operation.comparer = await asyncio.to_thread(comparer_of, *given)
 
     async def _plan(self, operation: Operation, env: Env) -> Mapping[str, Outcome]:
         """Runs the script's steps, and commits the plan that they lead to."""
@@ -396,15 +360,3 @@ def _heard(future: asyncio.Future[_T]) -> None:
     """Keeps asyncio from logging a refusal whose caller has gone."""
     if not future.cancelled():
         future.exception()
-
-
-def _request_digest(caller: str, request: pb.DispatchRequest, keys: Keys) -> str:
-    asked = {field.name: value for field, value in request.ListFields()}
-    for name in ("pins", "options"):
-        if not getattr(request, name).ByteSize():
-            asked.pop(name, None)
-    asked = {name: value for name, value in asked.items() if name not in _NOT_ASKED}
-    digested = pb.DispatchRequest(**asked)
-    if request.options.env:
-        digested.options.env.update(keyed_digests(keys, caller, request.options.env))
-    return record_digest("request", digested)
