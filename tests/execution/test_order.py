@@ -14,10 +14,11 @@ def waiting(milliseconds):
     return Past("", milliseconds, False, 0)
 
 
-def order_of(pasts, lanes):
+def order_of(pasts, lanes, **fields):
     group = pb.Group(runner="RUNNER_NODE", files=[{"path": path} for path in pasts])
     known = {path: past for path, past in pasts.items() if past}
-    return Order(Work("", pb.FrozenDispatch(), [(group, group.files)], lanes, known), lanes)
+    work = Work("", pb.FrozenDispatch(), [(group, group.files)], lanes, known, **fields)
+    return Order(work, lanes)
 
 
 def one_by_one(order):
@@ -29,6 +30,14 @@ def one_by_one(order):
 def test_failures_come_first_then_new_files_then_the_longest():
     pasts = {"short": busy(1), "long": busy(9), "new": None, "red": busy(1, failed=True)}
     assert list(one_by_one(order_of(pasts, 2))) == ["red", "new", "long", "short"]
+
+
+def test_a_file_that_a_smaller_run_has_joined_starts_next():
+    pasts, hurried = {"short": busy(1), "long": busy(9), "new": None, "newer": None}, set()
+    files = one_by_one(order_of(pasts, 2, hurried=hurried))
+    assert next(files) == "new"
+    hurried.add("short")
+    assert list(files) == ["short", "newer", "long"]
 
 
 def test_files_that_wait_get_their_share_of_the_lanes():

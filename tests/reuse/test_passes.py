@@ -38,7 +38,7 @@ def execute(cache, finished):
     group = pb.Group(runner=pb.RUNNER_NODE, files=files)
     dispatch = pb.FrozenDispatch(effect_class=pb.EFFECT_CLASS_REPLAY_SAFE, groups=[group])
     executor = ReusingExecutor(
-        inner := Passing(), Records(None, cache), cache, lambda _: True, None
+        inner := Passing(), Records(None, cache), cache, lambda _: True, None, lambda _: False
     )
     work = Work("operation", dispatch, [(group, group.files)], 0)
     asyncio.run(executor.execute(work, Progress(None, lambda run, _: finished(run), None)))

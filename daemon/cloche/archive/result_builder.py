@@ -70,6 +70,7 @@ class ResultBuilder:
         counts.failed_before += run.counts.failed_before
         counts.files_reused_by_function += summary.by_function
         counts.files_without_tests += summary.verdict == pb.VERDICT_NO_TESTS and not tests
+        counts.files_joined += summary.joined
         if summary.reused_from:
             counts.files_reused += 1
         else:

@@ -44,6 +44,7 @@ def run_show(arguments: argparse.Namespace) -> int:
         result = _settled(arguments, hydrate=True).result
     for file in result.files:
         why = f"reused from {file.reused_from}" if file.reused_from else f"ran: {file.why}"
+        why = "joined an equal run that was in flight" if file.joined else why
         print(one_line(file.path), paint(one_line(why), "dim"), sep="  ")
     if result.omitted.files:
         print(f"… and {result.omitted.files} more.")

@@ -77,6 +77,7 @@ def _described(receipt: Receipt) -> dict[str, str]:
         **(_how_it_ran(dispatch) if "not_run_count" in dispatch else {}),
         "Included": listed(world["included"], world["included_count"]),
         "Reused": reused,
+        "Joined": counts.get("files_joined") and counted(counts["files_joined"], "file"),
         "Base": "base" in result and _compared(result["base"]),
     }
     return {label: text for label, text in lines.items() if text}

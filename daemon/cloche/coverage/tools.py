@@ -1,6 +1,7 @@
 """Has a project's own coverage tool add up one group's records, in a sandbox that runs no test."""
 
 import asyncio
+import functools
 import json
 import zlib
 from collections.abc import Collection, Sequence
@@ -13,6 +14,7 @@ from cloche.execution.asked import revealed
 from cloche.execution.trace import Trace
 from cloche.plans.sandboxes import Sandboxes, Task
 from cloche.reuse import parts
+from cloche.reuse.flights import Made
 from cloche.reuse.keys import dispatch_key
 from cloche.runners.causes import output_tail
 from cloche.runners.measures import launch_report, reported, take_events
@@ -36,16 +38,28 @@ async def ask_tool(
 ) -> Answer:
     """The answer is reused, as a pass is, while the records and what it read are the same."""
     dispatch = sandboxes.dispatch
-    trees, way = trees_of(dispatch, group), revealed(group, sandboxes.env)
     given = (group.SerializeToString(deterministic=True), *records)
     key = f"coverage:{dispatch_key(dispatch)}:{sha256(''.join(map(sha256, given)).encode())}"
+    ask = functools.partial(_ask, sandboxes, key, group, records, needed)
+    return await sandboxes.once(key, trees_of(dispatch, group), ask, name_of_report(group))
+
+
+async def _ask(
+    sandboxes: Sandboxes,
+    key: str,
+    group: pb.Group,
+    records: Sequence[bytes],
+    needed: Collection[str],
+) -> Made[Answer]:
+    dispatch = sandboxes.dispatch
+    trees, way = trees_of(dispatch, group), revealed(group, sandboxes.env)
     may_reuse = dispatch.effect_class == pb.EFFECT_CLASS_REPLAY_SAFE
     if may_reuse and not dispatch.fresh:
         found = await asyncio.to_thread(sandboxes.records.find, key, trees)
         if found and found.value:
-            return Answer(*json.loads(zlib.decompress(found.value)))
+            return Made(Answer(*json.loads(zlib.decompress(found.value))), trees, found.inputs)
 
-    def read(outcome: Outcome, traced: Trace | None) -> Answer:
+    def read(outcome: Outcome, traced: Trace | None) -> Made[Answer]:
         outcome, events = take_events(outcome)
         errors = read_report(outcome.report, [], batched=True).shared.failures
         said = [*(each.message for each in errors), output_tail(outcome)]
@@ -55,7 +69,7 @@ async def ask_tool(
         if answer.lcov and traced and may_reuse:
             value = zlib.compress(json.dumps(answer).encode(), 1)
             sandboxes.records.add(key, trees, traced.inputs, value)
-        return answer
+        return Made(answer, trees, traced.inputs if traced else None)
 
     texts = await asyncio.to_thread(_load_parts, sandboxes, needed)
     task = Task(trees, lambda image: launch_report(image.root, way, records, texts), read)

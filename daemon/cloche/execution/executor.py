@@ -40,6 +40,8 @@ class Work:
     env: Env = field(default_factory=Env)
     # Under `--retries` and `--repeat` this counts from 1.
     attempt: int = 0
+    # A smaller run waits for these files, so they start next. Names are added while the work runs.
+    hurried: set[str] = field(default_factory=set)
 
     def only(self, names: Container[str]) -> "Work":
         groups = (

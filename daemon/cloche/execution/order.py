@@ -35,6 +35,7 @@ class Order:
             for batch in launching.batches(group, sorted(files, key=rank), lanes)
         ]
         self._lanes = lanes
+        self._hurried = work.hurried
         self._urgent, self._waiting, self._busy = _Queue(), _Queue(), _Queue()
         for batch in sorted([*ready, *batches], key=lambda batch: min(map(rank, batch[1]))):
             pasts = [past for file in batch[1] if (past := work.past.get(name_of(file)))]
@@ -46,6 +47,11 @@ class Order:
     @contextmanager
     def take(self) -> Iterator[Batch]:
         waiting, busy = self._waiting, self._busy
+        if self._hurried:
+            queues = self._urgent, waiting, busy
+            first = [batch for each in queues for batch in each.remove(self._hurried)]
+            self._urgent.batches.extendleft(reversed(first))
+            self._hurried.clear()
         has_share = waiting.running * (waiting.left_ms + busy.left_ms) >= (
             self._lanes * waiting.left_ms
         )
@@ -75,3 +81,15 @@ class _Queue:
     def add(self, batch: Batch, duration_ms: int) -> None:
         self.batches.append((batch, duration_ms))
         self.left_ms += duration_ms
+
+    def remove(self, names: set[str]) -> list[tuple[Batch, int]]:
+        """Takes out the batches that have one of these files."""
+        every, taken = self.batches, []
+        self.batches = deque()
+        for batch, duration_ms in every:
+            if names.isdisjoint(map(name_of, batch[1])):
+                self.batches.append((batch, duration_ms))
+            else:
+                taken.append((batch, duration_ms))
+                self.left_ms -= duration_ms
+        return taken

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cloche.core.env import Env
 from cloche.core.errors import Fault, Reason, Refusal
@@ -16,6 +16,7 @@ from cloche.plans.asked import without_secrets
 from cloche.plans.draft import Planned
 from cloche.plans.sandboxes import Sandboxes, Stepping
 from cloche.plans.selection import select
+from cloche.reuse.flights import Flights
 from cloche.reuse.records import Records
 from cloche.reuse.services import PreparedServices
 from cloche.store.cache import Cache
@@ -47,6 +48,7 @@ class Planner:
     identities: Identities
     recipes: Recipes
     services: PreparedServices
+    flights: Flights = field(default_factory=Flights)
 
     async def probe(self, dispatch: FrozenDispatch, env: Env, image: Image, kept: Pins) -> Plan:
         """Runs no step. Raises NeedsSteps at the first that cannot be reused."""
@@ -131,6 +133,5 @@ class Planner:
             return found
 
         shared = self.store, kept, self.cache, self.records, self.host, self.slots, self.room
-        return Sandboxes(
-            *shared, self.recipes, self.services, dispatch, env, image, probe_image, stepping
-        )
+        own = dispatch, env, image, probe_image, stepping
+        return Sandboxes(*shared, self.recipes, self.services, self.flights, *own)

@@ -14,6 +14,7 @@ from cloche.execution.trace import Trace
 from cloche.plans import layers
 from cloche.plans.processes import NO_STEPS, ProcessTree, RanStep
 from cloche.plans.sandboxes import NeedsSteps, Sandboxes, Task
+from cloche.reuse.flights import JoinedOutcome, Made
 from cloche.reuse.keys import dispatch_key
 from cloche.runners.commands import launch_command, take_script_events
 from cloche.store.listings import put_listing
@@ -118,9 +119,28 @@ async def record(
     sandboxes: Sandboxes, script: Script, reach: Reach, skip: frozenset[str], before: str = ""
 ) -> Recording:
     """Raises NeedsSteps, naming the step that an earlier probe stopped `before`."""
-    dispatch = sandboxes.dispatch
-    is_probe = reach.is_probe
     key = _key(sandboxes, script, reach, skip)
+    work = functools.partial(_recall_or_run, sandboxes, key, script, reach, skip, before)
+    if not reach.is_probe and not sandboxes.stepping:
+        # Before T1 no step runs, and none is waited for.
+        return (await work()).value
+
+    def move(made: Made[Recording]) -> Recording | None:
+        theirs = made.value
+        # A step that has no outcome shows as reused.
+        outcome = theirs.outcome if theirs.failed else None
+        ran = theirs.ran and JoinedOutcome(**vars(theirs.ran))
+        with sandboxes.store.gate.passed():
+            joined = replace(theirs, outcome=outcome, ran=ran)
+            return _moved(sandboxes, joined, made.trees, script.trees)
+
+    return await sandboxes.once(key, script.trees, work, script.name, move)
+
+
+async def _recall_or_run(
+    sandboxes: Sandboxes, key: str, script: Script, reach: Reach, skip: frozenset[str], before: str
+) -> Made[Recording]:
+    dispatch, is_probe = sandboxes.dispatch, reach.is_probe
     is_reusable = is_probe or sandboxes.image.profile.replay_safe
     # After T1, a probe is one that this request's admission has just made.
     is_recent = is_probe and sandboxes.stepping
@@ -139,14 +159,14 @@ async def record(
         # A script can copy a value of `--env` into a command, and no cache may hold that.
         if sandboxes.env.masked(kept) == kept:
             sandboxes.records.add(key, script.trees, recording.trace.inputs, kept)
-    return recording
+    return Made(recording, script.trees, recording.trace.inputs if recording.trace else None)
 
 
 async def earlier_calls(sandboxes: Sandboxes, script: Script) -> tuple[RecordedCall, ...]:
     """The calls that the script last made before any step, on the same inputs."""
     key = _key(sandboxes, script, Reach.FIRST_STEP, frozenset())
     found = await asyncio.to_thread(_recall, sandboxes, key, script.trees)
-    return found.calls if found and not found.whole else ()
+    return found.value.calls if found and not found.value.whole else ()
 
 
 def _key(sandboxes: Sandboxes, script: Script, reach: Reach, skip: frozenset[str]) -> str:
@@ -154,32 +174,38 @@ def _key(sandboxes: Sandboxes, script: Script, reach: Reach, skip: frozenset[str
     return repr(("script", _FORMAT, shared, script.way, reach.value, sorted(skip)))
 
 
-def _recall(sandboxes: Sandboxes, key: str, trees: Trees) -> Recording | None:
-    store = sandboxes.store
-    with store.gate.passed():
+def _recall(sandboxes: Sandboxes, key: str, trees: Trees) -> Made[Recording] | None:
+    with sandboxes.store.gate.passed():
         if not (found := sandboxes.records.find(key, trees)) or not found.value:
             return None
-        recording: Recording = pickle.loads(found.value)
-        made_on = found.trees
         sandboxes.inputs.append(found.inputs)
+        recording = _moved(sandboxes, pickle.loads(found.value), found.trees, trees)
+    return Made(recording, trees, found.inputs) if recording else None
 
-        @functools.cache
-        def move(layer: Trees) -> Trees:
-            if layer == made_on:
-                return trees
-            _check_stored(store, layer, made_on, store.evictions)
-            store.keep((*layer, *made_on))
-            sandboxes.kept.add(moved := layers.moved(store, layer, made_on, trees))
-            return moved
 
-        try:
-            for data in {call.service_data for call in recording.calls} - {""}:
-                _check_stored_data(store, data, store.evictions)
-                sandboxes.kept.add([data])
-            calls = tuple(replace(call, trees=move(call.trees)) for call in recording.calls)
-            return replace(recording, calls=calls, final=move(recording.final))
-        except (Damaged, Missing):
-            return None
+def _moved(
+    sandboxes: Sandboxes, recording: Recording, made_on: Trees, trees: Trees
+) -> Recording | None:
+    """With its layers over other trees, and kept. None if the store has lost one."""
+    store = sandboxes.store
+
+    @functools.cache
+    def move(layer: Trees) -> Trees:
+        if layer == made_on:
+            return trees
+        _check_stored(store, layer, made_on, store.evictions)
+        store.keep((*layer, *made_on))
+        sandboxes.kept.add(moved := layers.moved(store, layer, made_on, trees))
+        return moved
+
+    try:
+        for data in {call.service_data for call in recording.calls} - {""}:
+            _check_stored_data(store, data, store.evictions)
+            sandboxes.kept.add([data])
+        calls = tuple(replace(call, trees=move(call.trees)) for call in recording.calls)
+        return replace(recording, calls=calls, final=move(recording.final))
+    except (Damaged, Missing):
+        return None
 
 
 @functools.lru_cache(LIMITS.reuse_comparisons)

@@ -3,13 +3,14 @@
 import asyncio
 import functools
 import uuid
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from cloche.core.env import Env
 from cloche.core.groups import Trees
+from cloche.core.verdict import is_observed_and_safe
 from cloche.execution.attribution import inherited_by
 from cloche.execution.inputs import UNSEEN
 from cloche.execution.room import Room, Share
@@ -18,6 +19,7 @@ from cloche.execution.services import Occasion, Wanted
 from cloche.execution.slots import Slots
 from cloche.execution.trace import Trace, merged, trace
 from cloche.execution.views import view_of
+from cloche.reuse.flights import Flights, Made
 from cloche.reuse.records import Records
 from cloche.reuse.services import PreparedServices
 from cloche.runners.asking import with_env
@@ -66,6 +68,7 @@ class Sandboxes:
     room: Room
     recipes: Recipes
     services: PreparedServices
+    flights: Flights
     dispatch: FrozenDispatch
     env: Env
     image: Image
@@ -84,6 +87,29 @@ class Sandboxes:
     @functools.cached_property
     def _occasion(self) -> Occasion:
         return Occasion(self.dispatch, self.image, self.env, uuid.uuid4().hex)
+
+    async def once(
+        self,
+        key: str,
+        trees: Trees,
+        work: Callable[[], Coroutine[Any, Any, Made[_T]]],
+        name: str = "",
+        move: Callable[[Made[_T]], _T | None] = lambda made: made.value,
+    ) -> _T:
+        """Joins an equal request's work, or else does it. `move` fits that one's to these trees."""
+        if self.dispatch.fresh or not is_observed_and_safe(self.dispatch):
+            return (await work()).value
+
+        def adopt(made: Made[_T]) -> _T | None:
+            value = move(made) if made.holds_in(trees, self.records) else None
+            if value is not None and made.inputs is not None:
+                self.inputs.append(made.inputs)
+            return value
+
+        def waiting() -> AbstractContextManager[None]:
+            return self.stepping(name) if name and self.stepping else nullcontext()
+
+        return await self.flights.once(key, trees, work, adopt, waiting)
 
     async def probe(self, task: Task[_T], timeout_s: float) -> _T:
         async with self._probe_turns:

@@ -21,6 +21,7 @@ from cloche.plans.pacing import aside
 from cloche.plans.projects import Project, Projects
 from cloche.plans.recording import RecordedCall
 from cloche.plans.sandboxes import Sandboxes, Task
+from cloche.reuse.flights import Made
 from cloche.reuse.keys import dispatch_key
 from cloche.runners.asking import before_the_rest
 from cloche.runners.known import DEFAULT, RUNNERS
@@ -253,20 +254,24 @@ class Ways:
         group.runner_arguments[:] = before_the_rest(group.runner_arguments, added)
         digest = sha256(group.SerializeToString(deterministic=True))
         key = f"listing:{dispatch_key(sandboxes.dispatch)}:{digest}"
+        return await sandboxes.once(key, way.trees, lambda: self._listing(key, way.trees, group))
+
+    async def _listing(self, key: str, trees: Trees, group: pb.Group) -> Made[Listing]:
+        sandboxes = self._sandboxes
         if not sandboxes.dispatch.fresh:
-            found = await asyncio.to_thread(sandboxes.records.find, key, way.trees)
+            found = await asyncio.to_thread(sandboxes.records.find, key, trees)
             if found and found.value:
                 sandboxes.inputs.append(found.inputs)
                 files, *rest = json.loads(found.value)
-                return Listing(tuple(files), *rest)
+                return Made(Listing(tuple(files), *rest), trees, found.inputs)
 
-        def read(outcome: Outcome, traced: Trace | None) -> Listing:
+        def read(outcome: Outcome, traced: Trace | None) -> Made[Listing]:
+            inputs = traced.inputs if traced else UNSEEN
             if not (listing := read_listing(outcome)).problem:
-                inputs = traced.inputs if traced else UNSEEN
-                sandboxes.records.add(key, way.trees, inputs, json.dumps(listing).encode())
-            return listing
+                sandboxes.records.add(key, trees, inputs, json.dumps(listing).encode())
+            return Made(listing, trees, inputs)
 
-        task = Task(way.trees, lambda image: launch(image.root, group, []), read)
+        task = Task(trees, lambda image: launch(image.root, group, []), read)
         return await sandboxes.probe(task, LIMITS.probe_s)
 
 

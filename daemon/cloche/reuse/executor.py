@@ -33,6 +33,7 @@ _LOST = "the cache no longer has its last pass"
 class _Pass(NamedTuple):
     """An earlier pass, without its output and without the inputs that it was chosen by."""
 
+    # This is empty for a pass that is joined, since its operation has no T2 yet.
     operation_id: str
     ticket: bytes
     saw_empty_directory: bool
@@ -63,6 +64,7 @@ class ReusingExecutor:
         cache: Cache,
         is_settled: Callable[[str], bool],
         functions: Functions,
+        is_unsettled: Callable[[str], bool],
     ) -> None:
         self._inner = inner
         self._functions = functions
@@ -71,6 +73,7 @@ class ReusingExecutor:
         self._passes = Passes(cache)
         self._failures = Failures(cache)
         self._is_settled = is_settled
+        self._is_unsettled = is_unsettled
 
     async def execute(self, work: Work, progress: Progress) -> None:
         decision = await asyncio.to_thread(self._decide, work)
@@ -141,6 +144,7 @@ class ReusingExecutor:
                 run.summary.path, run.summary.reused_from = name, found.operation_id
                 run.saw_empty_directory, run.saw_git = found.saw_empty_directory, found.saw_git
                 run.summary.by_function = found.by_function
+                run.summary.joined = not found.operation_id
                 run.passed_unix_ms = int(found.time_s * 1000)
                 run.ClearField("usage")
                 progress.finished(run, None)
@@ -166,8 +170,8 @@ class ReusingExecutor:
             trees = trees_of(dispatch, group)
             wanted = {name_of(file): Wanted() for file in files} if group.by_function else {}
             answers = [
-                _why_never(dispatch, file)
-                or self._find(dispatch, decision.keys[name], trees, is_settled, wanted.get(name))
+                why_never(dispatch, file)
+                or self._find(work, decision.keys[name], trees, is_settled, wanted.get(name))
                 for name, file in zip(map(name_of, files), files, strict=True)
             ]
             decision.wanted |= {name: each for name, each in wanted.items() if each.keys}
@@ -188,13 +192,14 @@ class ReusingExecutor:
 
     def _find(
         self,
-        dispatch: pb.FrozenDispatch,
+        work: Work,
         key: str,
         trees: Trees,
         is_settled: Callable[[str], bool],
         wanted: Wanted | None,
     ) -> _Pass | str:
         """With `wanted`, a pass may hold by function."""
+        dispatch = work.dispatch
         earlier = [
             (each, self._records.difference(each, trees)) for each in self._records.load(key)
         ]
@@ -205,15 +210,22 @@ class ReusingExecutor:
         spared = (r for r in others if wanted and self._functions.holds(key, r, trees, wanted))
         holding = itertools.chain(same, spared)
         for record in (each for each in holding if each.is_numbered == _is_numbered(dispatch)):
-            # A pass counts once its operation has a T2 that the result can point to.
-            if record.value and is_settled(record.operation_id):
+            # A pass is reused once its operation has a T2 that the result can point to.
+            is_joined = self._is_in_flight(record, work, trees)
+            if record.value and (is_joined or is_settled(record.operation_id)):
                 if not self._passes.has(key, record.value):
                     return _LOST
                 empty = tuple(dispatch.world.empty_directories)
                 seen = saw_any(record.inputs, empty), saw_git(record.inputs)
-                given = record.operation_id, record.value, *seen, record.time_s
+                given = "" if is_joined else record.operation_id, record.value, *seen, record.time_s
                 return _Pass(*given, by_function=record not in same)
         return earlier[0][1] if earlier else ""
+
+    def _is_in_flight(self, record: Record, work: Work, trees: Trees) -> bool:
+        """Whether another operation made it on the same world, and goes on with other files."""
+        is_another = work.operation_id not in ("", record.operation_id)
+        is_equal = record.trees[:2] == trees[:2]
+        return is_another and is_equal and self._is_unsettled(record.operation_id)
 
     def _remember(
         self, work: Work, key: str, trees: Trees, run: FileRun, traced: Trace | None
@@ -256,7 +268,7 @@ def _without_files(run: FileRun) -> FileRun:
     return FileRun(**{field.name: v for field, v in run.ListFields() if field.name != "kept"})
 
 
-def _why_never(dispatch: pb.FrozenDispatch, file: pb.TestFile) -> str:
+def why_never(dispatch: pb.FrozenDispatch, file: pb.TestFile) -> str:
     """Why no earlier pass would do for this file, whatever its inputs."""
     options = dispatch.options
     table = (

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cloche.core.groups import name_of
+from cloche.core.groups import name_of, world_trees
 from cloche.core.records import sha256
 from cloche.runners.launching import shares_a_realm
 from cloche.v1 import dispatch_pb2 as pb
@@ -14,6 +14,7 @@ _NOT_INPUTS = (
     *("groups", "whole_suite", "steps", "not_run", "unplanned", "options", "saw_empty_directory"),
     *("deadline_ms", "base", "git", "saw_git"),
 )
+_CHOOSING = ("failed", "shard", "shards", "base")
 
 
 def dispatch_key(dispatch: pb.FrozenDispatch) -> str:
@@ -22,6 +23,14 @@ def dispatch_key(dispatch: pb.FrozenDispatch) -> str:
     if dispatch.options.env:
         fields["options"] = pb.RunOptions(env=dispatch.options.env)
     return sha256(pb.FrozenDispatch(**fields).SerializeToString(deterministic=True))
+
+
+def joining_key(dispatch: pb.FrozenDispatch) -> str:
+    """Runs with the same key may join each other's files, whichever of them each has chosen."""
+    given = dispatch.options.ListFields()
+    options = pb.RunOptions(**{f.name: value for f, value in given if f.name not in _CHOOSING})
+    world = *world_trees(dispatch)[:2], *dispatch.world.empty_directories
+    return repr((dispatch_key(dispatch), options.SerializeToString(deterministic=True), world))
 
 
 def _reaching_tests(options: pb.RunOptions) -> bytes:

@@ -15,6 +15,7 @@ from cloche.ledger.ledger import Ledger
 from cloche.plans.planner import Planner
 from cloche.reuse.executor import ReusingExecutor
 from cloche.reuse.functions import Functions
+from cloche.reuse.joining import JoiningExecutor
 from cloche.reuse.parts import PartKeepingExecutor
 from cloche.reuse.records import Records
 from cloche.runtime.runtime import Runtime
@@ -86,8 +87,10 @@ def assemble(
     executor = ScreeningExecutor(AttemptingExecutor(executor), store)
     executor = PartKeepingExecutor(executor, cache)
     functions = Functions(machine.local, store, records, cache)
-    reusing = ReusingExecutor(executor, records, cache, ledger.is_settled, functions)
-    runtime = Runtime(ledger, archive, admission, planner, reusing)
+    reusing = ReusingExecutor(
+        executor, records, cache, ledger.is_settled, functions, ledger.is_unsettled
+    )
+    runtime = Runtime(ledger, archive, admission, planner, JoiningExecutor(reusing, records))
     code = code_stamp() if auto_started else None
     janitor = machine.janitor
     return Service(

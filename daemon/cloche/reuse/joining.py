@@ -1,0 +1,311 @@
+"""Runs a file once for all the equal runs that want it at the same time.
+
+Each call of the inner executor is a flight, which waits for no other, so nothing can deadlock. A
+run takes seats on the flights that have its files, and starts one of its own for the rest. It gets
+a copy of each outcome, and so never relies on another operation's T2.
+"""
+
+import asyncio
+import functools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from cloche.core.errors import Fault
+from cloche.core.groups import Trees, name_of, trees_of
+from cloche.core.verdict import CLEAN
+from cloche.execution.executor import Executor, Progress, Work
+from cloche.execution.trace import Trace
+from cloche.reuse.executor import why_never
+from cloche.reuse.flights import JoinedOutcome, Made
+from cloche.reuse.keys import file_keys, joining_key
+from cloche.reuse.records import Records
+from cloche.runners.launching import shares_a_realm
+from cloche.v1.dispatch_pb2 import TestFile
+from cloche.v1.result_pb2 import VERDICT_ERROR, FileRun
+
+
+class JoiningExecutor:
+    """Hands to `inner` only the files that no equal run has in flight."""
+
+    def __init__(self, inner: Executor, records: Records) -> None:
+        self._inner = inner
+        self._records = records
+        self._flights: dict[str, list[_Flight]] = {}
+
+    async def execute(self, work: Work, progress: Progress) -> None:
+        if why_never(work.dispatch, TestFile()):
+            return await self._inner.execute(work, progress)
+        key, run = joining_key(work.dispatch), _Run(_Files(work), progress, self._records)
+        try:
+            while work.groups:
+                if (own := run.board(work, self._flights.get(key, ()))).groups:
+                    await run.lead(self._start(key, own, run))
+                work = await run.returned()
+        finally:
+            await run.leave()
+        return None
+
+    def _start(self, key: str, work: Work, owner: "_Run") -> "_Flight":
+        flight = _Flight(self._inner, work, owner)
+        self._flights.setdefault(key, []).append(flight)
+
+        def forget(_task: object) -> None:
+            self._flights[key].remove(flight)
+            if not self._flights[key]:
+                del self._flights[key]
+
+        flight.task.add_done_callback(forget)
+        return flight
+
+
+class _Files:
+    """Some work's files by name. A run that is alone never has these worked out."""
+
+    def __init__(self, work: Work) -> None:
+        self.work = work
+
+    @functools.cached_property
+    def trees(self) -> dict[str, Trees]:
+        worlds = ((trees_of(self.work.dispatch, group), files) for group, files in self.work.groups)
+        return {name_of(file): trees for trees, files in worlds for file in files}
+
+    @functools.cached_property
+    def keys(self) -> dict[str, tuple[str, ...]]:
+        """Worktrees differ in their `.git`, which counts only for a file that looks there."""
+        keys = file_keys(self.work.dispatch, self.work.groups)
+        return {name: (key, *self.trees[name][:2]) for name, key in keys.items()}
+
+
+@dataclass(eq=False)
+class _Seat:
+    """A run's wait for one file, or for all the files of a realm, which stand or fall together."""
+
+    run: "_Run"
+    flight: "_Flight"
+    names: Sequence[str]
+    # The run has every file of the flight, and no more time than it.
+    is_alike: bool
+    outcomes: list[FileRun] = field(default_factory=list)
+
+
+class _Flight:
+    """One call of the inner executor. It outlasts its owner for as long as it is of use."""
+
+    def __init__(self, inner: Executor, work: Work, owner: "_Run") -> None:
+        self.files = _Files(replace(work, hurried=set()))
+        self.owner: _Run | None = owner
+        self.seats: dict[str, list[_Seat]] = {}
+        self.running = set[str]()
+        self.ended = set[str]()
+        self.blocked_by: Fault | None = None
+        progress = Progress(self._started, self._finished, self._blocked)
+        self.task = asyncio.create_task(inner.execute(self.files.work, progress))
+        self.task.add_done_callback(self._landed)
+
+    @property
+    def open_files(self) -> int:
+        return len(self.files.trees) - len(self.ended)
+
+    def end_if_useless(self) -> None:
+        """With no owner, it goes on only for a file that is awaited and running, or for all."""
+        if self.owner or self.task.cancelling():
+            return
+        is_all_awaited = self.seats and len(self.seats) == self.open_files
+        if not is_all_awaited and self.seats.keys().isdisjoint(self.running):
+            self.task.cancel()
+
+    def _started(self, name: str) -> None:
+        if name not in self.ended:
+            self.running.add(name)
+        for run in (self.owner, *(seat.run for seat in self.seats.get(name, ()))):
+            if run:
+                run.progress.started(name)
+
+    def _finished(self, outcome: FileRun, traced: Trace | None) -> None:
+        name = outcome.summary.path
+        self.running.discard(name)
+        self.ended.add(name)
+        if self.owner:
+            self.owner.finished(outcome, traced)
+        if seats := self.seats.pop(name, None):
+            copy = FileRun()
+            copy.CopyFrom(outcome)
+            _mark_joined(copy)
+            for seat in seats:
+                seat.run.offer(seat, copy, traced)
+        self.end_if_useless()
+
+    def _blocked(self, fault: Fault | None) -> None:
+        if fault is not self.blocked_by:
+            self.blocked_by = fault
+            for run in {seat.run for seats in self.seats.values() for seat in seats}:
+                run.progress.blocked(fault)
+        if self.owner:
+            self.owner.progress.blocked(fault)
+
+    def _landed(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled():
+            # Only its owner hears of an error. The others run their files themselves.
+            task.exception()
+        for seat in {seat for seats in self.seats.values() for seat in seats}:
+            seat.run.take_back(seat)
+        if self.owner:
+            self.owner.changed.set()
+
+
+class _Run:
+    """One operation. Each of its files has a seat, is in its own flight, or has been returned."""
+
+    def __init__(self, files: _Files, progress: Progress, records: Records) -> None:
+        self._files = files
+        self._records = records
+        self._bails = files.work.dispatch.options.bail
+        self._has_bailed = False
+        self._flights = set[_Flight]()
+        self._seats = set[_Seat]()
+        self._returned = set[str]()
+        # After one outcome that would not do, a file waits only for its twin. After two, for none.
+        self._refusals = Counter[str]()
+        self.progress = progress
+        self.changed = asyncio.Event()
+
+    def board(self, work: Work, flights: Sequence[_Flight]) -> Work:
+        """Takes every seat that it can. What is left of the work is its own to run."""
+        if not flights:
+            return work
+        units, seated = list(_joinable(work)), set[str]()
+        for flight in flights:
+            if flight.task.done() or flight.task.cancelling():
+                continue
+            mine, theirs = self._files, flight.files
+            is_alike = theirs.keys.items() <= mine.keys.items()
+            # A command that runs whole has until its run's deadline.
+            is_alike &= theirs.work.dispatch.deadline_ms >= work.dispatch.deadline_ms
+            is_hurried = len(mine.keys) < flight.open_files
+            for names in units:
+                seat = _Seat(self, flight, names, is_alike)
+                if names[0] not in seated and all(self._may_await(seat, each) for each in names):
+                    self._sit(seat)
+                    seated.update(names)
+                    theirs.work.hurried.update(names if is_hurried else ())
+        return work.only(self._files.keys.keys() - seated)
+
+    async def lead(self, flight: _Flight) -> None:
+        self._flights.add(flight)
+        while not flight.task.done():
+            await self._change()
+            if self._has_bailed and not flight.task.done():
+                return
+        flight.task.result()
+
+    async def returned(self) -> Work:
+        """The files that no flight has given it, as soon as there are any. None at the end."""
+        while self._seats and not (self._returned or self._has_bailed):
+            await self._change()
+        names, self._returned = self._returned, set()
+        work = self._files.work
+        return work.only(names) if names and not self._has_bailed else replace(work, groups=[])
+
+    async def leave(self) -> None:
+        """Returns once the processes that were only its own have ended."""
+        for seat in list(self._seats):
+            self._rise(seat)
+        for flight in self._flights:
+            if flight.owner is self:
+                flight.owner = None
+            flight.end_if_useless()
+        tasks = (flight.task for flight in self._flights)
+        if ending := [task for task in tasks if task.cancelling() and not task.done()]:
+            await asyncio.wait(ending)
+
+    def finished(self, outcome: FileRun, traced: Trace | None) -> None:
+        if isinstance(self._files.work.ran.get(outcome.summary.path), JoinedOutcome):
+            _mark_joined(outcome)
+        self._has_bailed |= self._bails and outcome.summary.verdict not in CLEAN
+        self.progress.finished(outcome, traced)
+
+    def offer(self, seat: _Seat, outcome: FileRun, traced: Trace | None) -> None:
+        if not self._holds(seat, outcome, traced):
+            self._refusals.update(seat.names)
+            self.take_back(seat)
+            return
+        seat.outcomes.append(outcome)
+        is_last = self._bails and outcome.summary.verdict not in CLEAN
+        if is_last or len(seat.outcomes) == len(seat.names):
+            self._rise(seat)
+            for each in seat.outcomes:
+                self.finished(each, None)
+
+    def take_back(self, seat: _Seat) -> None:
+        self._rise(seat)
+        self._returned.update(seat.names)
+        if seat.flight.blocked_by:
+            self.progress.blocked(None)
+
+    async def _change(self) -> None:
+        await self.changed.wait()
+        self.changed.clear()
+
+    def _may_await(self, seat: _Seat, name: str) -> bool:
+        flight, mine, theirs = seat.flight, self._files, seat.flight.files
+        if name in flight.ended or theirs.keys.get(name) != mine.keys[name]:
+            return False
+        is_slower = theirs.work.jobs and not 0 < mine.work.jobs <= theirs.work.jobs
+        if (is_slower or not flight.owner) and not (name in flight.running or name in flight.seats):
+            return False
+        is_twin = seat.is_alike and theirs.trees[name] == mine.trees[name]
+        return self._refusals[name] < (2 if is_twin else 1)
+
+    def _holds(self, seat: _Seat, outcome: FileRun, traced: Trace | None) -> bool:
+        """Whether this run would have had the same outcome from a sandbox of its own."""
+        summary = outcome.summary
+        theirs, mine = seat.flight.files.trees[summary.path], self._files.trees[summary.path]
+        made = Made(outcome, theirs, traced.inputs if traced else None)
+        if summary.verdict == VERDICT_ERROR:
+            return False
+        if theirs != mine and not made.holds_in(mine, self._records):
+            return False
+        if seat.is_alike:
+            return True
+        if summary.verdict in CLEAN:
+            # A batch that bailed has no proof of its own end, and its passes have no trace.
+            return bool(traced or not self._bails or outcome.passed_unix_ms)
+        # A limit, or a fault outside the tests, may be another file's doing.
+        return not summary.limit and all(failure.test for failure in outcome.failures)
+
+    def _sit(self, seat: _Seat) -> None:
+        flight = seat.flight
+        self._seats.add(seat)
+        self._flights.add(flight)
+        for name in seat.names:
+            flight.seats.setdefault(name, []).append(seat)
+            if name in flight.running:
+                self.progress.started(name)
+        if flight.blocked_by:
+            self.progress.blocked(flight.blocked_by)
+
+    def _rise(self, seat: _Seat) -> None:
+        self._seats.remove(seat)
+        seats = seat.flight.seats
+        for name in seats.keys() & seat.names:
+            seats[name].remove(seat)
+            if not seats[name]:
+                del seats[name]
+        self.changed.set()
+
+
+def _joinable(work: Work) -> Iterator[list[str]]:
+    """The names of the files that could each have a seat."""
+    for group, files in work.groups:
+        for unit in [files] if shares_a_realm(group) else ([file] for file in files):
+            if not any(file.never_reuse or name_of(file) in work.ran for file in unit):
+                yield list(map(name_of, unit))
+
+
+def _mark_joined(outcome: FileRun) -> None:
+    """A pass that was reused is so for every run that gets it."""
+    if not outcome.summary.reused_from:
+        outcome.summary.joined = True
+        outcome.summary.ClearField("why")
+        outcome.ClearField("usage")
