@@ -10,12 +10,14 @@ from pathlib import Path
 
 from scripts.benchmarks.harness import SUITES, Bench, suite_directory
 from scripts.benchmarks.subjects import SUBJECTS, installed
+from scripts.benchmarks.worktrees import fill_npm_cache
 
 GROUPS = {
     "edit": "one small edited file, through each interface",
     "runners": "jest and vitest projects, beside their watch modes and their own commands",
     "names": "one test by its name, beside jest's and vitest's own filter",
     "dependencies": "the first run in a checkout with 30,000 dependency files",
+    "worktrees": "a new worktree of fastify, beside `npm ci` and its suite",
     "suites": "every suite, fresh, beside its own runner",
     "reuse": "fastify unchanged and after one edit, through each interface",
     "functions": "fastify after an edit to one function, under `--reuse functions`",
@@ -57,6 +59,8 @@ def main():
             installed(name)
         for name in {"fastify", "avvio", *suites}:
             suite_directory(name)
+        if "worktrees" in (arguments.groups or GROUPS):
+            fill_npm_cache()
         # Other people's tests run bare here, so they get no network but a loopback of their own.
         bubblewrap = os.environ.get("CLOCHE_BWRAP", "bwrap")
         private = [bubblewrap, "--dev-bind", "/", "/", "--unshare-net", "--"]

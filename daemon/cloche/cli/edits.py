@@ -1,5 +1,6 @@
 """Tells edits from logs among a checkout's changes. It stores nothing, and asks no daemon."""
 
+import itertools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -10,8 +11,9 @@ from cloche.core.errors import Refusal
 from cloche.core.limits import LIMITS
 from cloche.v1.service_pb2 import DispatchRequest
 from cloche.worlds import layout
-from cloche.worlds.dependencies import NODE_MODULES, TOOL_CACHES
+from cloche.worlds.dependencies import LOCKFILES, NODE_MODULES, TOOL_CACHES
 from cloche.worlds.git import Git
+from cloche.worlds.siblings import Siblings
 
 # A path's stamp is its inode, mode, size and time of change.
 Stamps = dict[str, tuple[object, ...]]
@@ -121,18 +123,32 @@ class Checkout:
             for rule in request.global_ignore.splitlines()
             if rule.strip() and not rule.startswith("#")
         ]
-        self._packages: set[str] = set()
+        # These directories, from the root, have a package.json.
+        self._places: set[str] = set()
+        self._lenders: set[str] = set()
         self._included = {
             os.path.normpath(os.path.join(self._root, place, path)) for path in request.include
         }
         self._source = _Scanner(self._scan_source, SOURCE_REST)
-        self._installed = _Scanner(lambda: _stamps(_walk(self._packages)), PACKAGES_REST)
+        self._installed = _Scanner(self._scan_installed, PACKAGES_REST)
 
     def include(self, paths: Iterable[str]) -> None:
         """Adds ignored paths, from the root, that the daemon remembered."""
         new = {os.path.join(self._root, path) for path in paths} - self._included
         self._included |= new
         self._source.stamps |= _stamps(_walk(new))
+
+    def follow(self, lenders: Iterable[str]) -> None:
+        """Watches the installs of these checkouts too, in place of those that it followed."""
+        before, self._lenders = self._lenders, set(lenders)
+        for path in _walk(self._installs(before - self._lenders, LOCKFILES)):
+            self._installed.stamps.pop(path, None)
+        self._installed.stamps |= _stamps(_walk(self._installs(self._lenders - before, LOCKFILES)))
+
+    def follow_siblings(self) -> None:
+        """An install in any other checkout of the repo may end a refusal."""
+        if git_directory := layout.git_directory_of(self._root):
+            self.follow(Siblings(self._root, git_directory))
 
     def changed(self) -> set[str]:
         """Waits for the next scan, and returns the paths that differ from the last one."""
@@ -142,14 +158,19 @@ class Checkout:
         changed = self._source.changed()
         return changed | self._installed.changed() if self._installed.is_rested() else changed
 
+    def _scan_installed(self) -> Stamps:
+        tops = *self._installs([self._root]), *self._installs(self._lenders, LOCKFILES)
+        return _stamps(_walk(tops))
+
+    def _installs(self, roots: Iterable[str], beside: Iterable[str] = ()) -> list[str]:
+        paths = itertools.product(roots, self._places, (NODE_MODULES, *beside))
+        return [os.path.normpath(os.path.join(*path)) for path in paths]
+
     def _scan_source(self) -> Stamps:
         git_directory = layout.git_directory_of(self._root)
         paths = list(self._listed(self._root)) if git_directory else []
         manifests = (path for path in paths if os.path.basename(path) == "package.json")
-        self._packages = {
-            os.path.join(directory, NODE_MODULES)
-            for directory in (self._root, *map(os.path.dirname, manifests))
-        }
+        self._places = {".", *(os.path.relpath(os.path.dirname(m), self._root) for m in manifests)}
         included = _stamps(_walk(self._included))
         if not self._rev:
             return _stamps(paths) | included

@@ -8,6 +8,7 @@ from cloche.cli.report import file_line, verdict_name
 from cloche.cli.terminal import visible
 from cloche.client.blocking import Client
 from cloche.client.pages import archive_pages
+from cloche.core.borrowed import whose
 from cloche.core.failures import is_of_command
 from cloche.core.verdict import CLEAN
 from cloche.v1 import result_pb2 as pb
@@ -61,6 +62,8 @@ def _properties(result: pb.Result) -> Element:
     SubElement(properties, "property", name="whole_suite", value=str(result.whole_suite).lower())
     for command in result.not_run:
         SubElement(properties, "property", name="not_run", value=_xml(command))
+    if borrowed := whose(result.borrowed_dependencies):
+        SubElement(properties, "property", name="borrowed_dependencies", value=_xml(borrowed))
     return properties
 
 

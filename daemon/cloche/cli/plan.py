@@ -61,6 +61,7 @@ def plan_lines(plan: AdmitResponse) -> Iterator[str]:
             f"{counted(files, 'file')}, {reused} to reuse",
             report.extent(dispatch.whole_suite),
         ]
+    parts += report.lenders(dispatch.dependencies.borrowed)
     yield f"{paint('PLAN', 'bold')} {' | '.join([*parts, report.world(dispatch.world_digest)])}"
 
 

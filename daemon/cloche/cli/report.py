@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 
 from cloche.cli.terminal import counted, duration, one_line, paint, plain
+from cloche.core.borrowed import whose
 from cloche.core.failures import both_ends, grouped, is_of_command
 from cloche.core.verdict import CLEAN, UNOBSERVED
 from cloche.v1 import result_pb2 as pb
+from cloche.v1.dispatch_pb2 import Borrowed
 
 OUTPUT_LINES = 20
 STACK_LINES = 5
@@ -123,12 +125,19 @@ def summary_line(result: pb.Result, waited_ms: int | None = None) -> str:
             ", ".join(not_run) if _fit_the_summary(not_run) else counted(len(not_run), "command")
         )
         parts.append(one_line(f"not run: {named}"))
+    parts += lenders(result.borrowed_dependencies)
     verdict = paint(verdict_name(result.verdict), "bold", verdict_colour(result.verdict))
     return f"{verdict} {' | '.join(parts)} | {world(result.world_digest)}"
 
 
 def extent(whole_suite: bool) -> str:
     return "whole suite" if whole_suite else paint("not the whole suite", "yellow")
+
+
+def lenders(borrowed: Borrowed) -> list[str]:
+    """The part of a summary line that says whose dependencies they are, if not the checkout's."""
+    text = one_line(f"dependencies of {whose(borrowed)}")
+    return [paint(text, "yellow") if borrowed.mismatch else text] if borrowed.lenders else []
 
 
 def world(digest: str) -> str:

@@ -35,9 +35,12 @@ def watch(
             with suppress(Refusal):
                 dispatch = client.get_operation(operation_id=result.operation_id).dispatch
                 checkout.include(dispatch.world.included)
+                checkout.follow(dispatch.dependencies.borrowed.lenders)
         except Refusal as refusal:
             if refusal.reason is Reason.NOT_A_REPOSITORY:
                 raise
+            if refusal.reason is Reason.NOT_INSTALLED:
+                checkout.follow_siblings()
             complain(f"{refusal} [{refusal.reason}]")
         print(paint(f"{note}\n", "dim", stream=sys.stderr), file=sys.stderr, flush=True)
         while not changes.due(checkout.changed(), time.monotonic()):

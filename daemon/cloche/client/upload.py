@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 
 from cloche.client.blocking_session import BlockingSession, finish
 from cloche.client.session import Session
+from cloche.core.borrowed import borrowed_of
 from cloche.core.home import Home
 from cloche.core.limits import LIMITS
 from cloche.store.cache import Cache
@@ -85,4 +86,5 @@ def send_checkout(session: Session, request: DispatchRequest) -> UploadedWorld:
         object_format=snapshot.world.object_format,
         included=snapshot.world.included,
         left_out=snapshot.left_out,
+        borrowed=borrowed_of(snapshot.dependencies),
     )

@@ -63,6 +63,9 @@ class Limits(NamedTuple):
     git_directories: int = 4
     # Of Yarn's `.pnp.cjs`, `.pnp.data.json` and `yarn.lock`.
     pnp_file_bytes: int = 256 * MIB
+    # A result names this many of the places that its dependencies were borrowed from.
+    named_lenders: int = 4
+    lender_characters: int = 400
     link_target_bytes: int = 4095
     read_attempts: int = 3
     # Checkouts stay in memory up to these.
@@ -90,7 +93,7 @@ class Limits(NamedTuple):
     # Services. One has less time to start where its file's own limit would come first.
     service_start_s: float = 120
     service_log_bytes: int = 3 * KIB
-    # So many directories of worlds are remembered with the `cloche.toml` files below them.
+    # So many directories of worlds are remembered with the projects that are below them.
     searched_directories: int = 50_000
 
     # Runners

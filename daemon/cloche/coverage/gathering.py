@@ -12,12 +12,12 @@ from cloche.coverage.changes import add_unrun_changes
 from cloche.coverage.tools import Answer, ask_tool, name_of_report
 from cloche.execution.executor import Progress
 from cloche.execution.trace import Trace
-from cloche.plans.projects import MANIFEST
 from cloche.plans.sandboxes import Sandboxes
 from cloche.store.store import Store
 from cloche.store.trees import join
 from cloche.v1 import result_pb2 as pb
 from cloche.v1.dispatch_pb2 import FrozenDispatch, Group
+from cloche.worlds.packages import MANIFEST
 
 _SHORT = "Coverage is below the project's thresholds."
 _NO_REPORT = "The project's coverage tool gave no report."

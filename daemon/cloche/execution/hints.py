@@ -15,6 +15,7 @@ from cloche.toolchains.host_files import ON_PATH
 from cloche.toolchains.images import NODE, Image
 from cloche.v1.dispatch_pb2 import FrozenDispatch
 from cloche.v1.result_pb2 import FileRun
+from cloche.worlds.dependencies import NODE_MODULES
 
 _NAMES_SHOWN = 3
 _FAILURES_READ = 20
@@ -32,6 +33,7 @@ _OTHER_PORTS = {
     11211: "Memcached",
     27017: "MongoDB",
 }
+_NO_PACKAGE = re.compile(r"Cannot find (module|package) '[\w@]")
 _NOT_IN_GIT = re.compile(
     r"fatal: (unable to read|bad (object|revision)|ambiguous argument|No (names|tags)|Not a valid)"
     r"|unable to read (sha1 file|[0-9a-f]{40})"
@@ -43,6 +45,7 @@ def hint(run: FileRun, traced: Trace, dispatch: FrozenDispatch, image: Image) ->
     said = " ".join(f"{each.message} {each.output}" for each in run.failures[:_FAILURES_READ])
     kinds = _ignored(traced, dispatch), _links(traced, image), _programs(traced, image, said)
     hints = [each for kind in kinds for each in islice(kind, _NAMES_SHOWN)]
+    hints += _not_installed(traced, dispatch, said)
     hints += _git(traced, dispatch, said)
     if image.profile.network != "host":
         hints += islice(_ports(traced), _NAMES_SHOWN)
@@ -62,6 +65,12 @@ def _ignored(traced: Trace, dispatch: FrozenDispatch) -> Iterator[str]:
                 f"It looked for {path}, which is in the checkout but is ignored."
                 f" To add it, pass `--include {shlex.quote(path)}` from the checkout's root."
             )
+
+
+def _not_installed(traced: Trace, dispatch: FrozenDispatch, said: str) -> Iterator[str]:
+    has_looked = any(os.path.basename(path) == NODE_MODULES for path in traced.absent)
+    if has_looked and not dispatch.world.dependencies and _NO_PACKAGE.search(said):
+        yield "The checkout has no node_modules. Run your package manager to install them."
 
 
 def _git(traced: Trace, dispatch: FrozenDispatch, said: str) -> Iterator[str]:

@@ -8,6 +8,7 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict  # pydantic cannot read typing's before Python 3.12.
 
 from cloche.client.kept import Delivery
+from cloche.core.borrowed import whose
 from cloche.core.failures import both_ends, grouped, is_of_command
 from cloche.core.groups import name_of
 from cloche.core.proto_json import to_json
@@ -76,6 +77,7 @@ class Answer(TypedDict):
     verdict: str
     whole_suite: NotRequired[bool]
     not_run: NotRequired[list[str]]
+    borrowed_dependencies: NotRequired[str]
     failures: NotRequired[list[Failure]]
     failures_not_shown: NotRequired[int]
     flaky: NotRequired[list[str]]
@@ -155,6 +157,8 @@ def answer(result: pb.Result, snapshots: Delivery | None = None) -> Answer:
 
 
 def _add_asked(reply: Answer, result: pb.Result, snapshots: Delivery | None) -> None:
+    if borrowed := whose(result.borrowed_dependencies):
+        reply["borrowed_dependencies"] = borrowed
     if result.flaky:
         reply["flaky"] = _brief(f"{_title(f.file, f.test)}: {f.message}" for f in result.flaky)
     if result.output:

@@ -1,43 +1,29 @@
 """The tools and services that a world's `cloche.toml` files name, and which of them apply where."""
 
 import posixpath
-import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
-import cachetools
-
 from cloche.core.errors import Refusal
 from cloche.core.groups import world_trees
-from cloche.core.limits import LIMITS
 from cloche.plans.projects import SETTINGS, Project, Projects
 from cloche.plans.sandboxes import Sandboxes
 from cloche.plans.settings import Settings
 from cloche.runners.known import RUNNERS
 from cloche.runners.runner import Sharing
 from cloche.store.store import Store
-from cloche.store.trees import Mode, join
+from cloche.store.trees import join
 from cloche.toolchains.recipes import Recipes, check_can_serve
 from cloche.v1 import dispatch_pb2 as pb
 from cloche.worlds import yarn
-from cloche.worlds.dependencies import NODE_MODULES
 from cloche.worlds.globs import is_below
+from cloche.worlds.packages import directories_with
 from cloche_sandbox.profile import Profile
 
 
-@cachetools.cached(
-    cachetools.LRUCache(LIMITS.searched_directories),
-    key=lambda _store, manifest: manifest,
-    lock=threading.Lock(),
-)
 def _configured(store: Store, manifest: str) -> tuple[str, ...]:
-    """The directories that have a cloche.toml. After an edit it costs those that lead to it."""
-    children = store.nodes.get(manifest)
-    found = [""] if SETTINGS in children else []
-    for name, entry in children.items():
-        if entry.mode is Mode.DIRECTORY and name != NODE_MODULES:
-            found += (f"{name}/{each}".rstrip("/") for each in _configured(store, entry.digest))
-    return tuple(found)
+    """The directories that have a cloche.toml."""
+    return directories_with(store.tree(manifest), "", frozenset({SETTINGS}))
 
 
 def _naming(projects: Projects, directories: Iterable[str]) -> Iterator[Project]:

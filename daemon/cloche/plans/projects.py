@@ -7,10 +7,8 @@ import re
 import threading
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import cachetools
-import yaml
 
 from cloche.core.limits import LIMITS
 from cloche.plans.settings import Settings, invalid, parse_settings
@@ -18,8 +16,9 @@ from cloche.runners.known import RUNNERS
 from cloche.runners.runner import Runner
 from cloche.store.trees import Mode, Tree, join
 from cloche.worlds import globs
+from cloche.worlds.packages import MANIFEST, PNPM_WORKSPACE, is_member, member_globs, table
 
-MANIFEST, SETTINGS, _PNPM_WORKSPACE = "package.json", "cloche.toml", "pnpm-workspace.yaml"
+SETTINGS = "cloche.toml"
 USUAL_SCRIPT = "test"
 _PLACEHOLDER = 'echo "Error: no test specified" && exit 1'
 
@@ -55,24 +54,7 @@ class Project:
         return next((each for each in RUNNERS.values() if each.package in self.needs), None)
 
     def has_member(self, directory: str) -> bool:
-        path = globs.relative(directory, self.directory)
-        left_out = [each[1:] for each in self.members if each.startswith("!")]
-        return globs.matches_exactly(self.members, path) and not globs.matches(left_out, path)
-
-
-def _table(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def _strings(value: Any) -> list[str]:
-    return [each for each in value if isinstance(each, str)] if isinstance(value, list) else []
-
-
-def _pnpm_members(directory: str, data: bytes) -> list[str]:
-    try:
-        return _strings(_table(yaml.safe_load(data)).get("packages"))
-    except (yaml.YAMLError, RecursionError) as error:
-        raise invalid(join(directory, _PNPM_WORKSPACE), f"not valid YAML: {error}") from None
+        return is_member(self.members, self.directory, directory)
 
 
 @cachetools.cached(
@@ -85,12 +67,14 @@ def _parse(tree: Tree, directory: str, files: Mapping[str, tuple[str, str]]) -> 
     data = {name: tree.read(path) for name, (path, _) in files.items()}
     manifest, problem = {}, ""
     try:
-        manifest = _table(json.loads(data.get(MANIFEST, b"{}")))
+        manifest = table(json.loads(data.get(MANIFEST, b"{}")))
     except (ValueError, RecursionError) as error:
         problem = f"it is not valid JSON ({error}). Mend it."
-    scripts = _table(manifest.get("scripts")).items()
-    workspaces = manifest.get("workspaces")
-    members = _strings(_table(workspaces).get("packages", workspaces))
+    scripts = table(manifest.get("scripts")).items()
+    try:
+        members = member_globs(manifest, data.get(PNPM_WORKSPACE, b""))
+    except ValueError as error:
+        raise invalid(join(directory, PNPM_WORKSPACE), f"not valid YAML: {error}") from None
     return Project(
         directory,
         parse_settings(join(directory, SETTINGS), data[SETTINGS]) if SETTINGS in data else None,
@@ -98,9 +82,9 @@ def _parse(tree: Tree, directory: str, files: Mapping[str, tuple[str, str]]) -> 
         frozenset(
             n for n, text in scripts if isinstance(text, str) and text not in ("", _PLACEHOLDER)
         ),
-        frozenset(_table(manifest.get("dependencies")) | _table(manifest.get("devDependencies")))
+        frozenset(table(manifest.get("dependencies")) | table(manifest.get("devDependencies")))
         - {""},
-        (*members, *_pnpm_members(directory, data.get(_PNPM_WORKSPACE, b""))),
+        members,
         str(manifest.get("packageManager", "")).partition("@")[0],
         problem,
     )
@@ -109,7 +93,7 @@ def _parse(tree: Tree, directory: str, files: Mapping[str, tuple[str, str]]) -> 
 def _read(tree: Tree, directory: str) -> Project:
     children = tree.children(directory)
     files = {}
-    for name in (MANIFEST, SETTINGS, _PNPM_WORKSPACE):
+    for name in (MANIFEST, SETTINGS, PNPM_WORKSPACE):
         path = tree.resolve(join(directory, name)) if name in children else None
         if path and (entry := tree.entry(path)) and entry.mode is not Mode.DIRECTORY:
             if entry.size_bytes > LIMITS.project_file_bytes:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from cloche.core.limits import LIMITS
 from cloche.core.text import clean
 from cloche.execution.hints import hint
-from cloche.plans.projects import MANIFEST
 from cloche.plans.recording import Recording, Script
 from cloche.plans.sandboxes import Sandboxes
 from cloche.runners.places import uncoloured
 from cloche.store.trees import join
 from cloche.v1 import result_pb2
 from cloche.v1.dispatch_pb2 import FrozenDispatch, Step
+from cloche.worlds.packages import MANIFEST
 from cloche_sandbox.job import Limit
 
 

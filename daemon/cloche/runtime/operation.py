@@ -9,6 +9,7 @@ from itertools import islice
 from cloche.archive.archive import Archive, ArchiveWriter
 from cloche.archive.comparison import Comparer
 from cloche.archive.result_builder import ResultBuilder
+from cloche.core.borrowed import borrowed_of
 from cloche.core.errors import Fault
 from cloche.core.groups import is_one_file, name_of
 from cloche.core.limits import LIMITS
@@ -177,6 +178,7 @@ class Operation:
             whole_suite=self.dispatch.whole_suite and not has_bailed(self.dispatch, builder.counts),
             saw_empty_directory=self._saw_empty_directory or None,
             saw_git=(self._saw_git and self.dispatch.HasField("git")) or None,
+            borrowed_dependencies=borrowed_of(self.dispatch.dependencies),
             oldest_pass_unix_ms=self._oldest_pass_unix_ms,
             not_run=[
                 shorten(command, LIMITS.receipt_name_characters)

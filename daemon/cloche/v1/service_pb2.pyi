@@ -67,7 +67,7 @@ class AcceptToolchainResponse(_message.Message):
     def __init__(self, digest: _Optional[str] = ..., node_version: _Optional[str] = ...) -> None: ...
 
 class UploadedWorld(_message.Message):
-    __slots__ = ("workspace", "place", "source", "dependencies", "object_format", "included", "left_out", "git")
+    __slots__ = ("workspace", "place", "source", "dependencies", "object_format", "included", "left_out", "git", "borrowed")
     WORKSPACE_FIELD_NUMBER: _ClassVar[int]
     PLACE_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
@@ -76,6 +76,7 @@ class UploadedWorld(_message.Message):
     INCLUDED_FIELD_NUMBER: _ClassVar[int]
     LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
     GIT_FIELD_NUMBER: _ClassVar[int]
+    BORROWED_FIELD_NUMBER: _ClassVar[int]
     workspace: str
     place: str
     source: str
@@ -84,7 +85,8 @@ class UploadedWorld(_message.Message):
     included: _containers.RepeatedScalarFieldContainer[str]
     left_out: _containers.RepeatedScalarFieldContainer[str]
     git: str
-    def __init__(self, workspace: _Optional[str] = ..., place: _Optional[str] = ..., source: _Optional[str] = ..., dependencies: _Optional[str] = ..., object_format: _Optional[str] = ..., included: _Optional[_Iterable[str]] = ..., left_out: _Optional[_Iterable[str]] = ..., git: _Optional[str] = ...) -> None: ...
+    borrowed: _dispatch_pb2.Borrowed
+    def __init__(self, workspace: _Optional[str] = ..., place: _Optional[str] = ..., source: _Optional[str] = ..., dependencies: _Optional[str] = ..., object_format: _Optional[str] = ..., included: _Optional[_Iterable[str]] = ..., left_out: _Optional[_Iterable[str]] = ..., git: _Optional[str] = ..., borrowed: _Optional[_Union[_dispatch_pb2.Borrowed, _Mapping]] = ...) -> None: ...
 
 class AcceptWorldRequest(_message.Message):
     __slots__ = ("workspace", "rev", "include", "remember", "global_ignore", "expected_epoch", "upload")

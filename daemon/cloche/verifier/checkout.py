@@ -3,6 +3,7 @@
 import tempfile
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from cloche.core.errors import Reason, Refusal
@@ -58,11 +59,12 @@ def _installs(root: str, commit: str, is_checked_out: bool) -> tuple[str, ...]:
         cache = stack.enter_context(closing(Cache(scratch / "cache.sqlite")))
         store = stack.enter_context(closing(Store(scratch / "store", cache, None)))
         checkouts = stack.enter_context(closing(Checkouts(store, cache, watches=0)))
+        read = partial(checkouts.snapshot, root, include=(), global_ignore="", for_gate=True)
         try:
-            snapshot = checkouts.snapshot(root, rev=commit, include=(), global_ignore="")
+            snapshot = read(rev=commit)
         except Refusal as refusal:
             # A gate need not fetch the commit's large files or submodules.
             if refusal.reason is not Reason.OBJECT_MISSING or not is_checked_out:
                 raise
-            snapshot = checkouts.snapshot(root, rev="", include=(), global_ignore="")
+            snapshot = read(rev="")
         return install_digest(snapshot.installed), snapshot.installed.digest

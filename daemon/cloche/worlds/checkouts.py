@@ -4,9 +4,11 @@ import errno
 import re
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from cloche.core.borrowed import bounded
 from cloche.core.errors import Reason, Refusal
 from cloche.core.groups import Trees
 from cloche.core.limits import LIMITS
@@ -17,14 +19,18 @@ from cloche.store.store import Store
 from cloche.store.trees import Tree
 from cloche.v1 import dispatch_pb2 as pb
 from cloche.worlds import confinement, layout, yarn
+from cloche.worlds.borrowing import Borrower
 from cloche.worlds.commit import Commits
 from cloche.worlds.dependencies import LOCKFILES, NODE_MODULES, installed_for
 from cloche.worlds.git import Git
 from cloche.worlds.git_directory import GitDirectories
-from cloche.worlds.includes import add_included, check_includes
+from cloche.worlds.includes import Includes, add_included, check_includes
+from cloche.worlds.lenders import Lender
+from cloche.worlds.linked_packages import LinkedPackages
 from cloche.worlds.plug_n_play import Installs
 from cloche.worlds.roles import Rules
 from cloche.worlds.sentry import Place
+from cloche.worlds.siblings import Siblings
 from cloche.worlds.watcher import Watcher
 from cloche.worlds.working_tree import WorkingTree
 
@@ -63,6 +69,8 @@ class _Checkout:
     installs: Installs
     lock: threading.Lock = field(default_factory=threading.Lock)
     tree: WorkingTree | None = None
+    # It was last read by these. Other rules would have all of it looked at again.
+    rules: Rules | None = None
     saver: threading.Timer | None = None
     # This many calls use it or wait for it.
     users: int = 0
@@ -83,6 +91,14 @@ class _Checkout:
             self.saver = None
             if self.tree:
                 self.tree.save()
+
+    @contextmanager
+    def released_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.release()
+            raise
 
     def release(self) -> None:
         if self.saver:
@@ -140,27 +156,77 @@ class Checkouts:
         include: Sequence[str],
         global_ignore: str,
         with_git: bool = False,
+        for_gate: bool = False,
     ) -> Snapshot:
-        """The working tree, or the commit that `rev` names. All of it is durable on return."""
+        """The working tree, or the commit that `rev` names. All of it is durable on return.
+
+        A gate borrows from no worktree but the main one, and may be left with nothing installed.
+        """
         workspace, place = layout.locate(directory)
         rules = Rules(check_includes(workspace, include), global_ignore)
-        checkout = self._take(workspace)
         try:
-            with checkout.lock:
+            with self._using(workspace) as checkout:
                 snapshot = self._snapshot(checkout, workspace, place, rev, rules)
                 if with_git:
                     snapshot = replace(snapshot, git=_git_directory(checkout, snapshot, rev))
-                self._store.sync()
-                self._save_soon(checkout)
-                return snapshot
+            # No checkout is locked while another is read, since two may borrow from each other.
+            return self._with_borrowed(snapshot, global_ignore, bool(rev), for_gate)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise
             message = f"Cannot read {error.filename or workspace}: {error.strerror}."
             advice = "Make it readable to the daemon's user, or have Git ignore it."
             raise Refusal(Reason.WORLD_UNREADABLE, clean(f"{message} {advice}")) from error
+
+    @contextmanager
+    def _using(self, workspace: str) -> Iterator[_Checkout]:
+        checkout = self._take(workspace)
+        try:
+            with checkout.lock:
+                yield checkout
+                self._store.sync()
+                self._save_soon(checkout)
         finally:
             self._give_back(checkout)
+
+    def _with_borrowed(
+        self, snapshot: Snapshot, global_ignore: str, is_commit: bool, for_gate: bool
+    ) -> Snapshot:
+        root = snapshot.workspace
+        if not (git_directory := layout.git_directory_of(root)):
+            return snapshot
+        borrower = Borrower(
+            self._store,
+            (root, snapshot.source, snapshot.installed),
+            Siblings(root, git_directory, only_main=for_gate),
+            lambda other: self._lender(other, global_ignore),
+            self._linked_packages,
+        )
+        borrower.borrow(is_commit=is_commit)
+        if not for_gate:
+            borrower.check_installed(snapshot.place)
+        if not (borrowed := bounded(borrower.borrowed)):
+            return snapshot
+        self._store.sync()
+        snapshot.dependencies.manifest = borrower.installed.digest
+        snapshot.dependencies.borrowed.CopyFrom(borrowed)
+        return replace(snapshot, installed=borrower.installed)
+
+    def _lender(self, root: str, global_ignore: str) -> Lender:
+        with self._using(root) as checkout:
+            rules = checkout.rules or Rules(Includes(), global_ignore)
+            snapshot = self._snapshot(checkout, root, "", "", rules)
+            assert checkout.tree
+            tracked = checkout.tree.top.repository.tracked
+            return Lender(root, snapshot.source, snapshot.installed, tracked)
+
+    def _linked_packages(self, directory: str) -> Tree:
+        # The slash keeps it apart from a checkout that has the same path.
+        with self._using(f"{directory}/") as held:
+            if not isinstance(held.tree, LinkedPackages):
+                held.tree = LinkedPackages(directory, self._store, self._cache, self._watcher)
+            with held.released_on_error():
+                return held.tree.read()
 
     def _snapshot(
         self, checkout: _Checkout, workspace: str, place: str, rev: str, rules: Rules
@@ -208,11 +274,9 @@ class Checkouts:
             checkout.tree = WorkingTree(
                 workspace, git_directory, self._store, self._cache, self._watcher
             )
-        try:
+        with checkout.released_on_error():
             checkout.tree.refresh(rules)
-        except BaseException:
-            checkout.release()
-            raise
+        checkout.rules = rules
         return checkout.tree
 
     def _save_soon(self, checkout: _Checkout) -> None:

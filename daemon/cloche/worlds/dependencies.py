@@ -1,10 +1,12 @@
 """The rules for installed packages: where their links lead, and which commits they fit."""
 
+import codecs
 import os
 from collections.abc import Iterator
 from pathlib import PurePath
 
 from cloche.core.errors import Reason, Refusal
+from cloche.core.limits import LIMITS
 from cloche.core.text import clean
 from cloche.store.nodes import Entry, Mode
 from cloche.store.store import Store
@@ -58,7 +60,7 @@ def installed_for(
                 children[name] = kept
         if not children:
             return None
-        for path in _differing_lockfiles(commit, checkout, directory, tracked):
+        for path in differing_lockfiles(commit, checkout, directory, tracked):
             raise Refusal(
                 Reason.LOCKFILE_MISMATCH,
                 clean(
@@ -73,21 +75,48 @@ def installed_for(
     return store.tree(top.digest if top else store.nodes.put({}))
 
 
-def _differing_lockfiles(
-    commit: Tree, checkout: Tree, directory: str, tracked: Tracked
+def differing_lockfiles(
+    wanted: Tree, checkout: Tree, directory: str, tracked: Tracked
 ) -> Iterator[str]:
-    def content(tree: Tree, path: str) -> bytes | None:
-        entry = tree.entry(path)
-        if entry is None or entry.mode is Mode.DIRECTORY:
-            return None
-        # Git may have converted the line ends on checkout.
-        return tree.read(path).replace(b"\r\n", b"\n")
-
+    """Those in one directory of a source that are not as in the checkout that has installed."""
     for name in LOCKFILES:
         path = join(directory, name)
         # A project that commits no lockfile still gets one from each install.
-        if not commit.entry(path) and name not in tracked.get(directory, {}):
+        if not wanted.entry(path) and name not in tracked.get(directory, {}):
             continue
-        differ = commit.entry(path) != checkout.entry(path)
-        if differ and content(commit, path) != content(checkout, path):
+        if not is_same(wanted, checkout, path):
             yield path
+
+
+def is_same(one: Tree, other: Tree, path: str) -> bool:
+    """Whether a path leads to the same files in both trees, line ends apart."""
+    ours, theirs = one.resolve(path), other.resolve(path)
+    if ours is None or ours != theirs:
+        return ours == theirs
+    paths = [ours]
+    while paths:
+        left, right = one.entry(path := paths.pop()), other.entry(path)
+        if left == right:
+            continue
+        if not (left and right) or Mode.LINK in (left.mode, right.mode):
+            return False
+        if left.mode is right.mode is Mode.DIRECTORY:
+            paths += (join(path, name) for name in {*one.children(path), *other.children(path)})
+        elif (content := content_of(one, path)) is None or content != content_of(other, path):
+            return False
+    return True
+
+
+def content_of(
+    tree: Tree, path: str, most_bytes: int = LIMITS.installer_record_bytes
+) -> bytes | None:
+    """A file's `plain` text. None when the path leads to no file, or to one that is too large."""
+    real = tree.resolve(path)
+    entry = tree.entry(real) if real else None
+    is_file = entry and entry.mode is not Mode.DIRECTORY and entry.size_bytes <= most_bytes
+    return plain(tree.read(real)) if real and is_file else None
+
+
+def plain(text: bytes) -> bytes:
+    """Git may have converted the line ends on checkout, and an editor may have added a mark."""
+    return text.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")

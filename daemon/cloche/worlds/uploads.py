@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
+from cloche.core.borrowed import bounded
 from cloche.core.errors import Reason, Refusal
 from cloche.core.limits import LIMITS
 from cloche.core.records import DIGEST
@@ -198,7 +199,9 @@ class Uploads:
             empty_directories=listed_empty(checked.empty),
         )
         lockfile = next((entry.digest for entry in map(source.entry, LOCKFILES) if entry), "")
-        dependencies = pb.Dependencies(manifest=installed.digest, lockfile_digest=lockfile)
+        dependencies = pb.Dependencies(
+            manifest=installed.digest, lockfile_digest=lockfile, borrowed=bounded(upload.borrowed)
+        )
         left_out = tuple(upload.left_out[: LIMITS.left_out_paths])
         stored = world, dependencies, source, installed, left_out
         # Its `.git` may say anything, so a run that reads it proves no commit.

@@ -66,6 +66,19 @@ def is_native(program: bytes) -> bool:
     return bool(_NATIVE.match(program))
 
 
+def locators(table: str) -> list[str]:
+    """Each package that is installed, as the lockfile names it. Another text has none."""
+    try:
+        packages = _state(table)["packageRegistryData"]
+        return [f"{name}@{reference}" for name, each in packages if name for reference, _ in each]
+    except (StopIteration, ValueError, LookupError, TypeError):
+        return []
+
+
+def _state(table: str) -> Any:
+    return json.JSONDecoder().raw_decode(table, next(_TABLE_START.finditer(table)).start())[0]
+
+
 def workspace_files(
     table: str, lockfile: str, runs_by_itself: Callable[[str], bool]
 ) -> list[tuple[str, Mode, str]]:
@@ -73,7 +86,7 @@ def workspace_files(
     import yaml
 
     try:
-        state, _ = json.JSONDecoder().raw_decode(table, next(_TABLE_START.finditer(table)).start())
+        state = _state(table)
         # Few entries have programs, and a lockfile is long.
         parts = (each for each in lockfile.split("\n\n") if "\n  bin:\n" in each)
         entries = (e for part in parts for e in yaml.load(part, yaml.BaseLoader).values())
