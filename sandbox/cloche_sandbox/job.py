@@ -148,6 +148,8 @@ class Observations:
     # It tried to reach these ports of loopback, and to listen on those.
     dialled: frozenset[int] = frozenset()
     bound: frozenset[int] = frozenset()
+    # These of the paths were opened for writing, or made, moved, removed or given a mode or time.
+    changed: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -118,3 +118,40 @@ def test_jest_loads_a_dependency_that_a_test_has_rewritten(daemon, installed_rep
     tests = {"a.js": test.replace("N", "1"), "b.js": test.replace("N", "2")}
     root = installed_repo("jest", files | tests)
     assert daemon.run(root, files=list(tests), jobs=1).counts.passed == 2
+
+
+LOOKING_UP = """require('node:test')('looks up', () => {
+  const [fs, { _pathCache: searched, _extensions: loaders }] = [require('fs'), require('module')];
+  BEFORE;
+  const found = require('outer');
+  const isSpared = !Object.values(searched).some((file) => file.endsWith('m1.js'));
+  console.log('saw', JSON.stringify([found, isSpared]));
+});"""
+
+
+def test_sealed_look_ups_give_what_node_would_find(daemon, repo):
+    root = repo({"package.json": "{}", ".gitignore": "node_modules"})
+    loads = "".join(f"require('{name.removesuffix('.js')}');" for name in MODULES)
+    files = {f"node_modules/outer/{name}": "" for name in MODULES}
+    files["node_modules/outer/index.js"] = f"{loads} module.exports = require('inner');"
+    files["node_modules/inner/index.js"] = "module.exports = 'inner';"
+    files["node_modules/inner.own"] = "module.exports = 'own';"
+    write(root, files)
+
+    def run(before, **options):
+        write(root, {"a.test.js": LOOKING_UP.replace("BEFORE", before)})
+        result = daemon.run(root, files=["a.test.js"], **options)
+        assert (result.verdict, result.counts.files_reused) == (VERDICT_PASSED, 0), str(result)
+        found = daemon.call("ArchiveRead", uri=result.archives[0].uri, search={"text": "saw ["})
+        return json.loads(found.texts[0].text.partition("saw ")[2])
+
+    assert run("", fresh=True) == ["inner", False]
+    wait_until(lambda: f'"code", "workspace": "{root}", "modules"' in daemon.home.log.read_text())
+    assert run("loaders['.own'] = loaders['.js']", fresh=True) == ["own", False]
+    assert run("0", fresh=True) == ["inner", True]
+    # That pass never looked here, and depends on it all the same.
+    write(root, {(nearer := "node_modules/inner.js"): "module.exports = 'nearer';"})
+    assert run("0") == ["nearer", False]
+    (root / nearer).unlink()
+    writing = f"fs.appendFileSync('{nearer}', 'module.exports = 1')"
+    assert run(writing, fresh=True) == [1, False]

@@ -12,11 +12,11 @@ from itertools import chain, islice
 import structlog
 from cachetools import LRUCache, TTLCache
 
-from cloche.core.groups import trees_of
+from cloche.core.groups import Trees, trees_of
 from cloche.core.limits import LIMITS
 from cloche.core.records import sha256
 from cloche.core.verdict import is_observed_and_safe
-from cloche.execution.attribution import Inheriting, noted
+from cloche.execution.attribution import inheriting, noted
 from cloche.execution.inputs import changed_input, tokens_of_writes
 from cloche.execution.spots import Launch
 from cloche.execution.written import keeps_files
@@ -25,19 +25,18 @@ from cloche.reuse.records import Records
 from cloche.reuse.sealing import Order, Sealing, wished
 from cloche.runners.known import RUNNERS
 from cloche.runners.launching import launch, launch_compiler
-from cloche.runners.runner import Sharing
 from cloche.store.roots import Root
 from cloche.store.store import Damaged, Missing, Store
 from cloche.store.trees import Mode, Tree
 from cloche.v1 import dispatch_pb2 as pb
 from cloche.worlds.dependencies import NODE_MODULES, TOOL_CACHES
 from cloche_sandbox.job import SEALED, Access, Job, Observations, Outcome
-from cloche_sandbox.journal import Journal
 
 log = structlog.get_logger()
 
-# V8's compile cache is the first, and the second has what a runner's transformers made.
+# The first has V8's compiled code and Node's look-ups, and the second what transformers made.
 CODE, MODULES = "code", "modules"
+_LOOKUPS = f"{SEALED}/{CODE}/lookups.json"
 # A runner writes to these as it starts, in the sandbox that made the cache too.
 _TOOL_CACHE = re.compile(f"{NODE_MODULES}/({'|'.join(map(re.escape, TOOL_CACHES))})(/|$)")
 _SCRIPTS = ".js", ".cjs", ".mjs"
@@ -48,6 +47,7 @@ _READ, _GONE = int(Access.READ), int(Access.MOVED | Access.REMOVED)
 class _Seal:
     """One cache. Without a root it does not hold, and tells only what was last wished for."""
 
+    key: str
     wishes: frozenset[str] = frozenset()
     root: Root | None = None
     inputs: bytes = b""
@@ -67,8 +67,7 @@ class Shortcuts:
 
     async def job(self, dispatch: pb.FrozenDispatch, group: pb.Group, launched: Launch) -> Job:
         """The job that `run` would start now."""
-        seals = await asyncio.to_thread(self._find, dispatch, group, self._keys(dispatch, group))
-        return _with_seals(launched.job, seals) if seals else launched.job
+        return _with_seals(launched.job, await self._seals(dispatch, group, launched))
 
     async def run(
         self,
@@ -77,48 +76,45 @@ class Shortcuts:
         launched: Launch,
         run: Callable[[Job], Awaitable[Outcome]],
     ) -> Outcome:
-        keys = self._keys(dispatch, group)
-        if not keys or launched.image.profile.world == "read-only":
+        if not (seals := await self._seals(dispatch, group, launched)):
             return await run(launched.job)
-        seals = await asyncio.to_thread(self._find, dispatch, group, keys)
         if roots := [kind for kind, seal in seals.items() if seal.root]:
             log.info("served", caches=roots)
         outcome = await run(_with_seals(launched.job, seals))
         seen = outcome.observations
         if not seen or not await asyncio.to_thread(self._held, seals, seen, launched.view.tree):
             log.info("shortcuts_undone")
-            self._upset[keys.get(MODULES) or keys[CODE]] = True
+            self._upset[(seals.get(MODULES) or seals[CODE]).key] = True
             del outcome, seen
             return await run(launched.job)
-        for kind, key in keys.items():
-            if wishes := self._due(key, seals[kind], _WISHES[kind](seen)):
+        for kind, seal in seals.items():
+            if wishes := self._due(seal, _WISHES[kind](seen)):
                 root, trees = launched.image.root, trees_of(dispatch, group)
                 start = launch_compiler(root, group) if kind == CODE else launch(root, group, [])
-                order = Order(key, kind, dispatch.workspace, trees, launched.image, *start, wishes)
-                self._sealing.add(order)
-        if MODULES not in roots:
-            return outcome
-        # A file depends on all that went into the code that it ran.
-        inheriting = Inheriting(**vars(seen), inherited=seals[MODULES].inputs)
-        return replace(outcome, observations=inheriting)
+                place = dispatch.workspace, trees, launched.image
+                self._sealing.add(Order(seal.key, kind, *place, *start, wishes))
+        inherited = _inherited(seals, seen)
+        return replace(outcome, observations=inheriting(seen, inherited)) if inherited else outcome
 
-    def _keys(self, dispatch: pb.FrozenDispatch, group: pb.Group) -> dict[str, str]:
-        return {kind: key for kind, key in _keys(dispatch, group) if key not in self._upset}
-
-    def _find(
-        self, dispatch: pb.FrozenDispatch, group: pb.Group, keys: dict[str, str]
+    async def _seals(
+        self, dispatch: pb.FrozenDispatch, group: pb.Group, launched: Launch
     ) -> dict[str, _Seal]:
-        seals = dict.fromkeys(keys, _Seal())
-        for kind, key in keys.items():
-            record = self._records.find(key, trees_of(dispatch, group))
-            if (last := record or next(iter(self._records.load(key)), None)) and last.value:
-                digest, wishes = _decoded(last.value)
-                seals[kind] = _Seal(wishes)
-                with contextlib.suppress(Damaged, Missing):
-                    if record:
-                        root = self._store.root({}, lambda _: None, [digest])
-                        seals[kind] = _Seal(wishes, root, record.inputs)
-        return seals
+        keys = {kind: key for kind, key in _keys(dispatch, group) if key not in self._upset}
+        if not keys or launched.image.profile.world == "read-only":
+            return {}
+        trees = trees_of(dispatch, group)
+        return await asyncio.to_thread(lambda: {k: self._find(keys[k], trees) for k in keys})
+
+    def _find(self, key: str, trees: Trees) -> _Seal:
+        record = self._records.find(key, trees)
+        if not (last := record or next(iter(self._records.load(key)), None)) or not last.value:
+            return _Seal(key)
+        digest, wishes = _decoded(last.value)
+        with contextlib.suppress(Damaged, Missing):
+            if record:
+                root = self._store.root({}, lambda _: None, [digest])
+                return _Seal(key, wishes, root, record.inputs)
+        return _Seal(key, wishes)
 
     def _held(self, seals: dict[str, _Seal], seen: Observations, tree: Tree) -> bool:
         """Whether the run went as it would have with no cache."""
@@ -130,20 +126,16 @@ class Shortcuts:
                     self._store.roots.verify(seal.root, read)
         except (Damaged, Missing):
             return False
-        if MODULES not in seals:
-            return True
-        if not seen.journal:
-            return False
-        written = set(_written(seen, seen.journal, tree))
-        # A runner remembers the dependencies that it has read.
+        written = set(_written(seen, tree))
+        # Such a runner remembers the dependencies that it has read.
         installed = (path for path in written if NODE_MODULES in path.split("/"))
-        if any(path.endswith(_SCRIPTS) or tree.entry(path) for path in installed):
+        if MODULES in seals and any(p.endswith(_SCRIPTS) or tree.entry(p) for p in installed):
             return False
-        return changed_input(seals[MODULES].inputs, tokens_of_writes(written)) is None
+        return changed_input(_inherited(seals, seen), tokens_of_writes(written)) is None
 
-    def _due(self, key: str, seal: _Seal, wishes: Iterator[str]) -> tuple[str, ...]:
+    def _due(self, seal: _Seal, wishes: Iterator[str]) -> tuple[str, ...]:
         """All that the next cache should have, once it would have enough that this one lacks."""
-        tried = seal.wishes if seal.root else frozenset()
+        key, tried = seal.key, seal.wishes if seal.root else frozenset()
         every = chain(self._lacking.get(key, {}).values(), wishes)
         new = islice((wish for wish in every if wish not in tried), 2 * LIMITS.sealed_modules)
         lacking = self._lacking[key] = {wished(wish): wish for wish in new}
@@ -157,7 +149,15 @@ class Shortcuts:
         return (*lacking.values(), *earlier)[: LIMITS.sealed_modules]
 
 
+def _inherited(seals: dict[str, _Seal], seen: Observations) -> bytes:
+    """A file depends on all that went into its modules and look-ups. V8 checks its own code."""
+    used = (seal for kind, seal in seals.items() if kind == MODULES or _LOOKUPS in seen.paths)
+    return b"".join(seal.inputs for seal in used)
+
+
 def _with_seals(job: Job, seals: dict[str, _Seal]) -> Job:
+    if not seals:
+        return job
     places = {kind: f"{SEALED}/{kind}" if seal.root else None for kind, seal in seals.items()}
     message = json.dumps(json.loads(job.message) | {"shortcuts": places}).encode()
     given = tuple((kind, str(seal.root.path)) for kind, seal in seals.items() if seal.root)
@@ -174,8 +174,7 @@ def _keys(dispatch: pb.FrozenDispatch, group: pb.Group) -> Iterator[tuple[str, s
         return
     # Checkouts with other dependencies are other projects, whose worlds are not worth comparing.
     shared = f"{dispatch_key(dispatch)}:{trees_of(dispatch, group)[1]}"
-    if runner.sharing is not Sharing.NOTHING:
-        yield CODE, f"{CODE}:{shared}:{group.node_arguments}"
+    yield CODE, f"{CODE}:{shared}:{group.node_arguments}"
     if runner.loads_modules:
         way = repr(launch("", group, [])).encode()
         yield MODULES, f"{MODULES}:{shared}:{sha256(way)}"
@@ -202,11 +201,10 @@ def _modules_lacked(seen: Observations) -> Iterator[str]:
 _WISHES = {CODE: _scripts_read, MODULES: _modules_lacked}
 
 
-def _written(seen: Observations, journal: Journal, tree: Tree) -> Iterator[str]:
+def _written(seen: Observations, tree: Tree) -> Iterator[str]:
     """The places of the world that the run may have changed."""
-    changed = (each.changed for segment in journal.segments for each in segment.looks.values())
     prefix = f"{seen.world}/"
-    for path in set[str]().union(*changed):
+    for path in seen.changed:
         inside = path.removeprefix(prefix)
         if inside == path or _TOOL_CACHE.search(inside):
             continue

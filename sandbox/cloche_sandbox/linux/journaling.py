@@ -8,13 +8,11 @@ from collections.abc import Mapping
 from cloche_sandbox.job import Access
 from cloche_sandbox.journal import NOTE, TURN, Journal, Looks, Segment
 from cloche_sandbox.limits import JOURNAL_BYTES
-from cloche_sandbox.linux.calls import CHANGING_CALLS
 from cloche_sandbox.linux.tracker import leader_and_parent
 
 _TURN = TURN.encode()
 PREFIXES = (NOTE.encode(), _TURN)
 _READ = int(Access.READ)
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # A path's text is kept once, and each further mention costs about this much.
 _ENTRY_BYTES = 32
 # A process's start time is this field of its stat file, counted from after its name.
@@ -51,7 +49,7 @@ class Journaling:
         else:
             (self._by_thread.get(thread) or self._adopt(thread)).notes.add(text)
 
-    def record(self, thread: int, path: bytes, access: int, call: str, open_flags: int) -> None:
+    def record(self, thread: int, path: bytes, access: int, is_change: bool) -> None:
         if self._room_bytes < 0 or path[:1] != b"/":
             return
         looks, text = self._by_thread.get(thread) or self._adopt(thread), self._text(path)
@@ -60,7 +58,7 @@ class Journaling:
         looks.paths[text] = known | access
         if access & _READ:
             looks.opens[text] = looks.opens.get(text, 0) + 1
-        if open_flags & _WRITING or call in CHANGING_CALLS:
+        if is_change:
             looks.changed.add(text)
 
     def _adopt(self, thread: int) -> Looks:

@@ -16,6 +16,7 @@ from cloche_sandbox.linux.callers import AT_FDCWD, INT, Call, Emulator, Memory, 
 from cloche_sandbox.linux.calls import (
     ADDRESS_CALLS,
     ALLOW_ALL,
+    CHANGING_CALLS,
     FREEING_CALLS,
     OPEN_FLAGS,
     PATH_CALLS,
@@ -39,6 +40,7 @@ _ARGUMENTS = 6
 _AF_UNIX, _AF_INET, _AF_INET6 = 1, 2, 10
 _DNS_PORT = 53
 _REPLACED, _LINKED = int(Access.REPLACED), int(Access.LINKED)
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _MARK = MARK.encode()
 _IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
 
@@ -99,6 +101,7 @@ class Observer:
         self._links = links
         self._recording = False
         self._paths: dict[bytes, int] = {}
+        self._changed: set[bytes] = set()
         self._tracker: Tracker | None = None
         # With one, `answer` raises `Reached` when the job gets there.
         self.place: Place | None = None
@@ -126,7 +129,8 @@ class Observer:
         paths = {os.fsdecode(path): access for path, access in self._named().items()}
         journal = self._journaling.journal() if self._journaling else None
         ports = frozenset(self._dialled), frozenset(self._bound)
-        return Observations(world, paths, self._wanted_network, journal, *ports)
+        changed = frozenset(map(os.fsdecode, self._changed))
+        return Observations(world, paths, self._wanted_network, journal, *ports, changed)
 
     def _named(self) -> dict[bytes, int]:
         return self._tracker.all_paths() if self._tracker else self._paths
@@ -146,13 +150,15 @@ class Observer:
         if self._on_exec and name == "execve" and (own := self._on_exec(thread)):
             self._on_exec, self._own = None, own
         if not self._on_exec and thread not in self._own:
-            replaces = _REPLACED if flags_at and call[_ARGUMENTS + flags_at] & os.O_TRUNC else 0
+            writing = call[_ARGUMENTS + flags_at] & _WRITING if flags_at else 0
+            replaces = _REPLACED if writing & os.O_TRUNC else 0
+            is_change = writing != 0 or name in CHANGING_CALLS
             try:
                 if self._recording:
                     if self._tracker:
                         self._paths = self._tracker.paths_of(thread, name)
                     for directory_at, path_at, access in operands:
-                        self._operand(call, directory_at, path_at, access | replaces)
+                        self._operand(call, directory_at, path_at, access | replaces, is_change)
                     if special and name in ADDRESS_CALLS:
                         self._address(call, name)
             except OSError:
@@ -188,7 +194,12 @@ class Observer:
             self._complete = False
 
     def _operand(
-        self, call: tuple[int, ...], directory_at: int | None, path_at: int | None, access: int
+        self,
+        call: tuple[int, ...],
+        directory_at: int | None,
+        path_at: int | None,
+        access: int,
+        is_change: bool,
     ) -> None:
         path = b""
         if path_at is not None:
@@ -211,9 +222,9 @@ class Observer:
         if self.place:
             self.place.check(path, self._calls[call[3]][0], call)
         if self._journaling:
-            name, _, flags_at, _ = self._calls[call[3]]
-            flags = call[_ARGUMENTS + flags_at] if flags_at else 0
-            self._journaling.record(call[1], path, access, name, flags)
+            self._journaling.record(call[1], path, access, is_change)
+        if is_change:
+            self._changed.add(path)
         known = self._paths.get(path)
         if self._tracker and path.startswith(_MARK):
             self._tracker.mark(call[1], os.fsdecode(path.removeprefix(_MARK)))
@@ -235,7 +246,7 @@ class Observer:
         """Records a path that a call names and neither opens nor changes."""
         self._add(path, access)
         if self._journaling:
-            self._journaling.record(thread, path, access, "", 0)
+            self._journaling.record(thread, path, access, False)
 
     def _add(self, path: bytes, access: int) -> None:
         self._room_bytes -= len(path) + 32

@@ -81,7 +81,7 @@ function boot(variables) {
   job.files = job.files.map((file) => path.resolve(world, file));
   job.spawnOptions = (changes, reportTo) => spawnOptions(job, runner, changes, reportTo);
 
-  if (job.shortcuts || job.sealing) require('./sealed.cjs').begin(job);
+  if ((job.shortcuts || job.sealing) && !isBatch) require('./sealed.cjs').begin(job);
   if (job.options?.measure) require('./measure.cjs').begin(job);
   if (job.ahead) require('./ahead.cjs').begin(world);
   const argv = start(job);

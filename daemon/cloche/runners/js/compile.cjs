@@ -1,10 +1,10 @@
-// Fills V8's compile cache with dependencies, and runs none of them.
+// Fills V8's compile cache with dependencies, looks up what they require, and runs none of them.
 'use strict';
 
-const fs = require('node:fs');
 const Module = require('node:module');
 const path = require('node:path');
 const { pathToFileURL } = require('node:url');
+const lookups = require('./lookups.cjs');
 const sealed = require('./sealed.cjs');
 
 const COMPILED = Symbol('compiled');
@@ -41,10 +41,13 @@ function holdsBack() {
 
 module.exports = (job) => {
   const isPossible = holdsBack() && Module.enableCompileCache?.(job.sealing.directory).directory;
-  sealed.seal(async (name) => {
+  async function make(name) {
     const file = path.join(job.world, name);
-    if (!isPossible) return;
-    if (file.endsWith('.mjs') || !compileScript(fs.readFileSync(file, 'utf8'), file)) await compileModule(file);
-  });
+    if (file.endsWith('.mjs')) return isPossible && compileModule(file);
+    const text = sealed.read(file);
+    lookups.ask(file, text);
+    if (isPossible && !compileScript(text, file)) await compileModule(file);
+  }
+  sealed.seal(make, () => lookups.write(job.sealing.directory));
   return process.argv.slice(1);
 };

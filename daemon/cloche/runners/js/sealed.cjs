@@ -22,9 +22,10 @@ let shortcuts, sealing;
 function begin(job) {
   ({ shortcuts, sealing } = job);
   if (sealing) sealing.directory = path.join(job.world, sealing.name);
-  // The daemon looks in the journal for what the job has written.
-  if (shortcuts?.modules !== undefined) notes.forAll();
-  if (shortcuts?.code && job.restarted) Module.enableCompileCache?.(shortcuts.code);
+  if (!shortcuts?.code) return;
+  attempt(() => require('./lookups.cjs').adopt(shortcuts.code));
+  // One file alone gains no more from compiled code than it costs to observe and verify its reads.
+  if (job.restarted) Module.enableCompileCache?.(shortcuts.code);
 }
 
 const digest = (text) => require('node:crypto').createHash('sha256').update(text).digest('hex');
@@ -61,8 +62,8 @@ async function seal(make, finish = () => {}) {
       // The run that needs this module has the error to show.
     }
   }
-  finish();
   fs.mkdirSync(sealing.directory, { recursive: true });
+  finish();
   for (const [key, text] of made) fs.writeFileSync(path.join(sealing.directory, key), text);
   Module.flushCompileCache?.();
   process.reallyExit(0);
