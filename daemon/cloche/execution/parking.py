@@ -5,7 +5,7 @@ import contextvars
 import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 
 import psutil
@@ -25,6 +25,7 @@ from cloche.execution.written import keeps_files
 from cloche.runners import launching
 from cloche.runners.known import RUNNERS
 from cloche.store.store import Damaged, Missing, Store
+from cloche.store.trees import Tree
 from cloche.toolchains.images import Image
 from cloche.v1 import dispatch_pb2 as pb
 from cloche_sandbox.host import Host
@@ -78,17 +79,20 @@ class Parking:
             batch = [free[path] for path in spot.launch.paths if path in free]
             if not batch or (is_indivisible and len(batch) < len(files)):
                 continue
-            launch, waiting = launch_of(group, batch), spot.waiting
-            tree = launch.view.tree
-            try:
-                if not (spot.launch.is_like(launch) and spot.may_serve(tree)):
-                    continue
-                changes = self._store.changes(spot.launch.view.tree, tree)
-            except (Damaged, Missing):
-                continue  # Nothing keeps a spot's own world from being collected.
-            yield name_of(batch[0]), ((group, batch), Claim(spot, tree, changes, waiting))
-            for file in batch:
-                del free[file.path]
+            launch = launch_of(group, batch)
+            if spot.launch.is_like(launch) and (claim := self._claim(spot, launch.view.tree)):
+                yield name_of(batch[0]), ((group, batch), claim)
+                for file in batch:
+                    del free[file.path]
+
+    def _claim(self, spot: Spot, tree: Tree) -> Claim | None:
+        """None if the spot cannot serve this world. Blocks."""
+        waiting = spot.waiting
+        # Nothing keeps a spot's own world from being collected.
+        with suppress(Damaged, Missing):
+            if spot.may_serve(tree):
+                return Claim(spot, tree, self._store.changes(spot.launch.view.tree, tree), waiting)
+        return None
 
     @contextmanager
     def during(self, work: Work, visit: Visit, launch_of: LaunchOf) -> Iterator[None]:
@@ -111,12 +115,9 @@ class Parking:
         if not (standby and visit.edited):
             return None
         self._standbys.remove(standby)
-        before, tree = standby.launch.view.tree, launch.view.tree
         try:
-            changes = await asyncio.to_thread(self._store.changes, before, tree)
-            return await Claim(standby, tree, changes, None).resume(launch.job, admit)
-        except (Damaged, Missing):
-            return None
+            claim = await asyncio.to_thread(self._claim, standby, launch.view.tree)
+            return await claim.resume(launch.job, admit) if claim else None
         finally:
             standby.end()
 
