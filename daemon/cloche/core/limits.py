@@ -198,6 +198,10 @@ class Limits(NamedTuple):
     edited_places: int = 64
     edited_files: int = 3
 
+    # A spare sandbox starts when this many cores have gone unused for so long.
+    spare_cores: float = 0.6
+    spare_watch_s: float = 0.05
+
     # Sealed caches. One is made once it would have this many modules that the last one lacks.
     worth_sealing: int = 20
     sealed_modules: int = 20_000

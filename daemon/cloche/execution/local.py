@@ -3,6 +3,7 @@
 import asyncio
 import functools
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from math import ceil
 from typing import Protocol
@@ -25,6 +26,7 @@ from cloche.execution.root_reads import verify_root
 from cloche.execution.services import Occasion, Serving, Wanted
 from cloche.execution.slots import Slots
 from cloche.execution.snapshots import check_snapshots
+from cloche.execution.spares import Spares
 from cloche.execution.spots import Launch
 from cloche.execution.trace import Trace
 from cloche.execution.views import view_of
@@ -40,7 +42,7 @@ from cloche.runners.services import ServiceFailed
 from cloche.store.store import Damaged, Missing, Store
 from cloche.store.views import View
 from cloche.toolchains.images import Image, Images
-from cloche.v1.dispatch_pb2 import FrozenDispatch, Group, TestFile
+from cloche.v1.dispatch_pb2 import EFFECT_CLASS_REPLAY_SAFE, FrozenDispatch, Group, TestFile
 from cloche.v1.result_pb2 import FileRun
 from cloche_sandbox.job import Boot, Job, Outcome, SandboxError
 
@@ -123,6 +125,7 @@ class LocalExecutor:
         self._slots = slots
         self.room = Room()
         self.shortcuts: Shortcuts | None = None
+        self.spares: Spares | None = None
 
     async def execute(self, work: Work, progress: Progress) -> None:
         lanes = min(work.jobs or self._slots.count, self._slots.count)
@@ -132,6 +135,8 @@ class LocalExecutor:
                 async with asyncio.TaskGroup() as tasks:
                     for _ in range(min(lanes, len(run.order))):
                         tasks.create_task(self._lane(run, tasks))
+                    if self.spares and len(run.order) > lanes and _may_crowd(work):
+                        tasks.create_task(self._use_spares(run, tasks, self.spares))
             self._stand_by(work, run)
             if run.collided:
                 await self.execute(replace(work.only(run.collided), jobs=1), progress)
@@ -168,66 +173,76 @@ class LocalExecutor:
         """Runs one batch after another, and reports each while the next is running."""
         reporting = tasks.create_task(asyncio.sleep(0))
         while run.order:
-            share = Share(self.room)
-            try:
-                reporting = await self._next_batch(run, tasks, reporting, share)
-            except BaseException:
-                share.release()
-                raise
-            reporting.add_done_callback(share.release)
+            slot = self._slots.hold(run.dispatch.caller)
+            reporting = await self._next_batch(run, tasks, slot, reporting)
             if run.dispatch.options.bail:
                 await reporting
 
+    async def _use_spares(self, run: _Run, tasks: asyncio.TaskGroup, spares: Spares) -> None:
+        async def run_one() -> None:
+            if run.order and not self._slots.contended:
+                earlier = tasks.create_task(asyncio.sleep(0))
+                await self._next_batch(run, tasks, spares.hold(), earlier)
+
+        while run.order:
+            if await spares.has_room(run.image.profile.limits.memory_bytes):
+                tasks.create_task(run_one())
+
     async def _next_batch(
-        self, run: _Run, tasks: asyncio.TaskGroup, reporting: asyncio.Task[None], share: Share
+        self,
+        run: _Run,
+        tasks: asyncio.TaskGroup,
+        slot: AbstractAsyncContextManager[None],
+        earlier: asyncio.Task[None],
     ) -> asyncio.Task[None]:
         """Returns the task that reports it, which alone holds its outcome."""
-        with run.order.take() as batch:
-            group, files = batch
-            boot, job = run.job(group, files)
-            if not (outcome := run.ran.get(name_of(files[0]))):
-                async with self._slots.hold(run.dispatch.caller):
-                    # A lane never shows two batches as running.
-                    reporting.add_done_callback(functools.partial(_announce, run.progress, files))
-                    outcome = await run.visit.resume(files, job, share.admit)
-                    try:
-                        outcome = outcome or await self._served(run, batch, boot, job, share)
-                    except ServiceFailed as failed:
-                        return tasks.create_task(_report_failed(run, files, failed, reporting))
-                run.visit.note(group, files, outcome)
-        await reporting
-        return tasks.create_task(self._report(run, boot, group, files, outcome))
+        share = Share(self.room)
+        try:
+            with run.order.take() as (group, files):
+                launched = run.launch(group, files)
+                if not (outcome := run.ran.get(name_of(files[0]))):
+                    async with slot:
+                        # A lane never shows two batches as running.
+                        earlier.add_done_callback(functools.partial(_announce, run.progress, files))
+                        outcome = await run.visit.resume(files, launched.job, share.admit)
+                        outcome = outcome or await self._run_cold(
+                            run, (group, files), launched, share
+                        )
+                    run.visit.note(group, files, outcome)
+            await earlier
+            reporting = tasks.create_task(self._report(run, launched.boot, group, files, outcome))
+        except ServiceFailed as failed:
+            reporting = tasks.create_task(_report_failed(run, files, failed, earlier))
+        except BaseException:
+            share.release()
+            raise
+        reporting.add_done_callback(share.release)
+        return reporting
 
-    async def _served(self, run: _Run, batch: Batch, boot: Boot, job: Job, share: Share) -> Outcome:
+    async def _run_cold(self, run: _Run, batch: Batch, launched: Launch, share: Share) -> Outcome:
+        """The job gains its services' data, and then its caches."""
         group, files = batch
-        trees = trees_of(run.dispatch, group)
-        wanted = Wanted(services_of(group, files), trees, group.service_data)
-        start = functools.partial(self._run_cold, run, batch, boot, share=share)
-        return await self._services.run(run.occasion, wanted, job, start)
-
-    async def _run_cold(
-        self, run: _Run, batch: Batch, boot: Boot, job: Job, share: Share
-    ) -> Outcome:
-        group, files = batch
-        tests = None if group.command else {file.path for file in files}
-        keeper = Keeper(run.dispatch.options, run.view(group).tree, tests, self._store.temporary)
+        tests = None if group.command else set(launched.paths)
+        keeper = Keeper(run.dispatch.options, launched.view.tree, tests, self._store.temporary)
         keeper = replace(keeper, report_files=group.report_files)
 
-        paths = tuple(file.path for file in files)
-        launched = Launch(run.dispatch.caller, run.image, boot, job, run.view(group), paths)
-
-        async def start(given: Job) -> Outcome:
-            wanted = replace(launched, job=given)
+        async def start(job: Job) -> Outcome:
+            wanted = replace(launched, job=job)
             if outcome := await self._parking.relieve(run.visit, wanted, share.admit):
                 return outcome
-            sandbox = await self._pool.take(run.image, boot)
+            sandbox = await self._pool.take(run.image, launched.boot)
             if run.order or self._slots.contended:
-                self._pool.refill(run.image, boot)
-            return await keeper.run(sandbox, given, share.admit)
+                self._pool.refill(run.image, launched.boot)
+            return await keeper.run(sandbox, job, share.admit)
 
-        if not self.shortcuts:
-            return await start(job)
-        return await self.shortcuts.run(run.dispatch, group, launched, start)
+        async def with_caches(job: Job) -> Outcome:
+            if not self.shortcuts:
+                return await start(job)
+            return await self.shortcuts.run(run.dispatch, group, replace(launched, job=job), start)
+
+        trees = trees_of(run.dispatch, group)
+        wanted = Wanted(services_of(group, files), trees, group.service_data)
+        return await self._services.run(run.occasion, wanted, launched.job, with_caches)
 
     async def _report(
         self, run: _Run, boot: Boot, group: Group, files: Sequence[TestFile], outcome: Outcome
@@ -285,6 +300,13 @@ class LocalExecutor:
         checks = (command_text(each.get("text")) for each in events if each.get("role") == "check")
         whole.not_run.extend(dict.fromkeys(checks))
         return [whole], traced
+
+
+def _may_crowd(work: Work) -> bool:
+    """Whether more files than slots may run at once. Elsewhere they could meet on the host."""
+    dispatch = work.dispatch
+    is_safe = dispatch.effect_class == EFFECT_CLASS_REPLAY_SAFE
+    return is_safe and dispatch.backend == "bubblewrap" and not (work.jobs or dispatch.options.bail)
 
 
 async def _report_failed(

@@ -7,12 +7,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
-import psutil
-
 from cloche.core.identities import Identities, Identity
 from cloche.core.records import DIGEST
 from cloche.server.access import CLIENT_CALLS, WORKER_CALLS
 from cloche.server.certificates import NAME_RULE, is_identity_name
+from cloche.server.cores import cores
 from cloche_sandbox.toml_files import Check, Mistake, Table, one_of, quoted, read_table, within
 
 _HIGHEST_PORT = 65535
@@ -31,11 +30,6 @@ def temporal_problem(address: str) -> str:
     if not find_spec("temporalio"):
         return "a fleet needs Temporal's SDK. Install Cloche with its [fleet] extra"
     return "" if is_address(address) else f"{address!r} is not like 127.0.0.1:7233"
-
-
-def _cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
 def _listen(address: str) -> str:
@@ -73,7 +67,7 @@ _Positive = Annotated[int, within(1)]
 @dataclass(frozen=True)
 class _Values:
     # This many test files run at once, across all callers.
-    slots: _Positive = field(default_factory=_cores)
+    slots: _Positive = field(default_factory=cores)
     # A request that names no profile gets this one.
     profile: str = "default"
     archive: bool = True

@@ -11,12 +11,14 @@ from cloche.execution.local import LocalExecutor
 from cloche.execution.parking import Parking
 from cloche.execution.pool import WarmPool
 from cloche.execution.slots import Slots
+from cloche.execution.spares import Spares
 from cloche.reuse.records import Records
 from cloche.reuse.sealing import Sealing
 from cloche.reuse.services import PreparedServices
 from cloche.reuse.shortcuts import Shortcuts
 from cloche.runners.launching import SCRIPTS
 from cloche.server.config import Config
+from cloche.server.cores import Cores
 from cloche.server.janitor import HeldImages, Janitor
 from cloche.store.cache import Cache
 from cloche.store.store import Store
@@ -66,6 +68,9 @@ def assemble_machine(
     records = Records(store, cache)
     services = PreparedServices(host, store, records)
     local = LocalExecutor(store, images, pool, slots, parking, services)
+    # An admin's `slots` is a bound, and a fleet's worker is given no more batches than it has.
+    if isinstance(config.slots, Cores) and parks:
+        local.spares = Spares(config.slots)
     if most:
         sealing = Sealing(host, store, records, slots, parking.renew_standbys)
         stack.push_async_callback(sealing.close)
