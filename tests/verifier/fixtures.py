@@ -106,9 +106,11 @@ def _cases(ledger, stranger):
 
     outside = receipt(effect_class="EFFECT_CLASS_AT_MOST_ONCE")
     by_function = receipt({"counts": {"passed": 1, "files_reused_by_function": 1}})
+    imported, one_key = receipt({"imported_keys": [BUILD, OTHER]}), {"imported_keys": [BUILD]}
     for rule, text, allowed, others in (
         ("outside_effects", outside, {"outside_effects": True}, {"flaky": True}),
         ("reuse_by_function", by_function, {"reuse_by_function": True}, {}),
+        ("imported_keys", imported, {"imported_keys": [BUILD.upper(), OTHER]}, one_key),
         ("flaky", receipt({"counts": {"passed": 1, "flaky": 1}}), {"flaky": True}, {}),
         ("force_exit", receipt(options={"force_exit": True}), {"force_exit": True}, {}),
         ("absent_submodules", receipt(absent_submodules=["v"]), {"absent_submodules": True}, {}),
@@ -121,6 +123,17 @@ def _cases(ledger, stranger):
     names = [f"A{number:02}" for number in range(20)]
     crowded = receipt(options={"env": dict.fromkeys([*names, "Z"], OTHER)})
     yield case("a variable past the list's end", crowded, "env", policy={"allow": {"env": names}})
+
+    keys = [digest(str(number)) for number in range(20)]
+    crowded, policy = receipt({"imported_keys": keys}), {"allow": {"imported_keys": keys}}
+    yield case("a key past the list's end", crowded, "imported_keys", policy=policy)
+    shards = [shard(1), shard(2, one_key)]
+    yield case("one shard imported", shards, policy={"allow": one_key})
+    yield case("one shard imported, with no policy", shards, "imported_keys")
+    fed = receipt({"shared_by": ["ci"]})
+    yield case("a shared pass", fed)
+    yield case("a shared pass of a listed caller", fed, policy={"callers": ["agent", "ci"]})
+    yield case("a shared pass of another caller", fed, "callers", policy={"callers": ["agent"]})
 
     demands = {"callers": ["agent"], "node_builds": [BUILD], "profiles": ["default"]}
     digests = {"node_builds": [digest("toolchain")], "profiles": [digest("profile")]}

@@ -23,6 +23,8 @@ export interface Policy {
     scripts?: string[];
     any_dependencies?: boolean;
     any_git?: boolean;
+    /** The ids of the keys whose imported passes may be reused. */
+    imported_keys?: string[];
   };
 }
 
@@ -46,6 +48,7 @@ const ALLOWANCES: Record<keyof NonNullable<Policy['allow']>, Kind> = {
   scripts: LIST,
   any_dependencies: FLAG,
   any_git: FLAG,
+  imported_keys: ['a list of key ids', (value) => isList(value, /^[0-9a-f]{64}$/i)],
 };
 const DEMANDS: Record<keyof Policy, Kind> = {
   callers: NAMES,
@@ -72,7 +75,8 @@ export function checked(policy: Policy): Policy {
     throw mistake('`allow.any_dependencies` contradicts `dependencies`. Remove one.');
   }
   const lower = (digests?: string[]) => digests?.map((each) => each.toLowerCase());
-  return { ...policy, dependencies: lower(policy.dependencies), node_builds: lower(policy.node_builds) };
+  const allow = { ...policy.allow, imported_keys: lower(policy.allow?.imported_keys) };
+  return { ...policy, allow, dependencies: lower(policy.dependencies), node_builds: lower(policy.node_builds) };
 }
 
 function checkTable(table: object, kinds: Record<string, Kind>, prefix: string): void {

@@ -50,7 +50,8 @@ const KNOWN_OPTIONS = (
 ).split(' ');
 const BASE_VERDICTS = ['VERDICT_PASSED', 'VERDICT_FAILED', 'VERDICT_NO_TESTS'];
 
-const optionsOf = (receipt: Receipt) => receipt.dispatch.options ?? {};
+// No caller gives `imported_passes`. It is there for verifiers that have no rule for imports.
+const optionsOf = ({ dispatch: { options: { imported_passes: _, ...given } = {} } }: Receipt): Record<string, any> => given;
 const installOf = ({ dependencies }: Receipt): string => dependencies.install_digest || dependencies.digest;
 const listed = (names: unknown[]) => names.map((name) => JSON.stringify(name)).join(', ');
 
@@ -128,7 +129,7 @@ function whyNotOneRun(receipts: Receipt[]): string {
     dependencies: installOf,
     'builds of Node': ({ toolchain }) => toolchain.node_build,
     profiles: ({ profile }) => profile.profile_name,
-    options: ({ dispatch }) => [asked(dispatch.options), dispatch.script, dispatch.checks],
+    options: (each) => [asked(optionsOf(each)), each.dispatch.script, each.dispatch.checks],
     'test files': ({ dispatch }) => dispatch.suite_digest,
   };
   const differing = Object.keys(shared).find((what) => new Set(receipts.map((each) => JSON.stringify(shared[what](each)))).size > 1);
@@ -190,6 +191,11 @@ function unlessAllowed({ allow = {} }: Policy): Record<string, Rule> {
     env: (r) => among('env', '--env', Object.keys(optionsOf(r).env ?? {})),
     runner_arguments: (r) => among('runner_arguments', '--runner-arg', optionsOf(r).runner_arguments ?? []),
     script: (r) => among('scripts', '--script', [r.dispatch.script || 'test'], 'test'),
+    imported_keys: ({ result: { imported_keys: keys = [] } }) => {
+      if (keys.length >= LISTED_NAMES) return 'its passes were imported with more keys than a receipt lists';
+      const others = keys.filter((key: string) => !allow.imported_keys?.includes(key));
+      return others.length && `it reused passes imported with the key ${listed(others)}, which no policy has in \`allow.imported_keys\``;
+    },
     known_options: (r) => {
       const unknown = Object.keys(optionsOf(r)).filter((name) => !KNOWN_OPTIONS.includes(name));
       return unknown.length && `this release does not know the option ${listed(unknown)}. Upgrade it`;
@@ -201,7 +207,11 @@ function demanded(policy: Policy, { bases = [policy.base!], now = new Date() }: 
   const oneOf = (key: 'callers' | 'node_builds' | 'profiles', what: string, ...theirs: string[]) =>
     !theirs.some((each) => policy[key]!.includes(each)) && `its ${what}, ${theirs.find(Boolean) ?? 'which it does not name'}, is not among the policy's \`${key}\``;
   const rules: Partial<Record<keyof Policy, Rule>> = {
-    callers: ({ dispatch }) => oneOf('callers', 'caller', dispatch.caller),
+    callers: ({ dispatch, result: { shared_by: feeders = [] } }) => {
+      const others = feeders.filter((name: string) => !policy.callers!.includes(name));
+      if (others.length || feeders.length >= LISTED_NAMES) return `it reused passes of ${listed(others.length ? others : feeders)}, beyond the policy's \`callers\``;
+      return oneOf('callers', 'caller', dispatch.caller);
+    },
     node_builds: ({ toolchain }) => oneOf('node_builds', 'build of Node', toolchain.node_build, toolchain.digest),
     profiles: ({ profile }) => oneOf('profiles', 'profile', profile.profile_name, profile.digest),
     max_age: ({ dispatch, result }) => {

@@ -4,6 +4,7 @@ from bisect import insort
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from cloche.core.groups import IMPORTED
 from cloche.core.limits import LIMITS
 from cloche.core.result_json import json_size
 from cloche.core.text import shorten
@@ -73,6 +74,7 @@ class ResultBuilder:
         counts.files_joined += summary.joined
         if summary.reused_from:
             counts.files_reused += 1
+            counts.files_imported += summary.reused_from.startswith(IMPORTED)
         else:
             self._cpu_ms += run.usage.cpu_ms
             self._peak_memory_kib = max(self._peak_memory_kib, run.usage.peak_memory_kib)

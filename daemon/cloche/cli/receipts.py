@@ -77,6 +77,7 @@ def _described(receipt: Receipt) -> dict[str, str]:
         **(_how_it_ran(dispatch) if "not_run_count" in dispatch else {}),
         "Included": listed(world["included"], world["included_count"]),
         "Reused": reused,
+        "Imported": " ".join(result.get("imported_keys", ())),
         "Joined": counts.get("files_joined") and counted(counts["files_joined"], "file"),
         "Base": "base" in result and _compared(result["base"]),
     }

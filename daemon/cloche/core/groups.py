@@ -9,6 +9,8 @@ Trees = tuple[str, str, str]
 GIT = ".git"
 # This is the manifest of an empty directory, which stands for a world that has no `.git`.
 NO_GIT = "eed25224d9249d2cee73ca3bcb4e41858d63b4855b2ba9c58caf9670e5d7f9f2"
+# `FileSummary.reused_from` starts with one of these for a pass that the caller did not make.
+IMPORTED, SHARED = "import:", "identity:"
 
 
 def name_of(file: pb.TestFile) -> str:

@@ -59,6 +59,7 @@ class Run:
             self.progress.started(path)
         if run and run.summary.path in self._unfinished:
             run.summary.worker, run.summary.reused_from = worker, ""
+            run.ClearField("imported_keys")
             run.summary.joined = False
             self.progress.finished(run, Trace(request.inputs) if request.inputs else None)
             self._unfinished.remove(run.summary.path)

@@ -19,6 +19,8 @@ STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "https://in-toto.io/attestation/test-result/v0.1"
 # This is the verdict of a pass that proves none, so that no verifier of any release accepts it.
 UNPROVEN = "UNPROVEN"
+# This stands among the options, so that a verifier which has no rule for imports rejects them.
+IMPORTS = "imported_passes"
 
 # Every script has these from its package manager or its runner, and they would fill the list.
 _USUAL_VARIABLES = re.compile(r"npm_.*|COLOR|EDITOR|INIT_CWD|NODE|NODE_TEST_WORKER_ID|PATH")
@@ -52,7 +54,7 @@ def make_receipt(keys: Keys, stored: Stored, result: result_pb2.Result, digest: 
             plan_digest=stored.planned.plan_digest if stored.planned else "",
             script=dispatch.options.script or "test",
             checks=dispatch.options.checks,
-            options=_options(dispatch.options),
+            options=_options(dispatch.options) | ({IMPORTS: True} if result.imported_keys else {}),
             **_counted("node_arguments", (" ".join(g.node_arguments) for g in dispatch.groups)),
             **_counted("variables", (*sorted(dispatch.options.env), *sorted(variables))),
             not_run=not_run[: LIMITS.receipt_names],
@@ -110,6 +112,8 @@ def make_receipt(keys: Keys, stored: Stored, result: result_pb2.Result, digest: 
             flaky=_sample(" > ".join(filter(None, (each.file, each.test))) for each in flaky),
             **({"base": _comparison(result.base)} if result.HasField("base") else {}),
             reused_from=_sample(sorted({file.reused_from for file in result.files} - {""})),
+            imported_keys=list(result.imported_keys),
+            shared_by=list(result.shared_by),
         ),
     ]
     statement = {

@@ -34,7 +34,7 @@ def _commit(text: str) -> str:
 
 _Names = Annotated[tuple[str, ...], Check(_filled)]
 _Digests = Annotated[tuple[Annotated[str, Check(_digest)], ...], Check(_filled)]
-_AGE_UNITS = MILLISECONDS | {"d": 24 * MILLISECONDS["h"]}
+AGE_UNITS = MILLISECONDS | {"d": 24 * MILLISECONDS["h"]}
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ class Allowances(Table):
     scripts: tuple[str, ...] = ()
     any_dependencies: bool = False
     any_git: bool = False
+    imported_keys: tuple[Annotated[str, Check(_digest)], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Policy(Table):
     profiles: _Names = ()
     dependencies: _Digests = ()
     # It is read as milliseconds.
-    max_age: Annotated[Any, Check(quantity(_AGE_UNITS, "1s", "36500d"))] = 0
+    max_age: Annotated[Any, Check(quantity(AGE_UNITS, "1s", "36500d"))] = 0
     fresh: bool = False
     checks: bool = False
     base: Annotated[str, Check(_commit)] = ""

@@ -11,7 +11,7 @@ from datetime import datetime
 from cloche.core.limits import LIMITS
 from cloche.core.proto_json import Json
 from cloche.ledger.keys import PublicKey
-from cloche.ledger.receipts import UNPROVEN, read_receipt
+from cloche.ledger.receipts import IMPORTS, UNPROVEN, read_receipt
 from cloche.verifier.policy import Policy
 
 # This is a receipt's parts, by name.
@@ -126,7 +126,7 @@ def install_of(receipt: Receipt) -> str:
 
 def _options(receipt: Receipt) -> Json:
     options: Json = receipt["dispatch"].get("options", {})
-    return options
+    return {name: value for name, value in options.items() if name != IMPORTS}
 
 
 def _shared_by_shards(receipt: Receipt) -> Json:
@@ -241,6 +241,17 @@ def _unless_allowed(policy: Policy) -> Iterator[tuple[str, _Rule]]:
         problem = f"the caller gave {option} {listed(others)}, which no policy has in `allow.{key}`"
         return problem if others else ""
 
+    def imported_keys(receipt: Receipt) -> str:
+        keys = receipt["result"].get("imported_keys", ())
+        if len(keys) >= LIMITS.receipt_names:
+            return "its passes were imported with more keys than a receipt lists"
+        if not (others := [key for key in keys if key not in allow.imported_keys]):
+            return ""
+        return (
+            f"it reused passes imported with the key {listed(others)},"
+            " which no policy has in `allow.imported_keys`"
+        )
+
     def known_options(receipt: Receipt) -> str:
         unknown = sorted(_options(receipt).keys() - _KNOWN_OPTIONS)
         problem = f"this release does not know the option {listed(unknown)}. Upgrade it"
@@ -276,6 +287,7 @@ def _unless_allowed(policy: Policy) -> Iterator[tuple[str, _Rule]]:
         "script",
         lambda r: among("scripts", "--script", [r["dispatch"].get("script") or "test"], "test"),
     )
+    yield "imported_keys", imported_keys
     yield "known_options", known_options
 
 
@@ -292,6 +304,13 @@ def _demanded(
             return f"its {what}, {listed(theirs[:1])}, is not among the policy's `{key}`"
 
         return rule
+
+    def callers(receipt: Receipt) -> str:
+        feeders = receipt["result"].get("shared_by", ())
+        others = [name for name in feeders if name not in policy.callers]
+        if others or len(feeders) >= LIMITS.receipt_names:
+            return f"it reused passes of {listed(others or feeders)}, beyond the policy's `callers`"
+        return one_of("callers", "caller", "dispatch", "caller")(receipt)
 
     def max_age(receipt: Receipt) -> str:
         result = receipt["result"]
@@ -333,7 +352,7 @@ def _demanded(
         return ""
 
     rules = {
-        "callers": one_of("callers", "caller", "dispatch", "caller"),
+        "callers": callers,
         "node_builds": one_of("node_builds", "build of Node", "toolchain", "node_build", "digest"),
         "profiles": one_of("profiles", "profile", "profile", "profile_name", "digest"),
         "max_age": max_age,
