@@ -59,6 +59,11 @@ class Keys:
                 return self._announced.read_text(errors="replace")
         return self._current()[1]
 
+    @property
+    def key_id(self) -> str:
+        """That of the key that signs now."""
+        return self._current()[0].public_key.keyid
+
     def public_pems(self) -> list[str]:
         """Every key that has signed, the current one first."""
         stored = [path.read_text(errors="replace") for path in sorted(self._public.glob("*.pem"))]
@@ -85,8 +90,11 @@ class Keys:
         return hmac.digest(self._secret, data, "sha256").hex()
 
     def sign(self, payload_type: str, payload: Json) -> str:
+        return self.sign_bytes(payload_type, canonical_record(payload))
+
+    def sign_bytes(self, payload_type: str, payload: bytes) -> str:
         """A DSSE envelope, as JSON."""
-        envelope = Envelope(canonical_record(payload), payload_type, {})
+        envelope = Envelope(payload, payload_type, {})
         signer, public_pem = self._current()
         self._keep_public(signer, public_pem)
         envelope.sign(signer)
@@ -155,6 +163,13 @@ def public_keys(text: str) -> list[PublicKey]:
 
 def signed_payload(text: str | bytes, payload_type: str, keys: Sequence[PublicKey]) -> Any:
     """The JSON in a DSSE envelope that one of `keys` signed, or else `ValueError`."""
+    return json.loads(signed_bytes(text, payload_type, keys)[0])
+
+
+def signed_bytes(
+    text: str | bytes, payload_type: str, keys: Sequence[PublicKey]
+) -> tuple[bytes, str]:
+    """The payload of such an envelope, and the id of that key."""
     try:
         envelope = Envelope.from_dict(json.loads(text))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, Error):
@@ -164,7 +179,7 @@ def signed_payload(text: str | bytes, payload_type: str, keys: Sequence[PublicKe
     if not any(key.keyid in envelope.signatures for key in keys):
         raise ValueError("it was signed by another key")
     try:
-        envelope.verify(list(keys), 1)
+        key_id, *_ = envelope.verify(list(keys), 1)
     except Error:
         raise ValueError("its signature does not match its content") from None
-    return json.loads(envelope.payload)
+    return envelope.payload, key_id

@@ -1,11 +1,17 @@
 """The keys of reuse: all that is frozen for some work, apart from its world."""
 
+import json
 from collections.abc import Sequence
+from typing import Any
 
 from cloche.core.groups import name_of, world_trees
-from cloche.core.records import sha256
+from cloche.core.records import canonical, record_digest, sha256
+from cloche.core.version import VERSION
 from cloche.runners.launching import shares_a_realm
 from cloche.v1 import dispatch_pb2 as pb
+from cloche_sandbox.profile import Profile
+
+Groups = Sequence[tuple[pb.Group, Sequence[pb.TestFile]]]
 
 # These say where a run happened and what else ran, and cannot reach a file's sandbox.
 _NOT_INPUTS = (
@@ -15,13 +21,16 @@ _NOT_INPUTS = (
     *("deadline_ms", "base", "git", "saw_git"),
 )
 _CHOOSING = ("failed", "shard", "shards", "base")
+# These say whose run it was, and how its host confines and schedules it.
+_OF_THE_HOST = ("caller", "guarantees", "host_limits", "capabilities", "fleet", "profile_name")
+# With one of these, Node may read more of the root as it starts, before anything is observed.
+_READ_AT_START = ("LD_", "NODE_OPTIONS", "NODE_ICU", "NODE_EXTRA", "OPENSSL_", "SSL_", "ICU_")
 
 
 def dispatch_key(dispatch: pb.FrozenDispatch) -> str:
-    fields = {f.name: value for f, value in dispatch.ListFields() if f.name not in _NOT_INPUTS}
+    fields, env = _keyed(dispatch), dispatch.options.env
     # These variables reach the script, its steps and every test.
-    if dispatch.options.env:
-        fields["options"] = pb.RunOptions(env=dispatch.options.env)
+    fields["options"] = pb.RunOptions(env=env) if env else None
     return sha256(pb.FrozenDispatch(**fields).SerializeToString(deterministic=True))
 
 
@@ -42,9 +51,39 @@ def _reaching_tests(options: pb.RunOptions) -> bytes:
     ).SerializeToString(deterministic=True)
 
 
-def file_keys(
-    dispatch: pb.FrozenDispatch, groups: Sequence[tuple[pb.Group, Sequence[pb.TestFile]]]
-) -> dict[str, str]:
+def of_caller(dispatch: pb.FrozenDispatch, caller: str) -> pb.FrozenDispatch:
+    """It has the keys that the same run would have for another caller."""
+    return pb.FrozenDispatch(**_keyed(dispatch) | {"caller": caller})
+
+
+def travelling(
+    dispatch: pb.FrozenDispatch, toolchain: pb.Toolchain, profile: Profile
+) -> pb.FrozenDispatch:
+    """It has the same keys on any host. A pass's inputs say which programs it used."""
+    fields = _keyed(dispatch).items()
+    neutral = pb.FrozenDispatch(**{name: v for name, v in fields if name not in _OF_THE_HOST})
+    node = pb.Toolchain(files=toolchain.files, flags=toolchain.flags)
+    # Another release may judge the same reports in another way.
+    neutral.toolchain_digest = f"{VERSION} {record_digest('toolchain', node)}"
+    if not any(name.startswith(_READ_AT_START) for name, _ in profile.env):
+        neutral.profile_digest = sha256(canonical(profile.settings()))
+    # A server's empty data is made by programs that no test is seen to use.
+    for recipe in (each for each in neutral.recipes if not each.HasField("server")):
+        recipe.ClearField("manifest")
+    return neutral
+
+
+def command_key(directory: str, command: Sequence[str], manifest_digest: str) -> str:
+    """Names a package's command, on any host."""
+    return sha256(json.dumps([directory, *command, manifest_digest]).encode())
+
+
+def _keyed(dispatch: pb.FrozenDispatch) -> dict[str, Any]:
+    fields = {f.name: value for f, value in dispatch.ListFields() if f.name not in _NOT_INPUTS}
+    return fields | {"options": dispatch.options}
+
+
+def file_keys(dispatch: pb.FrozenDispatch, groups: Groups) -> dict[str, str]:
     """By each file's name."""
     shared = dispatch_key(dispatch).encode() + _reaching_tests(dispatch.options)
     keys: dict[str, str] = {}

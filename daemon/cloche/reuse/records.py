@@ -33,7 +33,8 @@ class Record(NamedTuple):
 class Records:
     """The last few records under each key. Thread-safe."""
 
-    def __init__(self, store: Store, cache: Cache) -> None:
+    def __init__(self, store: Store, cache: Cache, age_s: float = LIMITS.reuse_age_s) -> None:
+        self.age_s = age_s
         self._store = store
         self._cache = cache
         self._changes = functools.lru_cache(LIMITS.reuse_comparisons)(self._compare)
@@ -43,7 +44,7 @@ class Records:
         stored = self._cache.get("reuse", key)
         records = (Record(*row) for row in (marshal.loads(stored) if stored else ()))
         now = time.time()
-        recent = (each for each in records if 0 <= now - each.time_s < LIMITS.reuse_age_s)
+        recent = (each for each in records if 0 <= now - each.time_s < self.age_s)
         # The worlds of an earlier release had no `.git`.
         return [each for each in recent if len(each.trees) == _TREES]
 
@@ -74,15 +75,22 @@ class Records:
         path = changed_input(record.inputs, changed)
         return "" if path is None else f"{clean(path)} changed"
 
+    def may_hold(self, record: Record, trees: Trees) -> bool:
+        """False only when its inputs are known to differ in these trees."""
+        changed = self._known_changes(record, trees)
+        return changed is None or changed_input(record.inputs, changed) is None
+
     def changed_inputs(self, record: Record, trees: Trees) -> set[str] | None:
         """The paths at which the record's inputs differ in these trees. None when not known."""
-        try:
-            changed = {} if record.trees == trees else self._changes(record.trees, trees)
-        except (Damaged, Missing):
-            return None
-        if changed is None:
+        if (changed := self._known_changes(record, trees)) is None:
             return None
         return {changed[token] for token in changed.keys() & array("I", record.inputs)}
+
+    def _known_changes(self, record: Record, trees: Trees) -> dict[int, str] | None:
+        try:
+            return {} if record.trees == trees else self._changes(record.trees, trees)
+        except (Damaged, Missing):
+            return None
 
     def _compare(self, before: Trees, after: Trees) -> dict[int, str] | None:
         tree = self._store.tree

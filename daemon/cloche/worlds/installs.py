@@ -80,6 +80,15 @@ def install_digest(installed: Tree) -> str:
     return _Install(installed).above("")
 
 
+def steady_entry(tree: Tree, path: str, entry: Entry) -> Entry:
+    """The entry as it counts in that digest. Only an installer's record or shim differs. Blocks."""
+    *_, above, parent, name = f"//{path}".split("/")
+    if parent == NODE_MODULES and name in _RECORDS:
+        return _rewritten(tree, path, entry, _steady_record)
+    is_program = (above, parent) == (NODE_MODULES, _PROGRAMS)
+    return _rewritten(tree, path, entry, _steady_shim) if is_program else entry
+
+
 class _Install:
     """Each method gives the digest of one kind of directory."""
 
@@ -110,7 +119,7 @@ class _Install:
                     kind = self._package
                 entry = entry._replace(digest=kind(inner))
             elif name in _RECORDS and path.rpartition("/")[2] == NODE_MODULES:
-                entry = self._rewritten(inner, entry, _steady_record)
+                entry = _rewritten(self._tree, inner, entry, _steady_record)
             children[name] = entry
         # An empty directory with a package's name stays, since `import` stops looking there.
         containers = _PROGRAMS, _PNPM_STORE, NODE_MODULES
@@ -129,7 +138,7 @@ class _Install:
     def _programs(self, path: str) -> str:
         return node_digest(
             {
-                name: self._rewritten(join(path, name), entry, _steady_shim)
+                name: _rewritten(self._tree, join(path, name), entry, _steady_shim)
                 for name, entry in self._tree.children(path).items()
                 if not self._is_own_shim(path, name, entry)
             }
@@ -155,12 +164,13 @@ class _Install:
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return False
 
-    def _rewritten(self, path: str, entry: Entry, steady: Callable[[str, str], str]) -> Entry:
-        if not _is_small_file(entry):
-            return entry
-        text = self._tree.read(path).decode(errors="surrogateescape")
-        data = steady(path.rpartition("/")[2], text).encode(errors="surrogateescape")
-        return Entry(entry.mode, sha256(data), len(data))
+
+def _rewritten(tree: Tree, path: str, entry: Entry, steady: Callable[[str, str], str]) -> Entry:
+    if not _is_small_file(entry):
+        return entry
+    text = tree.read(path).decode(errors="surrogateescape")
+    data = steady(path.rpartition("/")[2], text).encode(errors="surrogateescape")
+    return Entry(entry.mode, sha256(data), len(data))
 
 
 def _is_small_file(entry: Entry | None) -> bool:

@@ -2,8 +2,8 @@
 
 import functools
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 
 from cloche.core.errors import Reason, Refusal
@@ -18,8 +18,10 @@ from cloche.v1.ledger_pb2 import WorldAccepted
 from cloche.v1.service_pb2 import AcceptWorldRequest, DispatchRequest
 from cloche.worlds import confinement
 from cloche.worlds.checkouts import Checkouts, Snapshot
+from cloche.worlds.git import Git
 from cloche.worlds.installs import install_digest
 from cloche.worlds.kept_includes import Includes, included
+from cloche.worlds.layout import git_directory_of
 from cloche.worlds.uploads import UPLOADED, Uploads
 
 Request = AcceptWorldRequest | DispatchRequest
@@ -78,6 +80,19 @@ class RequestedWorlds:
             dependencies=snapshot.dependencies,
             git=snapshot.git,
         )
+
+    @contextmanager
+    def commits_of(self, caller: str, directory: str) -> Iterator[tuple[str, Callable[[str], str]]]:
+        """A checkout's root, and what gives the Git tree of each commit that its repo has."""
+        with self._confined(caller):
+            workspace, _ = self._locate(directory)
+            git = Git(git_directory_of(workspace) or workspace)
+
+            def tree_of(commit: str) -> str:
+                arguments = "rev-parse", "--verify", "--quiet", f"{commit}^{{tree}}"
+                return git.run(*arguments, absent_code=1).decode().strip()
+
+            yield workspace, tree_of
 
     def _confined(self, caller: str) -> AbstractContextManager[None]:
         return confinement.confined(self.identities.limiting(caller), self.bubblewrap)
