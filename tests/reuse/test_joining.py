@@ -110,6 +110,7 @@ def test_a_joined_pass_stands_when_the_run_that_started_it_is_cancelled(daemon, 
         assert output_of(daemon, result) == token
     why = daemon.cli("show", others[1], "--why").stdout
     assert "held.test.js  joined" in why
+    assert "0 reused, 2 joined" in why
     receipt = daemon.call("GetOperation", operation_id=others[1]).receipt
     write(tmp_path, {"receipt": receipt, "key": daemon.call("DescribeDaemon").public_key})
     given = "--receipt", tmp_path / "receipt", "--key", tmp_path / "key", "--rev", "HEAD"

@@ -55,6 +55,7 @@ def test_counts(counts: pb.Counts) -> str:
 def file_line(file: pb.FileSummary) -> str:
     notes = [
         "reused" if file.reused_from else file.duration_ms and duration(file.duration_ms),
+        file.joined and "joined",
         file.limit and f"{file.limit} limit",
         file.worker and f"on {file.worker}",
     ]
@@ -113,6 +114,8 @@ def summary_line(result: pb.Result, waited_ms: int | None = None) -> str:
     files = f"{counted(counts.files, 'file')}, {counts.files_reused} reused"
     if counts.files_reused_by_function:
         files += f" ({counts.files_reused_by_function} by function)"
+    if counts.files_joined:
+        files += f", {counts.files_joined} joined"
     if counts.files_without_tests:
         files += f", {counts.files_without_tests} without tests"
     if counts.files_bailed:
