@@ -1,5 +1,9 @@
 import asyncio
+import heapq
+import itertools
+from collections import Counter
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -39,3 +43,34 @@ def test_slots_are_never_overfilled_leaked_or_given_to_the_richer_caller(count, 
                     assert held.count(tasks[granted]) <= held.count(tasks[waiting])
 
     asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 8])
+@pytest.mark.parametrize("weights", [(1, 1), (3, 1), (1, 10), (2, 3, 5)], ids=str)
+def test_callers_who_compete_get_time_in_proportion_to_their_weights(count, weights):
+    now_s, ends, numbers, used_s = 0, [], itertools.count(), Counter()
+
+    async def lane(slots, caller, length_s):
+        while True:
+            async with slots.hold(caller):
+                heapq.heappush(ends, (now_s + length_s, next(numbers), end := asyncio.Event()))
+                await end.wait()
+                used_s[caller] += length_s
+
+    async def scenario():
+        nonlocal now_s
+        slots = Slots(count, lambda: now_s)
+        slots.weights = dict(zip("abc", weights, strict=False))
+        # Each has one run, with a lane for each slot, and files of a length of its own.
+        lengths = zip(slots.weights, (1, 3, 2), strict=False)
+        lanes = [asyncio.create_task(lane(slots, *each)) for each in lengths for _ in range(count)]
+        for _ in range(400):
+            await settle()
+            assert len(ends) == count
+            now_s, _, end = heapq.heappop(ends)
+            end.set()
+        assert not any(each.done() for each in lanes)
+
+    asyncio.run(scenario())
+    shares = [used_s[caller] / used_s.total() for caller in "abc"[: len(weights)]]
+    assert shares == pytest.approx([weight / sum(weights) for weight in weights], abs=0.04)

@@ -37,6 +37,7 @@ COMMANDS = {
     "profile": ("profile", "List, show and check sandbox profiles"),
     "toolchain": ("toolchain", "Restrict which builds of Node may run"),
     "certs": ("certs", "Issue the certificates of mutual TLS"),
+    "share": ("shares", "List or set the identities' shares of the slots"),
     "gc": ("upkeep:gc", "Bring the store within its budget, and expire archives"),
     "backup": ("upkeep:backup", "Copy the ledger, keys, archives and settings"),
     "mcp": ("admin:mcp", "Serve this checkout's tests to an agent, over MCP"),

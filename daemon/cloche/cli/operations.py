@@ -55,29 +55,45 @@ def run_show(arguments: argparse.Namespace) -> int:
 def configure_log(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="one JSON object on each line")
     parser.add_argument("-n", "--limit", type=options.count, metavar="N", help="only the newest N")
+    parser.add_argument("--running", action="store_true", help="only those with no result yet")
+    whose = parser.add_mutually_exclusive_group()
+    whose.add_argument("--all", action="store_true", help="every identity's, for an admin")
+    whose.add_argument("--caller", type=options.text, metavar="NAME", help="one identity's")
     options.add_daemon_options(parser)
-    options.add_examples(parser, "cloche log -n 5", "cloche log --json")
+    options.add_examples(parser, "cloche log -n 5", "cloche log --all --running --json")
 
 
 def run_log(arguments: argparse.Namespace) -> int:
-    operations = _operations(options.client_for(arguments), arguments.limit or LIMITS.page_size)
-    for operation in itertools.islice(operations, arguments.limit):
-        print(options.json_line(operation) if arguments.json else _log_line(operation))
+    request = pb.ListOperationsRequest(
+        page_size=min(arguments.limit or LIMITS.page_size, LIMITS.page_size),
+        running=arguments.running,
+        caller=arguments.caller,
+        all_callers=arguments.all or None,
+    )
+    operations = _operations(options.client_for(arguments), request)
+    for each in itertools.islice(operations, arguments.limit):
+        print(options.json_line(each) if arguments.json else _log_line(each, arguments.all))
     return 0
 
 
-def _operations(client: Client, page_size: int) -> Iterator[pb.Operation]:
-    token = None
-    while token != "":
-        page = client.list_operations(page_size=min(page_size, LIMITS.page_size), page_token=token)
+def _operations(client: Client, request: pb.ListOperationsRequest) -> Iterator[pb.Operation]:
+    while True:
+        page = client.call(request, pb.ListOperationsResponse)
+        # A daemon that does not name the caller has ignored the filters too.
+        is_filtered = request.running or request.WhichOneof("whose")
+        if is_filtered and not all(each.caller for each in page.operations):
+            raise SystemExit("The daemon is too old for this option. Restart it, or upgrade it.")
         yield from page.operations
-        token = page.next_page_token
+        if not page.next_page_token:
+            return
+        request.page_token = page.next_page_token
 
 
-def _log_line(operation: pb.Operation) -> str:
+def _log_line(operation: pb.Operation, with_caller: bool) -> str:
     verdict = operation.verdict
     columns = [
         operation.operation_id,
+        *([one_line(operation.caller)] if with_caller else []),
         time.strftime("%Y-%m-%d %H:%M", time.localtime(operation.prepared_unix_ms / 1000)),
         paint(f"{report.verdict_name(verdict):<6}", report.verdict_colour(verdict)),
         report.test_counts(operation.counts),

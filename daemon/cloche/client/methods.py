@@ -115,5 +115,7 @@ class Methods:
     list_operations = _rpc(pb.ListOperationsRequest, pb.ListOperationsResponse)
     archive_read = _rpc(archive_pb2.ArchiveReadRequest, archive_pb2.ArchiveReadResponse)
     collect_garbage = _rpc(pb.CollectGarbageRequest, pb.CollectGarbageResponse)
+    list_shares = _rpc(pb.ListSharesRequest, pb.ListSharesResponse)
+    set_share = _rpc(pb.SetShareRequest, pb.SetShareResponse)
     watch_operation = Stream(_watch_operation)
     watch_ledger = Stream(_watch_ledger)

@@ -31,6 +31,8 @@ class Home:
         self.server_certs = self.tls / "server"
         self.store = self.root / "store"
         self.includes = self.root / "includes.json"
+        # The weights of `cloche share`.
+        self.shares = self.root / "shares.json"
         # Which cursors of `WatchLedger` belong to this ledger's history.
         self.cursors = self.root / "cursors.json"
         # One file for each accepted toolchain, named by its digest.

@@ -156,6 +156,9 @@ class Limits(NamedTuple):
 
     # Runtime
     active_operations: int = 1_000
+    slot_weight: int = 100
+    # Of the time in slots that a caller has had beyond its share, only this much counts against it.
+    slot_lead_s: float = 60
     attempts: int = 3
     drain_s: float = 10
     full_disk_retry_s: float = 0.5

@@ -10,6 +10,7 @@ from cloche.ledger.table import INDEXES, Row, Table, blaming
 from cloche.v1 import ledger_pb2 as pb
 
 REMEMBERED_WORKSPACES = 1_000
+_INDEX_OF = {"name": "name", "caller": "caller", "operation_id": "operation"}
 
 
 def event_of(row: Row) -> pb.Event:
@@ -83,14 +84,15 @@ class Index:
         # The index of names is partial, and SQLite uses it only when the query says so.
         terms = [f"{label} = ?" for label in labels] + ["name != ''"] * ("name" in labels)
         terms += ["instr(event, ?)"] * bool(holding)
-        index = "name" if "name" in labels else "caller" if "caller" in labels else "operation"
+        index = next((name for label, name in _INDEX_OF.items() if label in labels), "")
         order = "DESC" if before else "ASC"
         rest = f"{' AND '.join(terms)} AND sequence > ? AND sequence <= ? ORDER BY sequence {order}"
         last = min(before - 1, self.head) if before else self.head
         values = (*labels.values(), *filter(None, [holding]), min(after, last), last, count)
 
         def through(index: str) -> list[int]:
-            query = f"SELECT sequence FROM events INDEXED BY by_{index} WHERE {rest} LIMIT ?"
+            way = f"INDEXED BY by_{index}" if index else "NOT INDEXED"
+            query = f"SELECT sequence FROM events {way} WHERE {rest} LIMIT ?"
             return [sequence for (sequence,) in self._table.execute(query, values)]
 
         found = through(index)

@@ -158,14 +158,21 @@ class Ledger:
         return list(self._scanner.unsettled.values())
 
     def operations(
-        self, caller: str, before: int | None, count: int
+        self, caller: str | None, before: int | None, count: int, *, running: bool = False
     ) -> list[tuple[int, Operation]]:
-        """Newest first, each with the cursor that continues after it."""
+        """Newest first, each with the cursor that continues after it. None is every caller."""
 
         def read() -> list[tuple[int, Operation]]:
-            rows = self._index.find(
-                count, before=before or self.head + 1, caller=caller, kind="called"
-            )
+            end, find = before or self.head + 1, self._index.find
+            if running:
+                calls = (each.called for each in self.unsettled())
+                wanted = (call.operation_id for call in calls if caller in (None, call.caller))
+                rows = [row for each in wanted for row in find(1, operation_id=each)]
+                rows = sorted((row for row in rows if row.sequence < end), reverse=True)[:count]
+            elif caller is None:
+                rows = find(count, before=end, kind="called")
+            else:
+                rows = find(count, before=end, caller=caller, kind="called")
             return [(row.sequence, summarize(self._operation_of(row))) for row in rows]
 
         return self._read(read)
@@ -310,6 +317,7 @@ def summarize(stored: Stored) -> Operation:
     result = stored.settled.result if stored.settled else None
     return Operation(
         operation_id=stored.called.operation_id,
+        caller=stored.called.caller,
         request_id=stored.called.request_id,
         workspace=stored.prepared.dispatch.workspace,
         prepared_unix_ms=stored.prepared_unix_ms,

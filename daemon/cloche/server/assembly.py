@@ -24,6 +24,7 @@ from cloche.server.config import Config
 from cloche.server.cursors import Cursors
 from cloche.server.machine import assemble_machine
 from cloche.server.service import Service
+from cloche.server.shares import Shares
 from cloche.toolchains.recipes import Recipes
 from cloche.worlds.checkouts import Checkouts
 from cloche.worlds.kept_includes import Includes
@@ -102,7 +103,8 @@ def assemble(
         janitor,
         address,
         tcp_address,
-        config.slots,
+        machine.slots,
+        Shares(home.shares, machine.slots, identities),
         code,
         worker_service,
         Cursors(home, ledger),

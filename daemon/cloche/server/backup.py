@@ -46,7 +46,8 @@ def _copy_state(home: Home, draft: Home) -> int:
             copy = draft.root / directory.name
             drafts = shutil.ignore_patterns(".*")
             shutil.copytree(directory, copy, ignore=drafts, copy_function=_copy_file)
-    for file in (home.config, home.includes, home.allowed_toolchains, home.toolchain_builds):
+    settings = home.config, home.includes, home.shares
+    for file in (*settings, home.allowed_toolchains, home.toolchain_builds):
         if file.exists():
             _copy_file(file, draft.root / file.name)
     draft.archive.mkdir()

@@ -28,7 +28,7 @@ def count_event(_logger: object, _level: str, event: EventDict) -> EventDict:
 def serve_metrics(stack: AsyncExitStack, port: int, service: Service) -> None:
     for name, meaning, read in (
         ("operations_active", "Operations between T1 and T2", lambda: len(service.runtime.active)),
-        ("slots", "Test files that may run at once", lambda: service.slots),
+        ("slots", "Test files that may run at once", lambda: service.slots.count),
         ("ledger_events", "Events in the ledger", lambda: service.ledger.head),
         ("store_bytes", "The size of the store", lambda: service.janitor.store_bytes),
     ):

@@ -6,12 +6,15 @@ import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 
+import structlog
+
 from cloche.admission.admission import Admission
 from cloche.archive.archive import Archive
 from cloche.core.errors import Reason, Refusal
 from cloche.core.identities import LOCAL_CALLER
 from cloche.core.limits import LIMITS
 from cloche.core.version import VERSION, is_older
+from cloche.execution.slots import Slots
 from cloche.ledger.keys import Keys
 from cloche.ledger.ledger import Ledger
 from cloche.runtime.runtime import Runtime
@@ -19,11 +22,14 @@ from cloche.server.code import code_stamp
 from cloche.server.cursors import Cursors, event_digest
 from cloche.server.janitor import Janitor
 from cloche.server.requests import check_fields, check_same_file, same_node
+from cloche.server.shares import Shares
 from cloche.v1 import service_pb2 as pb
 from cloche.v1.archive_pb2 import ArchiveReadRequest, ArchiveReadResponse
 from cloche.v1.dispatch_pb2 import FrozenDispatch
 from cloche.v1.objects_pb2 import UploadObjectsRequest, UploadObjectsResponse
 from cloche.v1.result_pb2 import FileSummary
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,8 @@ class Service:
     janitor: Janitor
     address: str
     tcp_address: str
-    slots: int
+    slots: Slots
+    shares: Shares
     # The stamp of the code that it started with is None unless a client started it.
     code: object
     # This answers the calls of workers, and is None without a fleet.
@@ -68,7 +75,7 @@ class Service:
             caller=caller,
             capabilities=self.runtime.capabilities,
             public_key=self.keys.public_pem,
-            slots=self.slots,
+            slots=self.slots.count,
             active_operations=sum(local or each.dispatch.caller == caller for each in active),
             auto_started=auto_started,
             outdated=outdated,
@@ -138,6 +145,7 @@ class Service:
         stored = self.runtime.find(caller, request.operation_id)
         operation = pb.Operation(
             operation_id=stored.called.operation_id,
+            caller=stored.called.caller,
             request_id=stored.called.request_id,
             workspace=stored.prepared.dispatch.workspace,
             prepared_unix_ms=stored.prepared_unix_ms,
@@ -185,18 +193,29 @@ class Service:
     async def cancel_operation(
         self, caller: str, request: pb.CancelOperationRequest
     ) -> pb.CancelOperationResponse:
-        cancelled = await self.runtime.cancel(caller, request.operation_id)
+        name, owner = request.operation_id, caller
+        if caller == LOCAL_CALLER and (stored := self.ledger.operation(name)):
+            owner = stored.called.caller
+        cancelled = await self.runtime.cancel(owner, name)
+        if cancelled and owner != caller:
+            log.info("cancelled", operation=name, owner=owner)
         return pb.CancelOperationResponse(cancelled=cancelled)
 
     async def list_operations(
         self, caller: str, request: pb.ListOperationsRequest
     ) -> pb.ListOperationsResponse:
+        check_fields(request)
+        whose = None if request.all_callers else request.caller or caller
+        if caller not in (whose, LOCAL_CALLER):
+            message = "Only an admin, on the daemon's Unix socket, may list others' operations."
+            raise Refusal(Reason.NOT_ALLOWED, message)
         token = request.page_token
         if token and not (token.isascii() and token.isdigit() and len(token) < 19):
             message = "`page_token` must be the `next_page_token` of an earlier answer."
             raise Refusal(Reason.INVALID_REQUEST, message)
         size = min(request.page_size or LIMITS.default_page_size, LIMITS.page_size)
-        found = self.ledger.operations(caller, int(token) if token else None, size + 1)
+        before = int(token) if token else None
+        found = self.ledger.operations(whose, before, size + 1, running=request.running)
         return pb.ListOperationsResponse(
             operations=[operation for _, operation in found[:size]],
             next_page_token=str(found[size - 1][0]) if len(found) > size else "",
@@ -237,6 +256,17 @@ class Service:
             expired = await asyncio.to_thread(archive.expire, before_unix_ms)
             answer.archives_expired, answer.archives_freed_bytes = expired
         return answer
+
+    async def list_shares(
+        self, _caller: str, _request: pb.ListSharesRequest
+    ) -> pb.ListSharesResponse:
+        return pb.ListSharesResponse(shares=self.shares.listed())
+
+    async def set_share(self, _caller: str, request: pb.SetShareRequest) -> pb.SetShareResponse:
+        check_fields(request)
+        share = self.shares.set(request.caller, request.weight)
+        log.info("share", identity=share.caller, weight=share.weight)
+        return pb.SetShareResponse(share=share)
 
     def _archive(self) -> Archive:
         if not self.runtime.archive:

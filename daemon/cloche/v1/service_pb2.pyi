@@ -210,20 +210,22 @@ class AdmitResponse(_message.Message):
     def __init__(self, dispatch: _Optional[_Union[_dispatch_pb2.FrozenDispatch, _Mapping]] = ..., files: _Optional[_Iterable[_Union[_result_pb2.FileSummary, _Mapping]]] = ...) -> None: ...
 
 class Operation(_message.Message):
-    __slots__ = ("operation_id", "request_id", "workspace", "prepared_unix_ms", "verdict", "counts")
+    __slots__ = ("operation_id", "request_id", "workspace", "prepared_unix_ms", "verdict", "counts", "caller")
     OPERATION_ID_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_FIELD_NUMBER: _ClassVar[int]
     PREPARED_UNIX_MS_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
+    CALLER_FIELD_NUMBER: _ClassVar[int]
     operation_id: str
     request_id: str
     workspace: str
     prepared_unix_ms: int
     verdict: _result_pb2.Verdict
     counts: _result_pb2.Counts
-    def __init__(self, operation_id: _Optional[str] = ..., request_id: _Optional[str] = ..., workspace: _Optional[str] = ..., prepared_unix_ms: _Optional[int] = ..., verdict: _Optional[_Union[_result_pb2.Verdict, str]] = ..., counts: _Optional[_Union[_result_pb2.Counts, _Mapping]] = ...) -> None: ...
+    caller: str
+    def __init__(self, operation_id: _Optional[str] = ..., request_id: _Optional[str] = ..., workspace: _Optional[str] = ..., prepared_unix_ms: _Optional[int] = ..., verdict: _Optional[_Union[_result_pb2.Verdict, str]] = ..., counts: _Optional[_Union[_result_pb2.Counts, _Mapping]] = ..., caller: _Optional[str] = ...) -> None: ...
 
 class GetOperationRequest(_message.Message):
     __slots__ = ("operation_id", "hydrate")
@@ -280,12 +282,18 @@ class CancelOperationResponse(_message.Message):
     def __init__(self, cancelled: _Optional[bool] = ...) -> None: ...
 
 class ListOperationsRequest(_message.Message):
-    __slots__ = ("page_size", "page_token")
+    __slots__ = ("page_size", "page_token", "running", "caller", "all_callers")
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    CALLER_FIELD_NUMBER: _ClassVar[int]
+    ALL_CALLERS_FIELD_NUMBER: _ClassVar[int]
     page_size: int
     page_token: str
-    def __init__(self, page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+    running: bool
+    caller: str
+    all_callers: bool
+    def __init__(self, page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., running: _Optional[bool] = ..., caller: _Optional[str] = ..., all_callers: _Optional[bool] = ...) -> None: ...
 
 class ListOperationsResponse(_message.Message):
     __slots__ = ("operations", "next_page_token")
@@ -332,3 +340,39 @@ class CollectGarbageResponse(_message.Message):
     archives_expired: int
     archives_freed_bytes: int
     def __init__(self, store_bytes: _Optional[int] = ..., store_freed_bytes: _Optional[int] = ..., archives_expired: _Optional[int] = ..., archives_freed_bytes: _Optional[int] = ...) -> None: ...
+
+class Share(_message.Message):
+    __slots__ = ("caller", "weight", "held", "waiting")
+    CALLER_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    HELD_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FIELD_NUMBER: _ClassVar[int]
+    caller: str
+    weight: int
+    held: int
+    waiting: int
+    def __init__(self, caller: _Optional[str] = ..., weight: _Optional[int] = ..., held: _Optional[int] = ..., waiting: _Optional[int] = ...) -> None: ...
+
+class ListSharesRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListSharesResponse(_message.Message):
+    __slots__ = ("shares",)
+    SHARES_FIELD_NUMBER: _ClassVar[int]
+    shares: _containers.RepeatedCompositeFieldContainer[Share]
+    def __init__(self, shares: _Optional[_Iterable[_Union[Share, _Mapping]]] = ...) -> None: ...
+
+class SetShareRequest(_message.Message):
+    __slots__ = ("caller", "weight")
+    CALLER_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    caller: str
+    weight: int
+    def __init__(self, caller: _Optional[str] = ..., weight: _Optional[int] = ...) -> None: ...
+
+class SetShareResponse(_message.Message):
+    __slots__ = ("share",)
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    share: Share
+    def __init__(self, share: _Optional[_Union[Share, _Mapping]] = ...) -> None: ...
