@@ -192,11 +192,16 @@ def test_metrics_are_served_on_loopback_only_when_asked_for(daemon, new_daemon, 
     port = free_port()
     measured = new_daemon(f"metrics_port = {port}")
     assert listening(measured) == [("127.0.0.1", port)]
-    measured.run(repo({"a.test.js": PASSING}))
+    project = repo({"a.test.js": PASSING})
+    archived_bytes = sum(measured.run(project).archives[0].size_bytes for _ in range(3))
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     text = direct.open(f"http://127.0.0.1:{port}/metrics").read().decode()
-    assert 'cloche_calls_total{call="Dispatch",outcome="OK"} 1.0' in text
-    assert 'cloche_operations_settled_total{verdict="VERDICT_PASSED"} 1.0' in text
+    assert 'cloche_calls_total{call="Dispatch",outcome="OK"} 3.0' in text
+    assert 'cloche_operations_settled_total{verdict="VERDICT_PASSED"} 3.0' in text
+    for source, count in (("ran", 1), ("reused", 2), ("joined", 0)):
+        assert f'cloche_files_total{{source="{source}"}} {count}.0' in text
+    assert "cloche_slot_wait_seconds_count 1.0" in text
+    assert f"cloche_archive_bytes {archived_bytes}.0" in text
 
 
 def test_the_log_of_a_daemon_that_a_client_started_is_bounded(new_daemon):

@@ -84,6 +84,15 @@ class Archive:
                 self._loans.add(loans)
         return ArchiveWriter(archive_path(self._directory, operation_id), loans)
 
+    def size_bytes(self) -> int:
+        """Of every file in the archive's directory. Blocks."""
+        total = 0
+        with os.scandir(self._directory) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):
+                    total += entry.stat().st_size
+        return total
+
     def read(self, caller: str, request: ArchiveReadRequest) -> ArchiveReadResponse:
         with self._open(caller, request.uri) as contents:
             return page(contents, request)

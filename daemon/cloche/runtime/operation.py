@@ -143,6 +143,11 @@ class Operation:
         self._endings.add(pb.VERDICT_TIMED_OUT)
         return self.close(self.blocked_by)
 
+    def files_by_source(self) -> dict[str, int]:
+        """How many of the files that have ended got their outcome in each way."""
+        reused, joined = self.builder.counts.files_reused, self.builder.counts.files_joined
+        return {"ran": len(self.summaries) - reused - joined, "reused": reused, "joined": joined}
+
     async def finish_large_archive(self) -> None:
         """Spares the event loop the slow part of `result`, which meets any failure again."""
         if self._writer and self._writer.is_large:

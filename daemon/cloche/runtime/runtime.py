@@ -236,7 +236,8 @@ class Runtime:
                 self._ledger.vault.erase(operation.id)
             operation.settled.set_result(result)
             self._announce()
-            log.info("settled", operation=operation.id, verdict=Verdict.Name(result.verdict))
+            verdict, files = Verdict.Name(result.verdict), operation.files_by_source()
+            log.info("settled", operation=operation.id, verdict=verdict, files=files)
         except Exception:
             log.exception("unsettled", operation=operation.id)
         finally:
