@@ -44,6 +44,8 @@ export class Client {
   readonly listOperations = this.#unary('ListOperations');
   readonly archiveRead = this.#unary('ArchiveRead');
   readonly collectGarbage = this.#unary('CollectGarbage');
+  readonly listShares = this.#unary('ListShares');
+  readonly setShare = this.#unary('SetShare');
 
   /** Runs tests of a checkout, and waits for the one result, however often the daemon restarts. */
   async test(asked: TestRequest = {}, options?: CallOptions): Promise<pb.Result> {
