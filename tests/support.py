@@ -20,9 +20,6 @@ from cloche.v1 import service_pb2
 PROJECT = Path(__file__).resolve().parent.parent
 TOOLS = PROJECT / ".tools"
 NODES = {major: str(TOOLS / f"node{major}/bin/node") for major in (20, 22, 24, 26)}
-# The default is the official build, which starts three times as fast as these from conda-forge.
-NODES[24] = str(TOOLS / "node/bin/node")
-NODE_WITH_LIBRARIES = NODES[22]
 CLOCHE = str(Path(sys.executable).with_name("cloche"))
 
 PASSING = "require('node:test')('passes', () => {});\n"

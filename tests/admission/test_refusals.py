@@ -1,6 +1,5 @@
 """Each refusal, over a real gRPC connection, with the ledger unchanged."""
 
-import functools
 import hashlib
 import os
 import shutil
@@ -13,7 +12,7 @@ from cloche.core.limits import LIMITS
 from cloche.runners import launching
 from cloche.toolchains.libraries import closure
 from cloche.v1.result_pb2 import VERDICT_PASSED
-from tests.support import NODE_WITH_LIBRARIES, PASSING, TOOLS, reason, write
+from tests.support import PASSING, TOOLS, reason, write
 
 TREE = {"a.test.js": PASSING, ".gitignore": "dist/\n"}
 OTHER = "0" * 64
@@ -44,9 +43,9 @@ def change_a_stored_byte(daemon, original):
         os.utime(stored, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-def test_a_changed_byte_is_refused_and_accepting_again_repairs_it(new_daemon, repo):
-    daemon, node = new_daemon("warm = false"), NODE_WITH_LIBRARIES
-    project, run = repo(TREE), functools.partial(daemon.run, node=node)
+def test_a_changed_byte_is_refused_and_accepting_again_repairs_it(new_daemon, repo, node):
+    daemon = new_daemon("warm = false")
+    project = repo(TREE)
     libraries = closure(node, "bin/node", is_node=True)
     originals = {
         "TOOLCHAIN_DAMAGED": node,
@@ -55,11 +54,11 @@ def test_a_changed_byte_is_refused_and_accepting_again_repairs_it(new_daemon, re
         "PROGRAM_DAMAGED": "/usr/bin/env",
         "FILE_DAMAGED": project / "a.test.js",
     }
-    assert run(project).verdict == VERDICT_PASSED
+    assert daemon.run(project).verdict == VERDICT_PASSED
     for expected, original in originals.items():
         change_a_stored_byte(daemon, original)
-        assert refused(daemon, run, project) == expected
-        assert run(project, fresh=True).verdict == VERDICT_PASSED
+        assert refused(daemon, daemon.run, project) == expected
+        assert daemon.run(project, fresh=True).verdict == VERDICT_PASSED
 
 
 def test_a_changed_byte_in_a_file_that_a_test_reads_is_never_a_verdict(new_daemon, repo):

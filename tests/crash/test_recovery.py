@@ -13,7 +13,7 @@ import pytest
 from cloche.v1 import result_pb2 as pb
 from tests.crash.crashing import ENDLESS, ONCE, REPLAYED, Crashing
 from tests.held import Held
-from tests.support import FAILING, NODE_WITH_LIBRARIES, NODES, PASSING, wait_until, write
+from tests.support import FAILING, PASSING, wait_until, write
 
 
 def interrupt(daemon, repo, source=ENDLESS, **fields):
@@ -154,8 +154,7 @@ IDENTITIES = {
     ],
 )
 def test_an_identity_that_differs_or_is_missing_is_named(serving, repo, identity, harm, reason):
-    node = NODE_WITH_LIBRARIES if identity == "library" else NODES[24]
-    name, dispatch = interrupt(serving, repo, node=node)
+    name, dispatch = interrupt(serving, repo)
     harm(serving.home, IDENTITIES[identity](serving.home, dispatch))
     serving.reopen()
     check_error(serving, name, reason)

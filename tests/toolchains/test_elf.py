@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from cloche.toolchains.libraries import closure
 from cloche.toolchains.libraries.elf_headers import parse_elf
-from tests.support import NODE_WITH_LIBRARIES, TOOLS, write
+from tests.support import NODES, TOOLS, write
 
 PROGRAM = Path("/bin/true").read_bytes()
 
 
-@pytest.mark.parametrize("program", [NODE_WITH_LIBRARIES, f"{TOOLS}/git/bin/git", "/bin/bash"])
+@pytest.mark.parametrize("program", [NODES[24], f"{TOOLS}/git/bin/git", "/bin/bash"])
 def test_the_headers_are_read_as_pyelftools_reads_them(program):
     for path in closure(program, "bin/program").values():
         with open(path, "rb") as file:
@@ -38,9 +38,9 @@ def test_a_damaged_program_is_read_or_is_no_program(changes, kept_bytes):
 
 
 def test_node_brings_the_modules_that_its_library_names_and_no_other_file(tmp_path):
-    files = closure(NODE_WITH_LIBRARIES, "usr/bin/node", is_node=True)
+    files = closure(NODES[24], "usr/bin/node", is_node=True)
     for place, host in files.items():
-        if host.startswith(str(Path(NODE_WITH_LIBRARIES).resolve().parent.parent)):
+        if host.startswith(str(Path(NODES[24]).resolve().parent.parent)):
             (tmp_path / place).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / place).symlink_to(host)
     (library,) = (tmp_path / "usr/lib").glob("libnode.*")
