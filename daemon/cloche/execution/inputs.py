@@ -45,20 +45,27 @@ def named_inputs(names: Iterable[str]) -> bytes:
 def changes(before: Tree, after: Tree) -> dict[int, str] | None:
     """The tokens whose answers differ, each with a path to blame. None when there are too many."""
     tokens: dict[int, str] = {}
+    # A new install has thousands of paths that share these, so each becomes a token only once.
+    listed: dict[str, str] = {}
+    named: dict[str, str] = {}
+    read, examined, typed = (token(kind, "") for kind in (READ, EXAMINED, TYPE))
     for count, (path, old, new) in enumerate(before.diff(after)):
         if count == LIMITS.reuse_changed_paths:
             return None
         tokens.setdefault(NAMED_GIT if path.startswith(IN_GIT) else EVERYTHING, path)
-        tokens[token(READ, path)] = path
+        tokens[zlib.crc32(raw := os.fsencode(path), read)] = path
         if old is None or new is None or old.mode != new.mode:
-            tokens[token(LISTED, path.rpartition("/")[0])] = path
-            tokens[token(EXAMINED, path)] = tokens[token(TYPE, path)] = path
-            for name in (*path.split("/"), f"*.{path.rpartition('.')[2]}"):
-                tokens[token(NAMED, name)] = path
+            directory, _, name = path.rpartition("/")
+            listed[directory] = named[name] = named[f"*.{path.rpartition('.')[2]}"] = path
+            tokens[zlib.crc32(raw, examined)] = tokens[zlib.crc32(raw, typed)] = path
         elif old.mode == Mode.LINK:
-            tokens[token(EXAMINED, path)] = tokens[token(TYPE, path)] = path
+            tokens[zlib.crc32(raw, examined)] = tokens[zlib.crc32(raw, typed)] = path
         elif old.size_bytes != new.size_bytes:
-            tokens[token(EXAMINED, path)] = path
+            tokens[zlib.crc32(raw, examined)] = path
+    for directory, path in listed.items():
+        tokens[token(LISTED, directory)] = path
+        named.update(dict.fromkeys(directory.split("/") if directory else (), path))
+    tokens.update((token(NAMED, name), path) for name, path in named.items())
     return tokens
 
 

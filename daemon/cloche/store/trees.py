@@ -13,6 +13,8 @@ from cloche.store.nodes import EMPTY, Children, Entry, Mode, Nodes
 __all__ = ["Entry", "Mode", "Tree", "join"]
 
 Difference = tuple[str, Entry | None, Entry | None]
+# Python 3.11 takes longer to find a member of an enum than to call a function.
+_DIRECTORY = Mode.DIRECTORY
 
 
 def join(directory: str, name: str) -> str:
@@ -20,7 +22,7 @@ def join(directory: str, name: str) -> str:
 
 
 def _is_directory(entry: Entry | None) -> bool:
-    return entry is not None and entry.mode is Mode.DIRECTORY
+    return entry is not None and entry.mode is _DIRECTORY
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Tree:
             directory, rest = stack[-1]
             for name, entry in rest:
                 yield join(directory, name), entry
-                if entry.mode is Mode.DIRECTORY:
+                if entry.mode is _DIRECTORY:
                     stack.append((join(directory, name), iter(self._below(entry).items())))
                     break
             else:
@@ -104,9 +106,11 @@ class Tree:
             directory, mine, theirs = stack.pop()
             left, right = self._below(mine), other._below(theirs)
             names = [name for name, entry in left.items() if right.get(name) != entry]
+            prefix = join(directory, "")
             for name in sorted((*names, *(right.keys() - left.keys()))):
-                difference = join(directory, name), left.get(name), right.get(name)
-                directories = _is_directory(difference[1]) + _is_directory(difference[2])
+                old, new = left.get(name), right.get(name)
+                difference = prefix + name, old, new
+                directories = _is_directory(old) + _is_directory(new)
                 if directories < 2:
                     yield difference
                 if directories:
