@@ -1,7 +1,10 @@
 """Real Git, asked in a copy of a world, answers as it does in the checkout."""
 
+import contextlib
 import os
 import subprocess
+import time
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import example, given
@@ -249,6 +252,35 @@ def test_a_history_that_cannot_be_read_costs_only_the_git_directory(repo, accept
     snapshot = take(accept, checkout)
     assert (snapshot.source.read("a.js"), snapshot.git) == (b"aaa", None)
     assert snapshot.trees[2] == NO_GIT == EMPTY
+
+
+def test_a_failure_of_git_is_not_remembered_for_long(repo, accept, tmp_path, monkeypatch):
+    checkout = repo(FILES)
+    git(checkout, "tag", "--annotate", "--message", "one", "v1")
+    let_the_clock_tick()
+
+    @contextlib.contextmanager
+    def without(name):
+        git_id = git(checkout, "rev-parse", name)
+        path = checkout / ".git/objects" / git_id[:2] / git_id[2:]
+        path.rename(tmp_path / "aside")
+        yield
+        (tmp_path / "aside").rename(path)
+
+    with without("v1"):
+        untagged = take(accept, checkout).git
+    with without("HEAD:a.js"):
+        assert take(accept, checkout).git is None
+    assert take(accept, checkout).git not in (None, untagged)
+    commit(checkout)
+    let_the_clock_tick()
+    monkeypatch.setattr(git_directory, "LIMITS", LIMITS._replace(git_rest_s=3600))
+    with without("HEAD:src"):
+        assert take(accept, checkout).git is take(accept, checkout).git is None
+    assert take(accept, checkout).git is None
+    later_s = time.monotonic() + 3601
+    monkeypatch.setattr(git_directory, "time", SimpleNamespace(monotonic=lambda: later_s))
+    assert take(accept, checkout).git
 
 
 def test_a_branchs_name_cannot_leave_the_git_directory(repo, accept):

@@ -61,6 +61,8 @@ class Limits(NamedTuple):
     tag_directories: int = 16
     # Each checkout remembers the `.git` of this many states.
     git_directories: int = 4
+    # Git is left alone for this long once it has failed twice to give the `.git` of a state.
+    git_rest_s: float = 10
     # Of Yarn's `.pnp.cjs`, `.pnp.data.json` and `yarn.lock`.
     pnp_file_bytes: int = 256 * MIB
     # A result names this many of the places that its dependencies were borrowed from.

@@ -9,6 +9,7 @@ import hashlib
 import os
 import re
 import struct
+import time
 from binascii import hexlify, unhexlify
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -26,7 +27,7 @@ from cloche.store.nodes import EMPTY, Entry, Mode
 from cloche.store.store import Store
 from cloche.v1.dispatch_pb2 import GitDirectory
 from cloche.worlds import confinement
-from cloche.worlds.git import Git
+from cloche.worlds.git import Git, GitFailed
 from cloche.worlds.git_formats import (
     GITLINK,
     INTENT_TO_ADD,
@@ -83,7 +84,9 @@ class GitDirectories:
         self._store = store
         self._cache = cache
         self._refs: tuple[Git, Stamps, _Refs] | None = None
-        self._made = LRUCache[tuple[_State, int], GitDirectory | None](LIMITS.git_directories)
+        self._made = LRUCache[tuple[_State, int], GitDirectory](LIMITS.git_directories)
+        # Git has failed on these states, and is asked again from this time on.
+        self._failed = LRUCache[_State, float](LIMITS.git_directories)
 
     def of_checkout(self, repository: Repository, ignored: Iterable[str]) -> GitDirectory | None:
         """Git is to take the paths in `ignored` for no part of the source."""
@@ -104,10 +107,11 @@ class GitDirectories:
 
     def _find(self, state: _State, git: Git, repository: Repository | None) -> GitDirectory | None:
         store = self._store
-        if (key := (state, store.losses)) in self._made:
-            known = self._made[key]
-            if known is None or store.nodes.find(known.manifest) is not None:
-                return known
+        known = self._made.get(key := (state, store.losses))
+        if known and store.nodes.find(known.manifest) is not None:
+            return known
+        if time.monotonic() < self._failed.get(state, 0):
+            return None
         try:
             with ExitStack() as stack:
                 objects = Objects(git, state.object_format, stack)
@@ -115,8 +119,13 @@ class GitDirectories:
         except Refusal as refusal:
             if refusal.reason not in (Reason.WORLD_UNREADABLE, Reason.OBJECT_MISSING):
                 raise
+            # A failure may pass, but one that lasts must not cost each edit a run of Git.
+            self._failed[state] = (
+                time.monotonic() + LIMITS.git_rest_s if state in self._failed else 0
+            )
             # The files are whole, and most tests need nothing else. The others get a hint.
-            made = None
+            return None
+        self._failed.pop(state, None)
         if not repository or repository.is_index_current():
             self._made[key] = made
         return made
@@ -134,8 +143,11 @@ class GitDirectories:
             with confinement.reading(f"{common}/shallow") as file:
                 shallow = file.read(LIMITS.git_object_bytes)
         listing = "for-each-ref", "--format=%(objectname) %(object) %(refname)", "refs/tags"
-        # It gives up on a tag whose object is lost.
-        self._refs = git, stamps, _Refs(git.run(*listing, absent_code=128), shallow)
+        try:
+            self._refs = git, stamps, _Refs(git.run(*listing), shallow)
+        except GitFailed:
+            # It gives up on a tag whose object is lost. That may pass, so it is not remembered.
+            return _Refs(git.run(*listing, absent_code=128), shallow)
         return self._refs[2]
 
 
