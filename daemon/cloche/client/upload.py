@@ -49,7 +49,7 @@ def send_checkout(session: Session, request: DispatchRequest) -> UploadedWorld:
         turn = stack.enter_context(closing(sqlite3.connect(own.lock, timeout=_TURN_WAIT_S)))
         turn.execute("BEGIN EXCLUSIVE")
         cache = stack.enter_context(closing(Cache(own.cache)))
-        store = stack.enter_context(closing(Store(own.store, cache, None)))
+        store = stack.enter_context(closing(Store(own.store, cache, None, has_layers=False)))
         checkouts = stack.enter_context(closing(Checkouts(store, cache, watches=0)))
 
         workspace, place = checkouts.locate(request.workspace)

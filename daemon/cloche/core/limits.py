@@ -83,6 +83,13 @@ class Limits(NamedTuple):
     # Each sandbox copies the changes. These hold for the source and for the dependencies apart.
     view_changes: int = 64
     view_change_bytes: int = 2 * MIB
+    # So many processes make the files of a new layer, in orders of this size.
+    writers: int = 2
+    order_files: int = 256
+    order_bytes: int = MIB
+    waiting_orders: int = 24
+    # Meanwhile the disk is flushed, at most once for this many files.
+    flushed_files: int = 2_000
 
     # Toolchains and probes
     program_bytes: int = GIB

@@ -16,21 +16,17 @@ from pathlib import Path
 from cachetools import FIFOCache
 
 from cloche.core.limits import MIB
-from cloche.store.database import disk_bytes
 from cloche.store.errors import Damaged, Missing
 from cloche.store.index import Index
-from cloche.store.stamps import SECOND_NS, stamp
+from cloche.store.stamps import disk_bytes, stamp
+from cloche.store.writing import Owner, Written, create
 
-# An mtime is no part of a digest, so tests must not see it vary. Any later write moves it, which
-# is why the stamp of a file that the store made can be trusted at once.
-FIXED_TIMES_NS = (1_000_000_000 * SECOND_NS,) * 2
 CHUNK_BYTES = MIB
-# Past this many new blobs, one sync of the file system costs less than one for each.
 REMEMBERED_PROOFS = 4096
+# Past this many new blobs, one sync of the file system costs less than one for each.
 FSYNC_FILES = 64
 UNSYNCED_PROOFS = 200_000
 
-BINARY = getattr(os, "O_BINARY", 0)
 # The mode belongs to the inode, so the two kinds of one content are two files.
 FOLDERS = ("blobs", "executables")
 # This holds a pack's digest, then an offset and a size in bytes.
@@ -61,7 +57,7 @@ def _proof(status: os.stat_result, digest: str) -> bytes:
 class Blobs:
     """Thread-safe. A blob enters the index after its bytes are durable, never before."""
 
-    def __init__(self, directory: Path, index: Index, owner: tuple[int, int] | None) -> None:
+    def __init__(self, directory: Path, index: Index, owner: Owner) -> None:
         self._directory = str(directory)
         self._index = index
         self._owner = owner
@@ -129,20 +125,47 @@ class Blobs:
         self._index.put_all("packed", rows)
 
     def put(self, data: bytes, executable: bool = False) -> str:
-        digest = hashlib.sha256(data).hexdigest()
+        self.ensure(digest := hashlib.sha256(data).hexdigest(), data, executable)
+        return digest
+
+    def ensure(self, digest: str, data: bytes, executable: bool) -> None:
+        """Like `put`, for a caller that has hashed the content."""
         path = self._path(digest, executable)
         with self._lock:
             self._index.sweep.want(f"blob-{digest}")
-            try:
-                status = self._create(path, (data,), executable)
-            except FileExistsError:
-                if self._present(digest, executable):
-                    return digest
-                # A crash left it.
-                os.unlink(path)
-                status = self._create(path, (data,), executable)
-            self._admit(digest, executable, status)
-        return digest
+            while not self._present(digest, executable):
+                try:
+                    self._admit(digest, executable, self._create(path, (data,), executable))
+                    break
+                except FileExistsError:
+                    # A crash left it, or a draft that has yet to tell of it.
+                    os.unlink(path)
+
+    def vacancies(self, wanted: Iterable[tuple[str, bool]]) -> dict[tuple[str, bool], str]:
+        """The paths of those digests and kinds that the index does not list.
+
+        Nothing trusts a file that appears at such a path, until `adopt` tells of it.
+        """
+        names = {_name(*each): each for each in wanted}
+        with self._lock:
+            for digest, _ in names.values():
+                self._index.sweep.want(f"blob-{digest}")
+            unlisted = self._index.unlisted("blobs", names)
+        return {names[name]: f"{self._directory}/{name}" for name in unlisted}
+
+    def adopt(self, files: Iterable[tuple[str, bool, Written]]) -> None:
+        """Takes note of whole files with these digests and kinds, which a draft has made."""
+        names, proofs = {}, {}
+        with self._lock:
+            for digest, executable, (inode, stamped, size_bytes, is_blob) in files:
+                self.added_bytes += size_bytes
+                if is_blob:
+                    names[_name(digest, executable)] = b""
+                    proofs[str(inode)] = stamped + bytes.fromhex(digest)
+                else:
+                    self._unsynced[str(inode)] = stamped + bytes.fromhex(digest)
+            self._index.put_all("blobs", names)
+            self._index.put_all("proofs", proofs)
 
     def put_chunks(self, chunks: Iterable[bytes], executable: bool = False) -> str:
         hasher = hashlib.sha256()
@@ -173,6 +196,11 @@ class Blobs:
             self._evict(source)
             raise Damaged(digest, path)
         return data
+
+    def only_packed(self, digest: str, executable: bool, path: str) -> bytes | None:
+        """The verified content, if it is in a pack and has no file of its own."""
+        has_file = os.access(self._path(digest, executable), os.F_OK)
+        return None if has_file else self._from_pack(digest, path)
 
     def verified(self, digest: str, executable: bool, path: str) -> str:
         """The path of a sound copy, of the given kind if there is one."""
@@ -246,13 +274,18 @@ class Blobs:
                 if batch.keys() - {"uses", "proofs"}:
                     raise
 
-    def _flush(self, names: list[str]) -> None:
-        if sys.platform == "linux" and len(names) > FSYNC_FILES:
+    def flush_all(self) -> None:
+        """Has all files written to the disk, on a system that can. It commits nothing."""
+        if sys.platform == "linux":
             descriptor = os.open(self._directory, os.O_RDONLY)
             failed = ctypes.CDLL(None, use_errno=True).syncfs(descriptor)
             os.close(descriptor)
             if failed:
                 raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+    def _flush(self, names: list[str]) -> None:
+        if sys.platform == "linux" and len(names) > FSYNC_FILES:
+            self.flush_all()
             return
         folders = {name.partition("/")[0] for name in names} if os.name == "posix" else ()
         for name in (*names, *folders):
@@ -286,41 +319,27 @@ class Blobs:
         raise Missing(digest, path)
 
     def _unpack(self, digest: str, executable: bool, path: str) -> bool:
+        if (data := self._from_pack(digest, path)) is not None:
+            self.ensure(digest, data, executable)
+        return data is not None
+
+    def _from_pack(self, digest: str, path: str) -> bytes | None:
         if not (packed := self._packed(digest)):
-            return False
+            return None
         pack, offset, size_bytes = packed
         try:
             with open(self._path(pack, False), "rb", buffering=0) as file:
                 file.seek(offset)
                 data = file.read(size_bytes)
         except FileNotFoundError:
-            return False
-        if self.put(data, executable) != digest:
+            return None
+        if hashlib.sha256(data).hexdigest() != digest:
             self._evict(self._path(pack, False))
             raise Damaged(digest, path)
-        return True
+        return data
 
     def _create(self, path: str, chunks: Iterable[bytes], executable: bool) -> os.stat_result:
-        mode = 0o755 if executable else 0o644
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, mode)
-        try:
-            for chunk in chunks:
-                while chunk:
-                    chunk = chunk[os.write(descriptor, chunk) :]
-            if sys.platform == "win32":
-                os.utime(path, ns=FIXED_TIMES_NS)
-            else:
-                os.fchmod(descriptor, mode)
-                if self._owner:
-                    os.fchown(descriptor, *self._owner)
-                os.utime(descriptor, ns=FIXED_TIMES_NS)
-            return os.fstat(descriptor)
-        except BaseException:
-            with contextlib.suppress(OSError):
-                os.unlink(path)
-            raise
-        finally:
-            os.close(descriptor)
+        return create(path, chunks, executable, self._owner)
 
     def _admit(self, digest: str, executable: bool, status: os.stat_result) -> None:
         self._index.put("blobs", _name(digest, executable), b"")

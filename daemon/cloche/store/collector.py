@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from cloche.store.blobs import Blobs
-from cloche.store.database import disk_bytes
 from cloche.store.directories import Directories, Directory
 from cloche.store.errors import Damaged
 from cloche.store.gate import Gate
 from cloche.store.index import Index
 from cloche.store.nodes import Mode, Nodes
+from cloche.store.stamps import disk_bytes
 from cloche.store.uses import Uses
 
 
@@ -80,7 +80,7 @@ class Collector:
         self._nodes.forget(lambda digest: is_gone(f"tree-{digest}"))
         self._blobs.unlink_condemned(self._by_inode.values())
         for directory in directories:
-            self._directories.delete(directory)
+            self._directories.delete(directory.path)
         self._index.purge("nodes", lambda digest, _: is_gone(f"tree-{digest}"))
         self._blobs.forget_condemned()
         self._index.purge("directories", lambda key, _: is_gone(key))

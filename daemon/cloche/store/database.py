@@ -4,10 +4,10 @@ import contextlib
 import os
 import shutil
 import sqlite3
-import sys
 from pathlib import Path
 
 from cloche.core.limits import MIB
+from cloche.store.stamps import disk_bytes
 
 _SUFFIXES = "", "-wal", "-shm"
 # With these the files shrink again when rows go.
@@ -21,12 +21,6 @@ _NOT_DAMAGE = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sq
 def is_damage(error: sqlite3.Error) -> bool:
     """Every statement is fixed, so even a plain error means that the file is not as it was left."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF not in _NOT_DAMAGE
-
-
-def disk_bytes(status: os.stat_result) -> int:
-    if sys.platform == "win32":
-        return status.st_size
-    return status.st_blocks * 512
 
 
 def database_bytes(path: Path) -> int:

@@ -9,14 +9,16 @@ import threading
 import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from cloche.store.blobs import FIXED_TIMES_NS, Blobs, fsync
-from cloche.store.database import disk_bytes
+from cloche.store.blobs import Blobs, fsync
+from cloche.store.drafts import Draft
 from cloche.store.index import Index
 from cloche.store.nodes import Entry, Mode
+from cloche.store.stamps import disk_bytes
+from cloche.store.writing import FIXED_TIMES_NS, Owner, folders_of
 
 Contents = Iterable[tuple[str, Entry]]
 
@@ -28,8 +30,6 @@ _FOLDER_BYTES = 4096
 @dataclass
 class Directory:
     """One real directory, under the key of what it holds."""
-
-    """A directory in the store. Its key says what it holds."""
 
     key: str
     path: str
@@ -56,9 +56,7 @@ class Directories:
     Sandboxes may still be running on a retired directory, so it stays while anything holds it.
     """
 
-    def __init__(
-        self, parent: Path, index: Index, blobs: Blobs, owner: tuple[int, int] | None
-    ) -> None:
+    def __init__(self, parent: Path, index: Index, blobs: Blobs, owner: Owner) -> None:
         self._parent = parent
         self._index = index
         self._blobs = blobs
@@ -107,12 +105,12 @@ class Directories:
             self._retired = [each for each in self._retired if each in in_use]
         return unused
 
-    def delete(self, directory: Directory) -> None:
-        for parent, _, names in os.walk(directory.path):
+    def delete(self, path: str) -> None:
+        for parent, _, names in os.walk(path):
             for name in names:
                 with suppress(FileNotFoundError):
                     self._blobs.unlink_copy(f"{parent}/{name}")
-        shutil.rmtree(directory.path, ignore_errors=True)
+        shutil.rmtree(path, ignore_errors=True)
 
     def sound(self, key: str, contents: Callable[[], Contents], always: bool) -> Directory | None:
         """The directory for `key`, checked in full at first use, after a loss, or `always`."""
@@ -147,54 +145,74 @@ class Directories:
                 self._retired.append(self._known.pop(directory.key))
                 self._index.evict("directories", directory.key)
 
+    @contextmanager
+    def draft(self, role: str) -> Iterator[Draft]:
+        """It is deleted afterwards, unless `build` has made a directory of it."""
+        path = str(self._parent / f"{role}-{uuid.uuid4().hex}")
+        os.mkdir(path)
+        try:
+            with closing(Draft(path, self._blobs, self._owner)) as draft:
+                yield draft
+        finally:
+            if all(each.path != path for each in (*self.recent(), *self.retired())):
+                self.delete(path)
+
     def build(
         self,
         key: str,
         contents: Contents,
         prepare: Callable[[Path], None] | None = None,
         share: bool = False,
+        draft: Draft | None = None,
     ) -> Directory:
         """Makes the directory for `key`, unless another thread has. Parents come first.
 
         With `share`, equal files are one inode, which suits only a directory that is read-only.
+        It goes on from a finished `draft`, unless that has a file too many.
         """
-        with self._build_locks.setdefault(key, threading.Lock()):
+        with self._build_locks.setdefault(key, threading.Lock()), ExitStack() as stack:
             if existing := self._known.get(key):
                 return existing
-            name = f"{key[:21]}-{uuid.uuid4().hex[:12]}"
-            directory = Directory(key, str(self._parent / name), 0, self._index.losses)
             self._index.sweep.want(key)
-            try:
-                self._fill(directory, contents, prepare, share)
-                self._index.put(
-                    "directories", key, json.dumps([key, name, directory.entries]).encode()
-                )
-                self._blobs.sync()
-            except BaseException:
-                shutil.rmtree(directory.path, ignore_errors=True)
-                raise
+            entries = dict(contents)
+            if not (draft and draft.files.items() <= entries.items()):
+                draft = stack.enter_context(self.draft(key.partition("-")[0]))
+            directory = Directory(key, draft.path, len(entries), self._index.losses)
+            self._unpack(draft, entries)
+            self._fill(draft, entries, prepare, share)
+            row = [key, os.path.basename(draft.path), directory.entries]
+            self._index.put("directories", key, json.dumps(row).encode())
+            self._blobs.sync()
             with self._lock:
                 self._known[key] = directory
             self._build_locks.pop(key, None)
             return directory
 
+    def _unpack(self, draft: Draft, entries: dict[str, Entry]) -> None:
+        for path, (mode, digest, _) in entries.items():
+            if path not in draft.files and mode in (Mode.FILE, Mode.EXECUTABLE):
+                executable = mode is Mode.EXECUTABLE
+                if (data := self._blobs.only_packed(digest, executable, path)) is not None:
+                    draft.put(path, data, executable)
+        draft.finish()
+
     def _fill(
         self,
-        directory: Directory,
-        contents: Contents,
+        draft: Draft,
+        entries: dict[str, Entry],
         prepare: Callable[[Path], None] | None,
         share: bool,
     ) -> None:
-        os.mkdir(directory.path)
-        folders = [directory.path]
+        folders, drafted = [draft.path], folders_of(draft.files)
         # Two paths with one inode would break `fs.cp` between them.
-        linked: set[str] = set()
-        placed: set[str] = set()
-        for path, entry in contents:
-            directory.entries += 1
-            placed.add(target := f"{directory.path}/{path}")
+        linked = {entry.digest for entry in draft.files.values()}
+        for path, entry in entries.items():
+            if path in draft.files:
+                continue
+            target = f"{draft.path}/{path}"
             if entry.mode is Mode.DIRECTORY:
-                os.mkdir(target)
+                if path not in drafted:
+                    os.mkdir(target)
                 folders.append(target)
             elif entry.mode is Mode.LINK:
                 os.symlink(os.fsdecode(self._blobs.read(entry.digest, path)), target)
@@ -206,9 +224,9 @@ class Directories:
                 )
                 linked.add(entry.digest)
         if prepare:
-            prepare(Path(directory.path))
-            for made in _below(directory.path):
-                if made.path not in placed:
+            prepare(Path(draft.path))
+            for made in _below(draft.path):
+                if made.path.removeprefix(f"{draft.path}/") not in entries:
                     self._settle(made.path)
                     # No digest covers it, so no later check would find it cut short by a crash.
                     if made.is_file(follow_symlinks=False):

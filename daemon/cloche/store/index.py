@@ -26,6 +26,8 @@ Table = Literal["blobs", "packed", "nodes", "directories", "proofs", "uses"]
 Rows = dict[Table, dict[str, bytes]]
 
 _PAGE_ROWS = 1000
+# Older builds of SQLite take no more than 999 in a statement.
+_VARIABLES = 998
 _SCHEMA = "PRAGMA synchronous = FULL;" + "".join(
     f"CREATE TABLE IF NOT EXISTS {table} (key TEXT PRIMARY KEY, value BLOB)"
     + (";" if table == "nodes" else " WITHOUT ROWID;")
@@ -79,6 +81,13 @@ class Index:
                 rows = self._select(f"SELECT value FROM {table} WHERE key = ?", key)
                 return rows[0][0] if rows and isinstance(rows[0][0], bytes) else None
             return value
+
+    def unlisted(self, table: Table, keys: Iterable[str]) -> set[str]:
+        """Those of a few hundred keys that have no row."""
+        with self._lock:
+            asked = {key for key in keys if key not in self._pending[table]}
+            query = f"SELECT key FROM {table} WHERE key IN ({','.join('?' * len(asked))})"
+            return asked.difference(key for (key,) in self._select(query, *asked))
 
     def rows(self, table: Table) -> Iterator[tuple[str, bytes]]:
         """A page at a time, so that others get the lock in between. Some may come twice."""
@@ -134,8 +143,7 @@ class Index:
             try:
                 with self._database:
                     for table, rows in batch.items():
-                        statement = f"INSERT OR REPLACE INTO {table} VALUES (?, ?)"
-                        self._database.executemany(statement, sorted(rows.items()))
+                        self._insert(table, rows)
             except sqlite3.DatabaseError as error:
                 raise self._failure(error) from error
             for table, rows in batch.items():
@@ -157,6 +165,14 @@ class Index:
         query = f"SELECT {columns} FROM {table} WHERE key > ? AND key < x'' ORDER BY key LIMIT ?"
         with self._lock:
             return self._select(query, after, _PAGE_ROWS)
+
+    def _insert(self, table: Table, rows: dict[str, bytes]) -> None:
+        """Each statement gives up the interpreter's lock, which costs more than a row does."""
+        values = [each for key in sorted(rows) for each in (key, rows[key])]
+        for start in range(0, len(values), _VARIABLES):
+            some = values[start : start + _VARIABLES]
+            places = ",".join(["(?, ?)"] * (len(some) // 2))
+            self._database.execute(f"INSERT OR REPLACE INTO {table} VALUES {places}", some)
 
     def _delete(self, table: Table, keys: Iterable[str]) -> None:
         try:

@@ -1,7 +1,6 @@
 """Storing many small blobs at once. Making a file costs more than all else that is done to one."""
 
 import hashlib
-from collections.abc import Iterable
 
 from cloche.core.limits import KIB, MIB
 from cloche.store.blobs import Blobs
@@ -11,7 +10,7 @@ PACK_BYTES = 4 * MIB
 
 
 class Packer:
-    """Takes what `Blobs` takes, for one thread. Nothing is stored for certain before `finish`."""
+    """Like `Blobs.put`, for one thread. Nothing is stored for certain before `finish`."""
 
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
@@ -27,9 +26,6 @@ class Packer:
         if self._waiting_bytes >= PACK_BYTES:
             self.finish()
         return digest
-
-    def put_chunks(self, chunks: Iterable[bytes], executable: bool = False) -> str:
-        return self._blobs.put_chunks(chunks, executable)
 
     def finish(self) -> None:
         if self._waiting:

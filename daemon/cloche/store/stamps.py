@@ -1,4 +1,4 @@
-"""Telling from a file's status that its content has not changed."""
+"""Telling from a file's status that its content has not changed, and what room it takes."""
 
 import os
 import struct
@@ -23,6 +23,12 @@ def stamp(status: os.stat_result) -> bytes:
         status.st_ctime_ns,
         status.st_mode,
     )
+
+
+def disk_bytes(status: os.stat_result) -> int:
+    if sys.platform == "win32":
+        return status.st_size
+    return status.st_blocks * 512
 
 
 def ctime_of(stamped: bytes) -> int:

@@ -16,8 +16,8 @@ from cloche.core.limits import LIMITS
 from cloche.store.blobs import FOLDERS, Blobs, read_chunks
 from cloche.store.cache import Cache
 from cloche.store.collector import Collector
-from cloche.store.database import disk_bytes
 from cloche.store.directories import Directories
+from cloche.store.drafts import Draft
 from cloche.store.errors import Damaged, Missing
 from cloche.store.gate import Gate
 from cloche.store.host_trees import HostTrees
@@ -25,10 +25,10 @@ from cloche.store.index import Index
 from cloche.store.nodes import EMPTY, Nodes
 from cloche.store.pins import Pins, names_of
 from cloche.store.roots import Root, Roots
-from cloche.store.stamps import stamp, trusted_stamp
+from cloche.store.stamps import disk_bytes, stamp, trusted_stamp
 from cloche.store.trees import Tree
 from cloche.store.uses import Uses
-from cloche.store.views import View, Views
+from cloche.store.views import DEPENDENCIES, View, Views
 from cloche.v1.dispatch_pb2 import FrozenDispatch
 from cloche_sandbox.job import Change
 
@@ -69,7 +69,16 @@ class Store:
     A collection goes on beside all other work, and waits only for what was inside the gate.
     """
 
-    def __init__(self, directory: Path, cache: Cache, owner: tuple[int, int] | None) -> None:
+    def __init__(
+        self,
+        directory: Path,
+        cache: Cache,
+        owner: tuple[int, int] | None,
+        *,
+        has_layers: bool = True,
+    ) -> None:
+        # A client's store serves no sandbox.
+        self.has_layers = has_layers
         self.temporary = directory / "temporary"
         self._directory = directory
         self._owner = owner
@@ -78,7 +87,7 @@ class Store:
         self._collected = directory / "collected"
         shutil.rmtree(self.temporary, ignore_errors=True)
         directory.parent.mkdir(parents=True, exist_ok=True)
-        self._lay_out()
+        self._make_folders()
         self._cache = cache
         self._index = Index(directory / "index.sqlite")
         self.blobs = Blobs(directory, self._index, owner)
@@ -188,7 +197,7 @@ class Store:
     def _folder_bytes(self) -> int:
         return sum(disk_bytes(os.stat(each)) for each in (str(self._directory), *self._folders))
 
-    def _lay_out(self) -> None:
+    def _make_folders(self) -> None:
         # The parent is not made again: a daemon whose state directory is gone must end.
         for folder in (self._directory, *map(Path, self._folders)):
             if not folder.is_dir():
@@ -203,7 +212,7 @@ class Store:
         self._cache.heal()
         with self._healing:
             if not (self._index.is_in_place() and all(map(os.path.isdir, self._folders))):
-                self._lay_out()
+                self._make_folders()
                 self._index.reopen()
                 self.nodes.forget(lambda _: True)
                 self._index.losses += 1
@@ -249,6 +258,16 @@ class Store:
             root = self.roots.get(files, tuple(map(self.tree, trees or [EMPTY])), prepare)
             self._uses.note(root.directory.key)
         return root
+
+    def draft(self) -> contextlib.AbstractContextManager[Draft]:
+        """Takes new dependencies at their paths, so that `lay_out` has little left to do."""
+        return self._directories.draft(DEPENDENCIES)
+
+    def lay_out(self, dependencies: str, draft: Draft) -> None:
+        """Finishes a draft, and if it has anything new, makes the layer of that tree."""
+        draft.finish()
+        if draft.files:
+            self._uses.note(self._views.base(DEPENDENCIES, self.tree(dependencies), draft)[0].key)
 
     def view(self, world: Tree, dependencies: Tree, git: Tree | None = None) -> View:
         with self.gate.passed():

@@ -10,6 +10,7 @@ from cloche.core.groups import GIT
 from cloche.core.limits import LIMITS
 from cloche.store.blobs import Blobs
 from cloche.store.directories import Directories, Directory
+from cloche.store.drafts import Draft
 from cloche.store.errors import Damaged, Missing
 from cloche.store.index import Index
 from cloche.store.nodes import EMPTY
@@ -17,6 +18,7 @@ from cloche.store.stamps import stamp
 from cloche.store.trees import Entry, Mode, Tree
 from cloche_sandbox.job import Change
 
+DEPENDENCIES = "dependencies"
 BASES_TRIED = 16
 CACHED_VIEWS = 64
 REMEMBERED_PATHS = 20_000
@@ -88,10 +90,10 @@ class Views:
                 sound[path] = copy, before
 
     def _make(self, world: Tree, dependencies: Tree, git: Tree, _evictions: int) -> View:
-        bases = [self._base("world", world)]
+        bases = [self.base("world", world)]
         layered = bases[0][1]
         if dependencies.digest != EMPTY:
-            bases.append(self._base("dependencies", dependencies))
+            bases.append(self.base(DEPENDENCIES, dependencies))
             layered = layered.over(bases[1][1])
         tree = world.over(dependencies)
         changes = self.changes(layered, tree)
@@ -125,7 +127,8 @@ class Views:
         source = self._blobs.verified(entry.digest, executable, path)
         return Change(path, "executable" if executable else "file", source)
 
-    def _base(self, role: str, tree: Tree) -> tuple[Directory, Tree]:
+    def base(self, role: str, tree: Tree, draft: Draft | None = None) -> tuple[Directory, Tree]:
+        """A layer that has this tree or a near one, and the tree that it has."""
         key = f"{role}-{tree.digest}"
         if layer := self._directories.sound(key, tree.entries, always=False):
             return layer, tree
@@ -139,7 +142,7 @@ class Views:
                     return other, base
             except (Damaged, Missing):
                 self._directories.retire(other)
-        return self._directories.build(key, tree.entries()), tree
+        return self._directories.build(key, tree.entries(), draft=draft), tree
 
 
 def _stamp(path: str) -> bytes:

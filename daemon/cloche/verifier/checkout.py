@@ -57,7 +57,9 @@ def _installs(root: str, commit: str, is_checked_out: bool) -> tuple[str, ...]:
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cloche-verify-")))
         cache = stack.enter_context(closing(Cache(scratch / "cache.sqlite")))
-        store = stack.enter_context(closing(Store(scratch / "store", cache, None)))
+        store = stack.enter_context(
+            closing(Store(scratch / "store", cache, None, has_layers=False))
+        )
         checkouts = stack.enter_context(closing(Checkouts(store, cache, watches=0)))
         read = partial(checkouts.snapshot, root, include=(), global_ignore="", for_gate=True)
         try:

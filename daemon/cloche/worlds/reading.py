@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from cloche.core.limits import LIMITS
 from cloche.store.blobs import CHUNK_BYTES, Blobs
 from cloche.store.nodes import Entry, Mode
-from cloche.store.packs import Packer
 from cloche.store.stamps import trusted_stamp
 from cloche.worlds.confinement import check_open
 from cloche.worlds.dependencies import link_target_in_world
@@ -19,6 +18,8 @@ from cloche.worlds.writers import READ_FLAGS
 
 # It is given the descriptor before any byte is read, and says whether a stamp can prove anything.
 OnOpen = Callable[[int], bool]
+# It is given a small file's path and content, and whether it is executable. It gives the digest.
+Put = Callable[[str, bytes, bool], str]
 
 
 class _Changed(Exception):
@@ -26,26 +27,27 @@ class _Changed(Exception):
 
 
 def read_file(
-    blobs: Blobs | Packer,
+    blobs: Blobs,
     root: str,
     path: str,
     file: File,
     is_link: bool,
     form: str,
     on_open: OnOpen,
-) -> bool:
-    """Fill in `file`, with its Git id in object format `form`. False when it is gone."""
+    put: Put,
+) -> None:
+    """Fill in `file`, with its Git id in object format `form`. One that is gone gets no entry."""
     for _ in range(LIMITS.read_attempts):
         try:
             if is_link:
                 _read_link(blobs, root, path, file, form)
             else:
-                _read_regular(blobs, root, path, file, form, on_open)
-            return True
+                _read_regular(blobs, root, path, file, form, on_open, put)
+            return
         except (FileNotFoundError, NotADirectoryError) as error:
             if error.filename != f"{root}/{path}":
                 raise
-            return False
+            return
         except _Changed:
             pass
         except OSError as error:
@@ -55,17 +57,18 @@ def read_file(
     raise OSError(errno.EAGAIN, "it keeps changing while it is read", f"{root}/{path}")
 
 
-def _read_link(blobs: Blobs | Packer, root: str, path: str, file: File, form: str) -> None:
+def _read_link(blobs: Blobs, root: str, path: str, file: File, form: str) -> None:
     now_ns = time.time_ns()
     file.stamp = trusted_stamp(os.lstat(f"{root}/{path}"), now_ns)
     target = os.readlink(f"{root}/{path}")
     if file.role is Role.INSTALLED:
         target = link_target_in_world(root, path, target)
-    _keep(blobs, file, Mode.LINK, os.fsencode(target), form)
+    content = os.fsencode(target)
+    _keep(file, Mode.LINK, blobs.put(content), content, form)
 
 
 def _read_regular(
-    blobs: Blobs | Packer, root: str, path: str, file: File, form: str, on_open: OnOpen
+    blobs: Blobs, root: str, path: str, file: File, form: str, on_open: OnOpen, put: Put
 ) -> None:
     now_ns = time.time_ns()
     descriptor = os.open(f"{root}/{path}", READ_FLAGS)
@@ -76,9 +79,11 @@ def _read_regular(
         if not stat.S_ISREG(status.st_mode):
             raise _Changed
         file.stamp = trusted_stamp(status, now_ns) if is_provable else b""
-        mode = Mode.EXECUTABLE if status.st_mode & stat.S_IXUSR else Mode.FILE
+        executable = bool(status.st_mode & stat.S_IXUSR)
+        mode = Mode.EXECUTABLE if executable else Mode.FILE
         if status.st_size <= CHUNK_BYTES:
-            _keep(blobs, file, mode, b"".join(_chunks(descriptor, status.st_size)), form)
+            content = _read_whole(descriptor, status.st_size)
+            _keep(file, mode, put(path, content, executable), content, form)
             return
         hasher = object_hasher(form, b"blob", status.st_size)
 
@@ -88,11 +93,17 @@ def _read_regular(
                     hasher.update(chunk)
                 yield chunk
 
-        digest = blobs.put_chunks(hashed(), mode is Mode.EXECUTABLE)
+        digest = blobs.put_chunks(hashed(), executable)
         file.entry = Entry(mode, digest, status.st_size)
         file.git_id = hasher.digest() if file.role is Role.SOURCE else b""
     finally:
         os.close(descriptor)
+
+
+def _read_whole(descriptor: int, size_bytes: int) -> bytes:
+    data = os.read(descriptor, size_bytes)
+    rest_bytes = size_bytes - len(data)
+    return data + b"".join(_chunks(descriptor, rest_bytes)) if rest_bytes else data
 
 
 def _chunks(descriptor: int, size_bytes: int) -> Iterator[bytes]:
@@ -103,6 +114,6 @@ def _chunks(descriptor: int, size_bytes: int) -> Iterator[bytes]:
         yield chunk
 
 
-def _keep(blobs: Blobs | Packer, file: File, mode: Mode, content: bytes, form: str) -> None:
-    file.entry = Entry(mode, blobs.put(content, mode is Mode.EXECUTABLE), len(content))
+def _keep(file: File, mode: Mode, digest: str, content: bytes, form: str) -> None:
+    file.entry = Entry(mode, digest, len(content))
     file.git_id = object_id(form, b"blob", content) if file.role is Role.SOURCE else b""

@@ -44,6 +44,8 @@ class Rules:
     ) -> dict[str, Role]:
         """The role of each entry that must be read or entered. The rest are left out."""
         tracked = folder.tracked
+        if folder.role is Role.INSTALLED and not tracked and folder.name != NODE_MODULES:
+            return dict.fromkeys(found, Role.INSTALLED)
         roles: dict[str, Role] = {}
         untracked: list[tuple[str, bool]] = []
         for name, status in found.items():

@@ -123,7 +123,7 @@ class Watcher(Generic[Target]):
                     pass
             if number not in (None, before):
                 self._watches.setdefault(number, (inode, []))[1].append((feed, target))
-        if number != before:
+        if before not in (None, number):
             self.release(feed, before, target)
         return number
 

@@ -1,7 +1,7 @@
 """Keeping the picture of a checkout true, at the cost of what changed in it.
 
-A refresh looks at all that is in doubt, parents first; only then copies the files that changed;
-and last rebuilds the trees, children first. After an exception the picture is not to be used.
+A refresh looks at all that is in doubt, parents first; then copies the files that changed; and
+last rebuilds the trees, children first. After an exception the picture is not to be used.
 """
 
 import functools
@@ -10,11 +10,13 @@ import os
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import chain
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 
-from cloche.core.limits import KIB, LIMITS
+from cloche.core.limits import KIB, LIMITS, MIB
 from cloche.core.text import clean
 from cloche.store.cache import Cache
+from cloche.store.drafts import Draft
 from cloche.store.nodes import Mode
 from cloche.store.packs import Packer
 from cloche.store.stamps import stamp, trusted_stamp
@@ -24,7 +26,7 @@ from cloche.worlds import stat_cache, yarn
 from cloche.worlds.folders import File, Folder, Role
 from cloche.worlds.includes import is_git_name
 from cloche.worlds.layout import git_directory_of, not_a_repository
-from cloche.worlds.reading import read_file
+from cloche.worlds.reading import Put, read_file
 from cloche.worlds.repository import Repository
 from cloche.worlds.roles import IGNORE_FILE, Rules, is_tool_cache
 from cloche.worlds.sentry import Place, Sentry
@@ -32,8 +34,15 @@ from cloche.worlds.sizes import check_size, listed_empty
 from cloche.worlds.watcher import Watcher
 
 PACK_FROM_FILES = 5_000
+# So many dependencies are written straight into their layer, which the next run will want.
+DRAFT_FROM_FILES = 500
+# Up to this size they are copied during the scan, which may yet find the world too large.
+EARLY_FILES, EARLY_BYTES = 50_000, 256 * MIB
 # Up to this much is cheaper to read again at each refresh than a search of every process is.
 FEW_FILES, FEW_BYTES = 8, 256 * KIB
+
+# This has a file's folder, its name, and whether it is a link.
+_Unread = tuple[Folder, str, bool]
 
 
 @dataclass(slots=True)
@@ -63,14 +72,14 @@ class WorkingTree:
         self._basis: tuple[Rules, int] | None = None
         self._doubts: dict[Folder, _Doubt] = {}
         self._queue: list[tuple[int, int, Folder]] = []
-        self._unread: list[tuple[Folder, str, bool]] = []
         self._unsaved: set[Folder] = set()
         self.unsaved_files = 0
         self._left_out: dict[Folder, set[str]] = {}
         self._with_hollow: set[Folder] = set()
         self._hooked: set[str] = set()
         self._topmost_left_out: tuple[str, ...] | None = None
-        # Each has one count for the source and one for the dependencies.
+        # Each has one part for the source and one for the dependencies.
+        self._unread: tuple[list[_Unread], list[_Unread]] = [], []
         self._files = [0, 0]
         self._bytes = [0, 0]
 
@@ -108,15 +117,25 @@ class WorkingTree:
 
     def refresh(self, rules: Rules) -> None:
         self._collect_doubts(rules)
-        visited = []
-        with ExitStack() as scan:
-            while self._queue:
-                folder = heapq.heappop(self._queue)[2]
-                doubt = self._doubts.pop(folder)
-                if not folder.is_gone:
-                    self._visit(folder, doubt, rules, scan)
-                    visited.append(folder)
-        self._read()
+        store, visited, draft = self._store, [], None
+        with ExitStack() as drafting:
+            with ExitStack() as scan:
+                while self._queue:
+                    folder = heapq.heappop(self._queue)[2]
+                    doubt = self._doubts.pop(folder)
+                    if not folder.is_gone:
+                        self._visit(folder, doubt, rules, scan)
+                        visited.append(folder)
+                    if store.has_layers and len(self._unread[1]) >= DRAFT_FROM_FILES:
+                        draft = draft or drafting.enter_context(store.draft())
+                        if self._files[1] <= EARLY_FILES and self._bytes[1] <= EARLY_BYTES:
+                            self._read(self._unread[1], draft.put)
+            self._read_rest(draft)
+            self._rebuild(visited)
+            if draft:
+                store.lay_out(self.top.installed.store(store.nodes).digest, draft)
+
+    def _rebuild(self, visited: list[Folder]) -> None:
         levels: dict[int, set[Folder]] = {}
         for folder in visited:
             levels.setdefault(folder.depth, set()).add(folder)
@@ -259,7 +278,7 @@ class WorkingTree:
             folder.enter_file(name, file)
         else:
             file = File(role, 0, watch=file.watch if file else None)
-            self._unread.append((folder, name, is_link))
+            self._unread[role is Role.INSTALLED].append((folder, name, is_link))
         file.size_bytes, folder.files[name] = status.st_size, file
         self._count(role, 1, status.st_size)
 
@@ -271,28 +290,40 @@ class WorkingTree:
             return False
         return bool(file.entry and self._store.blobs.has(file.entry.digest))
 
-    def _read(self) -> None:
-        unread, self._unread = self._unread, []
-        packer = Packer(self._store.blobs)
-        is_many = len(unread) >= PACK_FROM_FILES
-        sizes = (folder.files[name].size_bytes for folder, name, _ in unread)
-        self.sentry.begin_reading(thorough=len(unread) > FEW_FILES or sum(sizes) > FEW_BYTES)
+    def _read_rest(self, draft: Draft | None) -> None:
+        source, installed = self._unread
+        count, blobs = len(source) + len(installed), self._store.blobs
+        sizes = (folder.files[name].size_bytes for folder, name, _ in chain(source, installed))
+        self.sentry.begin_reading(thorough=count > FEW_FILES or sum(sizes) > FEW_BYTES)
+        packer = Packer(blobs)
+        sink = packer if count >= PACK_FROM_FILES else blobs
+
+        def put(_path: str, data: bytes, executable: bool) -> str:
+            return sink.put(data, executable)
+
+        # The writers then have work while the source is read.
+        self._read(installed, draft.put if draft else put)
+        self._read(source, put)
+        packer.finish()
+
+    def _read(self, unread: list[_Unread], put: Put) -> None:
+        blobs = self._store.blobs
         for folder, name, is_link in unread:
-            file, form, place = folder.files[name], folder.repository.object_format, (folder, name)
-            on_open = functools.partial(self.sentry.see_opened, place, file)
-            # The run that follows would unpack every dependency at once.
-            blobs = packer if is_many and file.role is not Role.INSTALLED else self._store.blobs
-            if read_file(blobs, self._root, join(folder.path, name), file, is_link, form, on_open):
+            file, form = folder.files[name], folder.repository.object_format
+            on_open = functools.partial(self.sentry.see_opened, (folder, name), file)
+            read_file(blobs, self._root, join(folder.path, name), file, is_link, form, on_open, put)
+        for folder, name, _ in unread:
+            if entry := (file := folder.files[name]).entry:
                 folder.enter_file(name, file)
-                if file.entry and file.entry.mode is Mode.LINK:
-                    self.sentry.forget_file(place, file)
+                if entry.mode is Mode.LINK:
+                    self.sentry.forget_file((folder, name), file)
                 else:
-                    self.sentry.settle(place, file)
+                    self.sentry.settle((folder, name), file)
             else:
                 self._drop(folder, name)
             self._unsaved.add(folder)
-        packer.finish()
         self.unsaved_files += len(unread)
+        unread.clear()
 
     def _drop(self, parent: Folder, name: str) -> None:
         parent.remove(name)
