@@ -50,7 +50,7 @@ def test_a_step_is_told_of_the_one_program_that_it_lacks(daemon, repo, profile):
 
 
 def test_a_failure_that_wanted_the_network_names_the_setting():
-    image = Image(BUILT_IN["default"], "", (0, 0), None)
+    image = Image(BUILT_IN["default"], "", (0, 0), None, None)
     traced = Trace(b"", wanted_network=True)
     assert 'network = "host"' in hint(FileRun(), traced, FrozenDispatch(), image)
 

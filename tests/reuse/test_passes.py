@@ -7,6 +7,8 @@ from cloche.execution.executor import Progress, Work
 from cloche.execution.trace import Trace
 from cloche.reuse import passes
 from cloche.reuse.executor import ReusingExecutor
+from cloche.reuse.foreign import Foreign
+from cloche.reuse.imports import Imports
 from cloche.reuse.records import Records
 from cloche.store.cache import Cache
 from cloche.v1 import dispatch_pb2 as pb
@@ -37,8 +39,10 @@ def execute(cache, finished):
     files = [pb.TestFile(path=f"{number}.js") for number in range(FILES)]
     group = pb.Group(runner=pb.RUNNER_NODE, files=files)
     dispatch = pb.FrozenDispatch(effect_class=pb.EFFECT_CLASS_REPLAY_SAFE, groups=[group])
+    records = Records(None, cache)
+    foreign = Foreign(cache, records, Imports(None, cache, records, None), None, bool, {})
     executor = ReusingExecutor(
-        inner := Passing(), Records(None, cache), cache, lambda _: True, None, lambda _: False
+        inner := Passing(), records, cache, lambda _: True, None, lambda _: False, foreign
     )
     work = Work("operation", dispatch, [(group, group.files)], 0)
     asyncio.run(executor.execute(work, Progress(None, lambda run, _: finished(run), None)))

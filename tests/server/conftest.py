@@ -10,14 +10,19 @@ DAY = timedelta(days=1)
 
 
 class Site:
-    """A daemon on TCP. Alice and Bob each have a root; the reader may only list operations."""
+    """A daemon on TCP. Alice and Bob each have a root; the reader may only list operations.
+
+    CI shares its passes with the laptop.
+    """
 
     def __init__(self, directory):
         self.directory = directory
         config = 'listen = "127.0.0.1:0"\nkeepalive_s = 2\n'
-        for name in ("alice", "bob"):
+        for name in ("alice", "bob", "laptop", "ci"):
             config += f'[identities.{name}]\nroots = ["{directory / "roots" / name}"]\n'
             config += f'toolchains = ["{NODES[24]}"]\n'
+        config += 'calls = ["AcceptToolchain", "Dispatch", "ExportPasses", "ImportPasses"]\n'
+        config += '[share_passes]\nci = ["laptop"]\n'
         config += f'[identities.merge-bot]\nroots = ["{directory / "roots/merge-bot"}"]\n'
         config += f'toolchains = ["{NODES[24]}"]\n'
         config += 'calls = ["AcceptToolchain", "Dispatch", "GetOperation"]\n'

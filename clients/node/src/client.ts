@@ -43,6 +43,8 @@ export class Client {
   readonly cancelOperation = this.#unary('CancelOperation');
   readonly listOperations = this.#unary('ListOperations');
   readonly archiveRead = this.#unary('ArchiveRead');
+  readonly exportPasses = this.#unary('ExportPasses');
+  readonly importPasses = this.#unary('ImportPasses');
   readonly collectGarbage = this.#unary('CollectGarbage');
   readonly listShares = this.#unary('ListShares');
   readonly setShare = this.#unary('SetShare');

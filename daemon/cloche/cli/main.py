@@ -25,6 +25,7 @@ COMMANDS = {
     "cancel": ("operations:cancel", "Cancel an operation"),
     "archive": ("archive", "Read a run's whole output and test records"),
     "coverage": ("coverage", "Add up lcov files, such as those of shards"),
+    "cache": ("cache", "Export this checkout's passes, or import another machine's"),
     "receipt": ("operations:receipt", "Print an operation's signed receipt"),
     "key": ("admin:key", "Print the public key that checks receipts"),
     "verify": ("admin:verify", "Check the ledger, or receipts"),
@@ -45,7 +46,18 @@ COMMANDS = {
 }
 
 # These only make blocking calls, so their time is mostly start-up.
-QUICK_CALLS = ("test", "plan", "show", "log", "cancel", "archive", "receipt", "start", "status")
+QUICK_CALLS = (
+    "test",
+    "plan",
+    "show",
+    "log",
+    "cancel",
+    "archive",
+    "receipt",
+    "start",
+    "status",
+    "cache",
+)
 # These start the host's programs, such as bubblewrap, and may be typed in a checkout.
 HOSTS_SANDBOXES = ("serve", "worker", "doctor")
 

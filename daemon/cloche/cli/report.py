@@ -112,6 +112,8 @@ def summary_line(result: pb.Result, waited_ms: int | None = None) -> str:
     """The time is what the caller waited, or for a stored result that from T1 to its end."""
     counts = result.counts
     files = f"{counted(counts.files, 'file')}, {counts.files_reused} reused"
+    if counts.files_imported:
+        files += f" ({counts.files_imported} imported)"
     if counts.files_reused_by_function:
         files += f" ({counts.files_reused_by_function} by function)"
     if counts.files_joined:

@@ -6,7 +6,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from google.protobuf.message import Message
 
-from cloche.client import kept, runs
+from cloche.client import kept, passes, runs
 from cloche.client.session import Reply, Session
 from cloche.v1 import archive_pb2
 from cloche.v1 import service_pb2 as pb
@@ -103,6 +103,8 @@ class Methods:
     lcov = Unary(kept.lcov)
     write_snapshots = Unary(kept.write_snapshots)
     write_outputs = Unary(kept.write_outputs)
+    export_passes = Unary(passes.export_passes)
+    import_passes = Unary(passes.import_passes)
     call = Unary(_call)
 
     describe_daemon = _rpc(pb.DescribeDaemonRequest, pb.DescribeDaemonResponse)

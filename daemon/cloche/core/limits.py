@@ -225,6 +225,7 @@ class Limits(NamedTuple):
     sealed_places: int = 256
 
     # Reuse
+    # `pass_age` in config.toml replaces this for passes and plans.
     reuse_age_s: int = 24 * 3600
     # Runs remembered for each version of a file, so that a few branches can take turns.
     reuse_entries: int = 8
@@ -238,6 +239,16 @@ class Limits(NamedTuple):
     function_probes: int = 4
     # This holds for one module's code, and for one group's lcov.
     measured_text_bytes: int = 64 * MIB
+
+    # Passes that travel. A file must fit in one message.
+    pass_file_bytes: int = 48 * MIB
+    # This holds for one file once it is unpacked, and roughly for all that a caller has imported.
+    unpacked_passes_bytes: int = 192 * MIB
+    imported_files: int = 256
+    exported_commits: int = 8
+    clock_skew_s: int = 300
+    # A test file that has failed in more worlds than this takes no foreign pass.
+    failed_worlds: int = 64
 
     # Transfers between stores. The first two are for one message.
     transfer_bytes: int = 4 * MIB

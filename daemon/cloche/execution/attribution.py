@@ -9,10 +9,10 @@ import functools
 import posixpath
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from cloche.execution.inputs import named_inputs
+from cloche.execution.inputs import named_inputs, token
 from cloche.execution.trace import Trace, merged, trace
 from cloche.store.trees import Mode, Tree
 from cloche_sandbox.job import SEALED, Access, Observations
@@ -23,6 +23,8 @@ _OPENED = int(Access.EXAMINED | Access.READ)
 # This stands for an access that tells a path's type, and not its size.
 _BY_TYPE = 0
 _KERNEL_PATHS = ("/dev/null", "/dev/tty", "/dev/std", "/dev/fd/", "/proc/", f"{SEALED}/")
+# This marks inputs that have a search for names, which no other token could tell.
+SEARCHED = token(0, "?")
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,10 @@ def noted(journal: Journal, kind: str) -> Iterator[str]:
     return (text for looks in every for text in _notes(looks, kind))
 
 
+def search_inputs(names: Collection[str]) -> bytes:
+    return named_inputs(names) + array("I", [SEARCHED] if names else []).tobytes()
+
+
 def trace_batch(observations: Observations, tree: Tree, files: Sequence[str]) -> Trace:
     """The trace of a whole batch or listing, with the inputs of each of its files."""
     inherited = inherited_by(observations)
@@ -59,7 +65,7 @@ def trace_batch(observations: Observations, tree: Tree, files: Sequence[str]) ->
     for (path, access), owners in account.owners.items():
         paths = groups[owners, access == _BY_TYPE]
         paths[path] = paths.get(path, _EXAMINED) | access
-    parts = [(account.everyone, Trace(named_inputs(account.sought) + inherited))]
+    parts = [(account.everyone, Trace(search_inputs(account.sought) + inherited))]
     for (owners, by_type), paths in groups.items():
         parts.append((owners, trace(replace(observations, paths=paths), tree, [], by_type=by_type)))
     whole = merged([part for _, part in parts])

@@ -22,6 +22,7 @@ from cloche.execution.order import Batch, Order
 from cloche.execution.parking import Parking
 from cloche.execution.pool import WarmPool
 from cloche.execution.room import Room, Share
+from cloche.execution.root_inputs import with_root_inputs
 from cloche.execution.root_reads import verify_root
 from cloche.execution.services import Occasion, Serving, Wanted
 from cloche.execution.slots import Slots
@@ -289,7 +290,8 @@ class LocalExecutor:
         traced = trace_batch(seen, view.tree, paths) if seen else None
         # A verdict stands only if the bytes that the run read were the frozen ones.
         self._store.verify(view, traced.read if traced else paths)
-        verify_root(self._store, run.image, view.tree, outcome.observations, traced)
+        verify_root(self._store, run.image, view.tree, seen, traced)
+        traced = seen and traced and with_root_inputs(traced, run.image, view.tree, seen)
         if not group.command:
             return judge(group, files, outcome, view.tree), traced
         outcome, events = take_script_events(outcome)

@@ -20,14 +20,14 @@ def verify_root(
 ) -> None:
     """Raises Damaged or Missing unless the bytes that it read were the frozen ones. Blocks."""
     tree = image.stored.tree
-    if observations and traced and _names_all_it_read(world, observations, traced):
+    if observations and traced and names_all_it_read(world, observations, traced):
         paths = set(_places(tree, observations))
     else:
         paths = {path for path, _ in tree.walk()}
     store.roots.verify(image.stored, paths)
 
 
-def _names_all_it_read(world: Tree, observations: Observations, traced: Trace) -> bool:
+def names_all_it_read(world: Tree, observations: Observations, traced: Trace) -> bool:
     """Through a link, or out of the world by "..", a path reaches a file that it does not name."""
     prefix = f"{observations.world}/"
     climbing = (path for path in observations.paths if "/../" in path and path.startswith(prefix))

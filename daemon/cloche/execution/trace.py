@@ -40,6 +40,11 @@ class Trace:
     def of(self, path: str) -> "Trace":
         return replace(self, inputs=self.inputs_of.get(path, self.inputs), inputs_of={})
 
+    def adding(self, inputs: bytes) -> "Trace":
+        """With more inputs for each of its files."""
+        each = {path: own + inputs for path, own in self.inputs_of.items()}
+        return replace(self, inputs=self.inputs + inputs, inputs_of=each)
+
 
 def merged(parts: Sequence[Trace]) -> Trace:
     tokens = set[int]().union(*(array("I", part.inputs) for part in parts))

@@ -24,7 +24,8 @@ from cloche.plans.recording import (
 )
 from cloche.plans.sandboxes import Sandboxes
 from cloche.plans.steps import failed_step, steps_of
-from cloche.reuse.keys import dispatch_key
+from cloche.reuse.imports import imported_whole
+from cloche.reuse.keys import command_key, dispatch_key
 from cloche.store.trees import join
 from cloche.v1.dispatch_pb2 import Step
 from cloche.worlds import yarn
@@ -95,7 +96,7 @@ class Scripts:
             return self._whole(script, REPORTS)
         if self._sandboxes.dispatch.unobserved:
             return self._whole(script, UNOBSERVED)
-        if why := self._known_whole(project, script):
+        if why := self._known_whole(project, script, or_imported=True):
             return self._whole(script, why)
         recording = await self._record(script, Reach.FIRST_STEP)
         if recording.whole == UNOBSERVED:
@@ -196,11 +197,16 @@ class Scripts:
     def _key(self, project: Project, script: Script) -> str:
         return repr((dispatch_key(self._sandboxes.dispatch), script.way, project.manifest_digest))
 
-    def _known_whole(self, project: Project, script: Script) -> str:
+    def _known_whole(self, project: Project, script: Script, *, or_imported: bool = False) -> str:
         """Running whole is never wrong, and to find out again would run its steps twice."""
-        if self._sandboxes.dispatch.fresh:
+        dispatch, cache = self._sandboxes.dispatch, self._sandboxes.cache
+        if dispatch.fresh:
             return ""
-        return (self._sandboxes.cache.get("whole", self._key(project, script)) or b"").decode()
+        known = cache.get("whole", self._key(project, script))
+        if known is None and or_imported:
+            key = command_key(script.directory, script.command, project.manifest_digest)
+            return imported_whole(cache, dispatch.caller, key)
+        return (known or b"").decode()
 
     async def _record(
         self, script: Script, reach: Reach, skip: frozenset[str] = _NOTHING, before: str = ""

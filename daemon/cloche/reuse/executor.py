@@ -17,6 +17,7 @@ from cloche.execution.executor import Executor, Past, Progress, Work
 from cloche.execution.inputs import UNSEEN, saw_any, saw_git
 from cloche.execution.trace import Trace
 from cloche.reuse.failures import Failures
+from cloche.reuse.foreign import Foreign, Offer, Offers
 from cloche.reuse.functions import Functions, Wanted
 from cloche.reuse.keys import file_keys
 from cloche.reuse.passes import Passes
@@ -28,18 +29,26 @@ from cloche.v1 import dispatch_pb2 as pb
 from cloche.v1.result_pb2 import VERDICT_ERROR, FileRun, FileSummary
 
 _LOST = "the cache no longer has its last pass"
+_FAILED = "it has failed on the same inputs"
 
 
 class _Pass(NamedTuple):
     """An earlier pass, without its output and without the inputs that it was chosen by."""
 
     # This is empty for a pass that is joined, since its operation has no T2 yet.
-    operation_id: str
-    ticket: bytes
+    origin: str
+    # It gives None if the cache has lost the pass meanwhile.
+    load: Callable[[], FileRun | None]
     saw_empty_directory: bool
     saw_git: bool
     time_s: float
     by_function: bool
+
+    @staticmethod
+    def of(offer: Offer, dispatch: pb.FrozenDispatch, *, by_function: bool = False) -> "_Pass":
+        inputs, empty = offer.record.inputs, tuple(dispatch.world.empty_directories)
+        seen = saw_any(inputs, empty), saw_git(inputs)
+        return _Pass(offer.origin, offer.load, *seen, offer.record.time_s, by_function)
 
 
 @dataclasses.dataclass
@@ -65,7 +74,9 @@ class ReusingExecutor:
         is_settled: Callable[[str], bool],
         functions: Functions,
         is_unsettled: Callable[[str], bool],
+        foreign: Foreign,
     ) -> None:
+        self._foreign = foreign
         self._inner = inner
         self._functions = functions
         self._records = records
@@ -140,11 +151,11 @@ class ReusingExecutor:
             if name in decision.why:
                 continue
             found = decision.reused[name]
-            if run := self._passes.load(decision.keys[name], found.ticket):
-                run.summary.path, run.summary.reused_from = name, found.operation_id
+            if run := found.load():
+                run.summary.path, run.summary.reused_from = name, found.origin
                 run.saw_empty_directory, run.saw_git = found.saw_empty_directory, found.saw_git
                 run.summary.by_function = found.by_function
-                run.summary.joined = not found.operation_id
+                run.summary.joined = not found.origin
                 run.passed_unix_ms = int(found.time_s * 1000)
                 run.ClearField("usage")
                 progress.finished(run, None)
@@ -156,7 +167,7 @@ class ReusingExecutor:
         """What `execute` would reuse now, and why each other file would run. Blocks."""
         groups = [(group, group.files) for group in dispatch.groups]
         decision = self._decide(Work("", dispatch, groups, 0))
-        origins = {name: found.operation_id for name, found in decision.reused.items()}
+        origins = {name: found.origin for name, found in decision.reused.items()}
         return [
             FileSummary(path=name, reused_from=origins.get(name), why=decision.why.get(name))
             for name in decision.keys
@@ -166,12 +177,18 @@ class ReusingExecutor:
         dispatch = work.dispatch
         decision = _Decision(file_keys(dispatch, work.groups))
         is_settled = functools.cache(self._is_settled)
+        offers = self._foreign.offers(dispatch, work.groups)
         for group, files in work.groups:
             trees = trees_of(dispatch, group)
             wanted = {name_of(file): Wanted() for file in files} if group.by_function else {}
             answers = [
                 why_never(dispatch, file)
-                or self._find(work, decision.keys[name], trees, is_settled, wanted.get(name))
+                or _or_foreign(
+                    self._find(work, decision.keys[name], trees, is_settled, wanted.get(name)),
+                    offers,
+                    name,
+                    trees,
+                )
                 for name, file in zip(map(name_of, files), files, strict=True)
             ]
             decision.wanted |= {name: each for name, each in wanted.items() if each.keys}
@@ -205,7 +222,7 @@ class ReusingExecutor:
         ]
         same = [record for record, difference in earlier if not difference]
         if any(record.value is None for record in same):
-            return "it has failed on the same inputs"
+            return _FAILED
         others = (record for record, difference in earlier if difference)
         spared = (r for r in others if wanted and self._functions.holds(key, r, trees, wanted))
         holding = itertools.chain(same, spared)
@@ -215,10 +232,9 @@ class ReusingExecutor:
             if record.value and (is_joined or is_settled(record.operation_id)):
                 if not self._passes.has(key, record.value):
                     return _LOST
-                empty = tuple(dispatch.world.empty_directories)
-                seen = saw_any(record.inputs, empty), saw_git(record.inputs)
-                given = "" if is_joined else record.operation_id, record.value, *seen, record.time_s
-                return _Pass(*given, by_function=record not in same)
+                load = functools.partial(self._passes.load, key, record.value)
+                offer = Offer("" if is_joined else record.operation_id, record, load)
+                return _Pass.of(offer, dispatch, by_function=record not in same)
         return earlier[0][1] if earlier else ""
 
     def _is_in_flight(self, record: Record, work: Work, trees: Trees) -> bool:
@@ -241,12 +257,14 @@ class ReusingExecutor:
         if has_failed and run.measured.modules and (work.dispatch.fresh or is_numbered):
             # One of the other passes might have been reused by function, and would be wrong.
             kept = [record for record in kept if record.value is None]
+        if has_failed:
+            self._foreign.revoke(work.dispatch.caller, key, trees)
         if has_failed or failure:
             history = self._failures.history(key, same)
             history.add(run)
             history.mark(run)
             self._failures.keep(key, work.operation_id, history, kept)
-            # A pass renews the failure, which would otherwise be forgotten in a day.
+            # A pass renews the failure, which would otherwise be forgotten with time.
             inputs = failure.inputs if failure and not has_failed else inputs
         elif traced is None or (plain := _without_files(run)).ByteSize() > LIMITS.reuse_run_bytes:
             return
@@ -256,6 +274,13 @@ class ReusingExecutor:
             passed = self._passes.keep(key, plain, (record.value for record in others))
         latest = Record(work.operation_id, time.time(), trees, inputs, passed, is_numbered)
         self._records.save(key, (latest, *kept), durable=passed is None)
+
+
+def _or_foreign(own: _Pass | str, offers: Offers, name: str, trees: Trees) -> _Pass | str:
+    if isinstance(own, _Pass) or own == _FAILED:
+        return own
+    offer = offers.find(name, trees, is_numbered=_is_numbered(offers.dispatch))
+    return (own or offer) if isinstance(offer, str) else _Pass.of(offer, offers.dispatch)
 
 
 def _is_numbered(dispatch: pb.FrozenDispatch) -> bool:
@@ -290,4 +315,4 @@ def _why_unseen(file: pb.TestFile, past: Past | None) -> str:
         return "it has not run before"
     if past.digest != file.digest:
         return "the file changed"
-    return "it has no reusable pass from the last day with this toolchain, profile and options"
+    return "it has no recent reusable pass with this toolchain, profile and options"

@@ -15,6 +15,7 @@ from cloche.core.groups import Trees
 from cloche.core.limits import LIMITS
 from cloche.execution.attribution import trace_batch
 from cloche.execution.inputs import WHOLE_WORLD
+from cloche.execution.root_inputs import with_root_inputs
 from cloche.execution.root_reads import verify_root
 from cloche.execution.slots import Slots
 from cloche.execution.views import view_of
@@ -118,6 +119,7 @@ class Sealing:
             raise SandboxError("It depends on the whole world.")
         self._store.verify(view, traced.read)
         verify_root(self._store, order.image, view.tree, outcome.observations, traced)
+        traced = with_root_inputs(traced, order.image, view.tree, outcome.observations)
         with self._store.gate.passed():
             digest = self._put(made)
             # Its directory is built now, and not while a run waits.

@@ -16,6 +16,7 @@ from cloche.core.groups import Trees
 from cloche.core.records import sha256
 from cloche.execution.attribution import inheriting, trace_batch
 from cloche.execution.inputs import UNSEEN
+from cloche.execution.root_inputs import with_root_inputs
 from cloche.execution.root_reads import verify_root
 from cloche.execution.services import Occasion, Start, Wanted
 from cloche.execution.trace import Trace, merged
@@ -192,6 +193,7 @@ class PreparedServices:
             traced = trace_batch(seen, view.tree, []) if seen else None
             self._store.verify(view, traced.read if traced else ())
             verify_root(self._store, image, view.tree, seen, traced)
+            traced = seen and traced and with_root_inputs(traced, image, view.tree, seen)
             _check_prepared(services, outcome)
             inputs = (traced.inputs if traced else UNSEEN) if stage.services else b""
             # What an earlier stage left is still there, whether or not this one looked at it.

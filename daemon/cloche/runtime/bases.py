@@ -66,6 +66,9 @@ class Bases:
         if base := dispatch.base.operation_id:
             with operation.stepping(f"the base, {dispatch.base.commit[:12]}"):
                 result = await self.result(dispatch.caller, base)
+        # The base's passes say which tests it had.
+        operation.imported_keys.update(result.imported_keys)
+        operation.shared_by.update(result.shared_by)
         assert self.archive
         given = self.archive, self.admission.store, dispatch, result
         operation.comparer = await asyncio.to_thread(_comparer_of, *given)

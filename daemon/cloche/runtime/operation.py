@@ -11,7 +11,7 @@ from cloche.archive.comparison import Comparer
 from cloche.archive.result_builder import ResultBuilder
 from cloche.core.borrowed import borrowed_of
 from cloche.core.errors import Fault
-from cloche.core.groups import is_one_file, name_of
+from cloche.core.groups import SHARED, is_one_file, name_of
 from cloche.core.limits import LIMITS
 from cloche.core.text import clean, shorten
 from cloche.core.verdict import CLEAN, has_bailed, verdict_of
@@ -42,6 +42,8 @@ class Operation:
         self._not_run: dict[str, None] = {}
         self._saw_empty_directory = self._saw_git = False
         self._oldest_pass_unix_ms: int | None = None
+        # These two say whose passes it rests on, beside the caller's own.
+        self.imported_keys, self.shared_by = set[str](), set[str]()
         self._started_s = time.monotonic()
         self._wall_ms = 0
         self._endings: set[pb.Verdict] = set()
@@ -185,6 +187,8 @@ class Operation:
             saw_git=(self._saw_git and self.dispatch.HasField("git")) or None,
             borrowed_dependencies=borrowed_of(self.dispatch.dependencies),
             oldest_pass_unix_ms=self._oldest_pass_unix_ms,
+            imported_keys=sorted(self.imported_keys)[: LIMITS.receipt_names],
+            shared_by=sorted(self.shared_by)[: LIMITS.receipt_names],
             not_run=[
                 shorten(command, LIMITS.receipt_name_characters)
                 for command in islice(self._not_run, LIMITS.receipt_names)
@@ -224,6 +228,10 @@ class Operation:
             self._fault = Fault(reason or "FILE_ERROR", message or f"Cloche could not run {path}.")
         run.ClearField("error")
         run.ClearField("measured")
+        self.imported_keys.update(run.imported_keys)
+        run.ClearField("imported_keys")
+        if (origin := run.summary.reused_from).startswith(SHARED):
+            self.shared_by.add(origin.removeprefix(SHARED))
         if self.comparer:
             self.comparer.mark(run)
         if self._archive:

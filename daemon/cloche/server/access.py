@@ -11,6 +11,7 @@ from cloche.core.signing import KEY_HEADER, check_signer
 from cloche.ledger.keys import Keys
 from cloche.server.certificates import holder
 from cloche.v1 import service_pb2 as pb
+from cloche.v1.passes_pb2 import ExportPassesRequest
 from cloche.worlds import file_view
 from cloche.worlds.uploads import UPLOADED
 
@@ -21,6 +22,9 @@ CLIENT_CALLS = (
     *("WatchOperation", "CancelOperation", "ListOperations", "WatchLedger", "ArchiveRead"),
     "UploadObjects",
 )
+# It may make these only if its `calls` lists them. The first signs with the daemon's key, and the
+# second takes passes on the caller's word.
+GRANTED_CALLS = ("ExportPasses", "ImportPasses")
 # An identity with `worker = true` may make these instead.
 WORKER_CALLS = ("ListQueues", "GetDispatch", "TakeBatch", "ReportFiles", "ReadObjects")
 # Clients greet with the first. The second decodes results, and so is no permission.
@@ -74,6 +78,8 @@ def _names_callers_files(request: Message) -> bool:
     match request:
         case pb.AcceptToolchainRequest():
             return not request.sha256
+        case ExportPassesRequest():
+            return True
         case pb.AdmitRequest():
             return _names_callers_files(request.dispatch)
         case pb.DispatchRequest(use_accepted_world=True):

@@ -14,7 +14,10 @@ from cloche.ledger.keys import Keys
 from cloche.ledger.ledger import Ledger
 from cloche.plans.planner import Planner
 from cloche.reuse.executor import ReusingExecutor
+from cloche.reuse.exports import Exports
+from cloche.reuse.foreign import Foreign
 from cloche.reuse.functions import Functions
+from cloche.reuse.imports import Imports
 from cloche.reuse.joining import JoiningExecutor
 from cloche.reuse.parts import PartKeepingExecutor
 from cloche.reuse.records import Records
@@ -51,7 +54,7 @@ def assemble(
     archive = open_archive(home.archive, ledger, enabled=config.archive, cache=cache)
     checkouts = stack.enter_context(closing(Checkouts(store, cache)))
     sources = checkouts, Uploads(store, cache), Includes(home.includes)
-    records, identities = Records(store, cache), config.identities
+    records, identities = Records(store, cache, config.pass_age / 1000), config.identities
     planner = Planner(
         store,
         cache,
@@ -88,8 +91,12 @@ def assemble(
     executor = ScreeningExecutor(AttemptingExecutor(executor), store)
     executor = PartKeepingExecutor(executor, cache)
     functions = Functions(machine.local, store, records, cache)
+    imports = Imports(store, cache, records, admission.worlds.install_digest)
+    foreign = Foreign(
+        cache, records, imports, machine.images, ledger.is_settled, config.share_passes
+    )
     reusing = ReusingExecutor(
-        executor, records, cache, ledger.is_settled, functions, ledger.is_unsettled
+        executor, records, cache, ledger.is_settled, functions, ledger.is_unsettled, foreign
     )
     runtime = Runtime(ledger, archive, admission, planner, JoiningExecutor(reusing, records))
     code = code_stamp() if auto_started else None
@@ -108,4 +115,6 @@ def assemble(
         code,
         worker_service,
         Cursors(home, ledger),
+        Exports(ledger, admission.worlds, foreign),
+        imports,
     )

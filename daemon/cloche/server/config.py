@@ -5,13 +5,16 @@ import re
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from cloche.core.identities import Identities, Identity
+from cloche.core.identities import LOCAL_CALLER, Identities, Identity
+from cloche.core.limits import LIMITS
 from cloche.core.records import DIGEST
-from cloche.server.access import CLIENT_CALLS, WORKER_CALLS
+from cloche.server.access import CLIENT_CALLS, GRANTED_CALLS, WORKER_CALLS
 from cloche.server.certificates import NAME_RULE, is_identity_name
 from cloche.server.cores import cores
+from cloche.verifier.policy import AGE_UNITS
+from cloche_sandbox.profile_file import quantity
 from cloche_sandbox.toml_files import Check, Mistake, Table, one_of, quoted, read_table, within
 
 _HIGHEST_PORT = 65535
@@ -84,6 +87,10 @@ class _Values:
     temporal: Annotated[str, Check(_temporal)] | None = None
     # This file holds the key that signs, unless a variable supplies one.
     signing_key: Annotated[str, Check(_key_file)] | None = None
+    # Passes last this long. It is read as milliseconds.
+    pass_age: Annotated[Any, Check(quantity(AGE_UNITS, "1s", "30d"))] = LIMITS.reuse_age_s * 1000
+    # Each of these callers lets those in its list reuse its passes.
+    share_passes: dict[str, tuple[str, ...]] = field(default_factory=dict)
     keepalive_s: _Positive = 30
     metrics_port: Annotated[int, within(1, _HIGHEST_PORT)] | None = None
 
@@ -93,7 +100,7 @@ class _IdentityTable(Table):
     roots: tuple[Annotated[str, Check(_absolute)], ...] | None = None
     profiles: tuple[str, ...] | None = None
     toolchains: tuple[Annotated[str, Check(_toolchain)], ...] | None = None
-    calls: tuple[Annotated[str, one_of(CLIENT_CALLS, "call")], ...] | None = None
+    calls: tuple[Annotated[str, one_of(CLIENT_CALLS + GRANTED_CALLS, "call")], ...] | None = None
     worker: bool = False
 
 
@@ -112,6 +119,7 @@ class Config(_Values):
 def load_config(path: Path) -> Config:
     try:
         file = read_table(_File, path.read_bytes())
+        _check_sharing(file)
         home = path.parent.resolve()
         declared = (_identity(*each, file.profile, home) for each in file.identities.items())
         return replace(Config(**vars(file)), identities=Identities(tuple(declared)))
@@ -123,6 +131,15 @@ def load_config(path: Path) -> Config:
         raise ConfigError(f"{path}: this locale cannot spell a path. Use a UTF-8 one.") from None
     except Mistake as mistake:
         raise ConfigError(f"{path}: {mistake}") from None
+
+
+def _check_sharing(file: _File) -> None:
+    callers = {LOCAL_CALLER, *(name for name, each in file.identities.items() if not each.worker)}
+    for feeder, readers in file.share_passes.items():
+        if unknown := {feeder, *readers} - callers:
+            choices = f"Choose from: {', '.join(sorted(callers))}."
+            problem = f"{quoted(min(unknown))} is no identity that runs tests. {choices}"
+            raise Mistake(f"share_passes.{feeder}", problem)
 
 
 def _identity(name: str, table: _IdentityTable, default_profile: str, home: Path) -> Identity:

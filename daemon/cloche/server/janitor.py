@@ -12,7 +12,7 @@ import structlog
 from cloche.archive import lending
 from cloche.core.errors import Refusal
 from cloche.core.limits import LIMITS
-from cloche.reuse import passes
+from cloche.reuse import foreign, imports, passes
 from cloche.store.cache import Cache
 from cloche.store.pins import names_of
 from cloche.store.store import Store, frozen_names
@@ -56,7 +56,9 @@ class Janitor:
         images: HeldImages,
         toolchains: Toolchains,
         budget_bytes: int,
+        pass_age_s: int,
     ) -> None:
+        self._pass_age_s = pass_age_s
         self._store = store
         self._cache = cache
         self._in_flight = in_flight
@@ -109,8 +111,8 @@ class Janitor:
         self._base_bytes = self._store.size_bytes() - self._growth_bytes()
 
     def _collect(self, budget_bytes: int) -> tuple[int, int]:
-        for space in ("reuse", passes.SPACE, lending.SPACE):
-            self._cache.expire(LIMITS.reuse_age_s, space)
+        for space in ("reuse", passes.SPACE, lending.SPACE, imports.SPACE, foreign.SPACE):
+            self._cache.expire(max(LIMITS.reuse_age_s, self._pass_age_s), space)
         self._cache.expire(LIMITS.cache_age_s)
         before, after = self._store.collect(
             budget_bytes, lambda: needed_by(self._in_flight(), self._images)

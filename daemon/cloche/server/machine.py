@@ -59,7 +59,8 @@ def assemble_machine(
     images = HeldImages(store, host)
     probes = Probes(host, config.slots)
     toolchains = Toolchains(home, store, cache, images, probes, SCRIPTS)
-    janitor = Janitor(store, cache, in_flight, images, toolchains, config.store_mib * MIB)
+    bounds = config.store_mib * MIB, config.pass_age // 1000
+    janitor = Janitor(store, cache, in_flight, images, toolchains, *bounds)
     stack.push_async_callback(asyncio.to_thread, janitor.close)
     slots = Slots(config.slots)
     # A fleet's next batch comes from whatever world, and not from the next edit.

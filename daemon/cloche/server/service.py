@@ -17,12 +17,15 @@ from cloche.core.version import VERSION, is_older
 from cloche.execution.slots import Slots
 from cloche.ledger.keys import Keys
 from cloche.ledger.ledger import Ledger
+from cloche.reuse.exports import Exports
+from cloche.reuse.imports import Imports
 from cloche.runtime.runtime import Runtime
 from cloche.server.code import code_stamp
 from cloche.server.cursors import Cursors, event_digest
 from cloche.server.janitor import Janitor
 from cloche.server.requests import check_fields, check_same_file, same_node
 from cloche.server.shares import Shares
+from cloche.v1 import passes_pb2
 from cloche.v1 import service_pb2 as pb
 from cloche.v1.archive_pb2 import ArchiveReadRequest, ArchiveReadResponse
 from cloche.v1.dispatch_pb2 import FrozenDispatch
@@ -51,6 +54,8 @@ class Service:
     # This answers the calls of workers, and is None without a fleet.
     worker_service: object
     cursors: Cursors
+    exports: Exports
+    imports: Imports
     # This is done once the daemon has given way to a successor.
     retired: asyncio.Future[None] = field(default_factory=asyncio.Future)
 
@@ -241,6 +246,18 @@ class Service:
 
     async def archive_read(self, caller: str, request: ArchiveReadRequest) -> ArchiveReadResponse:
         return await asyncio.to_thread(self._archive().read, caller, request)
+
+    async def export_passes(
+        self, caller: str, request: passes_pb2.ExportPassesRequest
+    ) -> passes_pb2.ExportPassesResponse:
+        check_fields(request)
+        return await asyncio.to_thread(self.exports.write, caller, request.workspace)
+
+    async def import_passes(
+        self, caller: str, request: passes_pb2.ImportPassesRequest
+    ) -> passes_pb2.ImportPassesResponse:
+        check_fields(request)
+        return await asyncio.to_thread(self.imports.add, caller, request.file, request.keys)
 
     async def collect_garbage(
         self, _caller: str, request: pb.CollectGarbageRequest

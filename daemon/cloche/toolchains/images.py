@@ -12,8 +12,10 @@ from typing import NamedTuple, TypeVar
 from google.protobuf.json_format import ParseDict
 
 from cloche.core.errors import Reason, Refusal
+from cloche.store.grafting import unstored_tree
 from cloche.store.roots import Root
 from cloche.store.store import Damaged, Missing, Store
+from cloche.store.trees import Entry, Mode, Tree
 from cloche.v1 import dispatch_pb2 as pb
 from cloche_sandbox.guarantee import Conditions
 from cloche_sandbox.host import Host, prepare_root
@@ -39,6 +41,8 @@ class Image:
     # This differs once the root has been evicted and built again.
     root_stamp: tuple[int, int]
     stored: Root = field(compare=False, repr=False)
+    # This is all that the root has. The sizes of its named files are not known.
+    tree: Tree = field(compare=False, repr=False)
 
 
 class _FrozenProfile(NamedTuple):
@@ -56,6 +60,7 @@ class Images:
         # A record is named by its digest, so a parsed one cannot go stale.
         self.toolchain = functools.lru_cache(64)(self._toolchain)
         self._profile = functools.lru_cache(64)(self._frozen_profile)
+        self._whole = functools.lru_cache(16)(self._whole_tree)
 
     def verified(
         self, toolchain: pb.Toolchain, profile_digest: str, recipes: Iterable[pb.Recipe] = ()
@@ -71,7 +76,8 @@ class Images:
             message = f"Part of this toolchain or profile is no longer stored. {_ACCEPT_AGAIN}"
             raise Refusal(Reason.TOOLCHAIN_UNKNOWN, message) from None
         status = os.stat(path := root.directory.path)
-        return Image(frozen.profile, path, (status.st_ino, status.st_ctime_ns), root)
+        tree = self._whole(tuple(files.items()), root.tree)
+        return Image(frozen.profile, path, (status.st_ino, status.st_ctime_ns), root, tree)
 
     def trees(self, dispatch: pb.FrozenDispatch) -> list[str]:
         """The manifests of the rest of its root."""
@@ -101,6 +107,10 @@ class Images:
     async def conditions(self, image: Image) -> Conditions:
         """What this host adds to the profile. Ask for `guarantees` first."""
         return await self._host.conditions(image.profile, image.root)
+
+    def _whole_tree(self, files: tuple[tuple[str, str], ...], below: Tree) -> Tree:
+        named = {path: Entry(Mode.EXECUTABLE, digest, 0) for path, digest in files}
+        return unstored_tree(self._store.nodes, self._store.blobs, named).over(below)
 
     def _toolchain(self, digest: str) -> pb.Toolchain:
         return self._record(digest, pb.Toolchain(), Reason.TOOLCHAIN_DAMAGED)

@@ -1,6 +1,7 @@
 from cloche.v1 import archive_pb2 as _archive_pb2
 from cloche.v1 import dispatch_pb2 as _dispatch_pb2
 from cloche.v1 import ledger_pb2 as _ledger_pb2
+from cloche.v1 import passes_pb2 as _passes_pb2
 from cloche.v1 import result_pb2 as _result_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor

@@ -1,0 +1,23 @@
+"""Carries passes out of a daemon and into another."""
+
+import os
+
+from cloche.client.runs import Location
+from cloche.client.session import Session
+from cloche.core.errors import Reason, Refusal
+from cloche.core.limits import LIMITS, MIB
+from cloche.v1 import passes_pb2 as pb
+
+
+async def export_passes(session: Session, repo: Location = ".") -> pb.ExportPassesResponse:
+    """The signed passes of the checkout's runs of commits. Save the answer's `file`."""
+    session.directories.add(workspace := os.path.abspath(repo))
+    return await session.call(pb.ExportPassesRequest(workspace=workspace), pb.ExportPassesResponse)
+
+
+async def import_passes(session: Session, file: bytes, keys: str) -> pb.ImportPassesResponse:
+    """Takes the passes that one of `keys`, which is PEM text, signed. Refuses if there are none."""
+    if len(file) > LIMITS.pass_file_bytes:
+        message = f"A file of passes has at most {LIMITS.pass_file_bytes // MIB} MiB."
+        raise Refusal(Reason.PASSES_UNUSABLE, message)
+    return await session.call(pb.ImportPassesRequest(file=file, keys=keys), pb.ImportPassesResponse)
