@@ -82,7 +82,7 @@ class Slots:
 
     def _grant(self) -> None:
         self._count_time()
-        while caller := self._next():
+        while (caller := self._next()) is not None:
             # Back in last place, so that callers who are level take turns.
             demand = self._demands[caller] = self._demands.pop(caller)
             demand.held += 1

@@ -176,19 +176,9 @@ class _Run:
             return work
         units, seated = list(_joinable(work)), set[str]()
         for flight in flights:
-            if flight.task.done() or flight.task.cancelling():
-                continue
-            mine, theirs = self._files, flight.files
-            is_alike = theirs.keys.items() <= mine.keys.items()
-            # A command that runs whole has until its run's deadline.
-            is_alike &= theirs.work.dispatch.deadline_ms >= work.dispatch.deadline_ms
-            is_hurried = len(mine.keys) < flight.open_files
-            for names in units:
-                seat = _Seat(self, flight, names, is_alike)
-                if names[0] not in seated and all(self._may_await(seat, each) for each in names):
-                    self._sit(seat)
-                    seated.update(names)
-                    theirs.work.hurried.update(names if is_hurried else ())
+            if units and not (flight.task.done() or flight.task.cancelling()):
+                seated.update(self._take_seats(flight, units))
+                units = [names for names in units if names[0] not in seated]
         return work.only(self._files.keys.keys() - seated)
 
     async def lead(self, flight: _Flight) -> None:
@@ -200,7 +190,7 @@ class _Run:
         flight.task.result()
 
     async def returned(self) -> Work:
-        """The files that no flight has given it, as soon as there are any. None at the end."""
+        """The files that no flight has given it, as soon as there are any, or none at the end."""
         while self._seats and not (self._returned or self._has_bailed):
             await self._change()
         names, self._returned = self._returned, set()
@@ -247,10 +237,25 @@ class _Run:
         await self.changed.wait()
         self.changed.clear()
 
+    def _take_seats(self, flight: _Flight, units: list[list[str]]) -> list[str]:
+        mine, theirs, seated = self._files, flight.files, []
+        # A command that runs whole has until its run's deadline.
+        has_time = theirs.work.dispatch.deadline_ms >= mine.work.dispatch.deadline_ms
+        is_alike = has_time and theirs.keys.items() <= mine.keys.items()
+        for names in units:
+            seat = _Seat(self, flight, names, is_alike)
+            if all(self._may_await(seat, name) for name in names):
+                self._sit(seat)
+                seated += names
+        if len(mine.keys) < flight.open_files:
+            theirs.work.hurried.update(seated)
+        return seated
+
     def _may_await(self, seat: _Seat, name: str) -> bool:
         flight, mine, theirs = seat.flight, self._files, seat.flight.files
         if name in flight.ended or theirs.keys.get(name) != mine.keys[name]:
             return False
+        # A file that has yet to start may be long in coming there, or never come.
         is_slower = theirs.work.jobs and not 0 < mine.work.jobs <= theirs.work.jobs
         if (is_slower or not flight.owner) and not (name in flight.running or name in flight.seats):
             return False
