@@ -5,6 +5,10 @@ import shutil
 import pytest
 
 import cloche
+from cloche.core.identities import Identity
+from cloche.worlds import confinement
+from cloche.worlds.layout import git_directory_of
+from cloche.worlds.siblings import Siblings
 from tests.server.test_confinement import answer, link_to
 from tests.support import NODES, git, make_repo, write
 from tests.worlds.test_borrowing import INSTALL, SOURCE
@@ -45,6 +49,16 @@ def test_another_identitys_install_makes_no_difference(site, alice, point):
     assert (before[0], "bob" in before[1]) == ("NOT_INSTALLED", False)
     shutil.rmtree(his)
     assert answer(alice, workspace=str(tree)) == before
+
+
+def test_sharing_a_git_directory_shows_no_other_checkout(repo):
+    main = repo(SOURCE)
+    hers, his = (str(main / ".trees" / name) for name in ("alice", "bob"))
+    for tree in (hers, his):
+        git(main, "worktree", "add", "--detach", tree)
+    assert list(Siblings(hers, git_directory_of(hers))) == [str(main), his]
+    with confinement.confined(Identity("alice", roots=(hers, f"{main}/.git")), None):
+        assert list(Siblings(hers, git_directory_of(hers))) == []
 
 
 def test_an_identity_borrows_within_its_roots_with_only_its_own_passes(site, alice):

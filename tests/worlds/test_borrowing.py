@@ -8,6 +8,7 @@ import pytest
 
 from cloche.core.errors import Reason
 from cloche.store.nodes import EMPTY
+from cloche.worlds.working_tree import DRAFT_FROM_FILES
 from tests.support import git, write
 from tests.worlds.accepting import commit, contents, fingerprint
 
@@ -218,6 +219,12 @@ def test_a_linked_node_modules_is_followed(accept, main, tree, tmp_path):
     assert (snapshot.installed, lenders(snapshot)) == (accept(main).installed, [str(main)])
     assert snapshot.dependencies.borrowed.mismatch == "its package-lock.json differs"
 
+    commit(tree)
+    git(tree, "rm", "--cached", "node_modules")
+    git(tree, "commit", "--message", "untrack")
+    assert "a link that Git tracks" in accept.refusal(Reason.NOT_INSTALLED, tree, "HEAD~")
+    assert "differs" in accept.refusal(Reason.NOT_INSTALLED, tree, "HEAD")
+
     write(shared := tmp_path / "shared", INSTALL | {"node_modules/.cache/a": ""})
     link.unlink()
     link.symlink_to(shared / "node_modules")
@@ -229,8 +236,23 @@ def test_a_linked_node_modules_is_followed(accept, main, tree, tmp_path):
     # A lender's own link is followed too.
     shutil.rmtree(main / "node_modules")
     link.rename(main / "node_modules")
-    git(tree, "checkout", "package-lock.json")
+    write(tree, SOURCE)
     assert contents(accept(tree).installed) == INSTALL | later
+
+
+def test_a_large_linked_install_is_laid_out_below_its_link(accept, repo, tmp_path):
+    files = {f"node_modules/p/{number}": "" for number in range(DRAFT_FROM_FILES)}
+    write(tmp_path / "shared", files)
+    ((checkout := repo({})) / "node_modules").symlink_to(tmp_path / "shared/node_modules")
+    snapshot = accept(checkout)
+    layers = accept.store.view(snapshot.source, snapshot.installed).layers
+    assert all(any(os.path.isfile(f"{layer}/{name}") for layer in layers) for name in files)
+
+
+def test_an_unreadable_lender_is_passed_over(accept, main, tree):
+    write(other := add_worktree(main, "other"), INSTALL)
+    write(main, {".git/index": "damaged"})
+    assert lenders(accept(tree)) == [str(other)]
 
 
 def test_a_link_brings_in_nothing_but_packages(accept, repo, tmp_path):

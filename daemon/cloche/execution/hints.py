@@ -70,7 +70,7 @@ def _ignored(traced: Trace, dispatch: FrozenDispatch) -> Iterator[str]:
 def _not_installed(traced: Trace, dispatch: FrozenDispatch, said: str) -> Iterator[str]:
     has_looked = any(os.path.basename(path) == NODE_MODULES for path in traced.absent)
     if has_looked and not dispatch.world.dependencies and _NO_PACKAGE.search(said):
-        yield "The checkout has no node_modules. Run your package manager to install them."
+        yield "The checkout has no dependencies. Run your package manager to install them."
 
 
 def _git(traced: Trace, dispatch: FrozenDispatch, said: str) -> Iterator[str]:

@@ -5,9 +5,10 @@ packages are relative by then, and so land in the borrower's world.
 """
 
 import errno
+import functools
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import PurePath
 
 from cloche.core.errors import Reason, Refusal
@@ -21,7 +22,7 @@ from cloche.v1.dispatch_pb2 import Borrowed
 from cloche.worlds import confinement, yarn
 from cloche.worlds.dependencies import INSTALLED_NAMES, LOCKFILES, NODE_MODULES, content_of, plain
 from cloche.worlds.globs import is_below
-from cloche.worlds.installers import RECORDS
+from cloche.worlds.installers import MODULES_RECORDS
 from cloche.worlds.lenders import Lender
 from cloche.worlds.packages import MANIFEST, directories_with, found_needs, workspace_at
 from cloche.worlds.siblings import Siblings
@@ -47,34 +48,37 @@ class Borrower:
         siblings: Siblings,
         read_checkout: Callable[[str], Lender],
         read_packages: Callable[[str], Tree],
+        *,
+        is_commit: bool,
     ) -> None:
         self._store = store
         self._root, self._source, self.installed = own
         self._siblings = siblings
-        self._read_checkout = read_checkout
+        self._read_checkout = functools.cache(read_checkout)
         self._read_packages = read_packages
+        self._is_commit = is_commit
         self._lenders: dict[str, Lender] = {}
         self.borrowed = Borrowed()
         # For each project that got nothing: why each checkout that has installed it would not do.
         self._unserved: dict[str, list[str]] = {}
 
-    def borrow(self, *, is_commit: bool) -> None:
+    def borrow(self) -> None:
         for place, target in self._links(self._root, self._source, self.installed):
-            self._take_found(place, target)
+            self._follow(place, target)
         if not self._siblings.may_exist or self._has_record(""):
             return
         if not self._is_installed(""):
-            for project in self._projects():
+            for project in self._projects:
                 self._serve(project)
             if self._is_installed(""):
                 return
-        self._look_above(is_commit=is_commit)
+        self._look_above()
 
     def check_installed(self, place: str) -> None:
         """Refuses a worktree whose project at the caller's place needs packages, and has none."""
         if not (self._siblings.is_linked and self._unserved):
             return
-        around = [each for each in self._projects() if is_below(place, each)][-1:]
+        around = [each for each in self._projects if is_below(place, each)][-1:]
         below = [each for each, why in self._unserved.items() if why and is_below(each, place)]
         world = self._source.over(self.installed)
         for project in filter(self._unserved.__contains__, around or below):
@@ -90,6 +94,7 @@ class Borrower:
             )
             raise Refusal(Reason.NOT_INSTALLED, clean(" ".join((message, *reasons))))
 
+    @functools.cached_property
     def _projects(self) -> list[str]:
         """Where one would run an installer, outermost first."""
         projects: list[str] = []
@@ -100,7 +105,7 @@ class Borrower:
         return projects
 
     def _has_record(self, project: str) -> bool:
-        paths = (join(project, record) for record in RECORDS)
+        paths = (join(project, record) for record in (*MODULES_RECORDS, yarn.HOOK))
         return any(self.installed.entry(path) or self._source.entry(path) for path in paths)
 
     def _is_installed(self, project: str) -> bool:
@@ -126,14 +131,18 @@ class Borrower:
         for root in self._siblings:
             if not any(_exists(join(root, join(project, n))) for n in (NODE_MODULES, yarn.HOOK)):
                 continue
-            with _giving_reason(root, reasons):
-                why = self._lockfile_on_disk(root, project)
-                if not (why := why or self._lender(root).mismatch(self._source, project)):
-                    if self._take(self._lender(root), project):
-                        del self._unserved[project]
-                        return
-                    why = "it has no package"
-                reasons.append(f"{root}: {why}.")
+            why = self._mismatch(root, project)
+            if not why and self._take(self._lender(root), project):
+                del self._unserved[project]
+                return
+            reasons.append(f"{root}: {why or 'it has no package'}.")
+
+    def _mismatch(self, root: str, project: str) -> str:
+        try:
+            why = self._lockfile_on_disk(root, project)
+            return why or self._lender(root).mismatch(self._source, project)
+        except (Refusal, OSError) as error:
+            return _unreadable(error)
 
     def _lockfile_on_disk(self, root: str, project: str) -> str:
         """Rules most checkouts out before all of their packages are read."""
@@ -153,7 +162,7 @@ class Borrower:
         if root not in self._lenders:
             lender = self._read_checkout(root)
             links = self._links(root, lender.source, lender.installed)
-            found = {join(place, NODE_MODULES): self._packages(to)[0] for place, to in links}
+            found = {join(place, NODE_MODULES): self._packages(to) for place, to in links}
             installed = self._with(lender.installed, found)
             self._lenders[root] = Lender(root, lender.source, installed, lender.tracked)
         return self._lenders[root]
@@ -169,29 +178,32 @@ class Borrower:
         self._add(entries, lender.root)
         return bool(entries)
 
-    def _look_above(self, *, is_commit: bool) -> None:
+    def _follow(self, place: str, target: str) -> None:
+        """Takes what a link leads to, which may be the same project's in another checkout."""
+        root = self._siblings.around(target)
+        is_twin = root and target == join(root, join(place, NODE_MODULES))
+        self._take_found(place, target, root if is_twin else None)
+
+    def _look_above(self) -> None:
         """From a worktree that lies in another checkout, Node goes on to that one's packages."""
         if not (outer := self._siblings.enclosing) or self._has_tracked_link(""):
             return
         for directory in PurePath(self._root).parents:
             path = str(directory / NODE_MODULES)
             if directory.is_relative_to(outer) and (target := _packages_directory(path)):
-                self._take_found("", target, must_match=is_commit)
+                self._take_found("", target, outer)
 
-    def _take_found(self, place: str, target: str, *, must_match: bool = False) -> None:
-        """Packages that Node would find from a place, whatever their lockfile. Nearer ones stay."""
-        entry, lender = self._packages(target)
-        is_twin = lender and target == join(lender.root, join(place, NODE_MODULES))
-        is_compared = is_twin and place in self._projects()
-        mismatch = lender.mismatch(self._source, place) if lender and is_compared else ""
-        path = join(place, NODE_MODULES)
+    def _take_found(self, place: str, target: str, checkout: str | None) -> None:
+        """Packages that Node would find from a place. Only a commit must match their checkout."""
+        path, found = join(place, NODE_MODULES), self._packages(target)
         own = self.installed.entry(path)
-        is_wanted = entry.digest != EMPTY and not (mismatch and must_match)
-        if not is_wanted or (entry := self._beneath(own, entry)) == own:
+        if found.digest == EMPTY or (entry := self._beneath(own, found)) == own:
             return
-        self._add({path: entry}, lender.root if lender and is_twin else target)
-        self.borrowed.mismatch = self.borrowed.mismatch or clean(mismatch)
-        self._unserved.pop(place, None)
+        mismatch = self._mismatch(checkout, place) if checkout and place in self._projects else ""
+        if not (mismatch and self._is_commit):
+            self._add({path: entry}, checkout or target)
+            self.borrowed.mismatch = self.borrowed.mismatch or clean(mismatch)
+            self._unserved.pop(place, None)
 
     def _beneath(self, near: Entry | None, far: Entry) -> Entry:
         """Two `node_modules` as one. Each package comes whole from the nearest that has it."""
@@ -218,15 +230,16 @@ class Borrower:
                 if is_lacking and (target := _packages_directory(f"{root}/{path}")):
                     yield place, target
 
-    def _packages(self, directory: str) -> tuple[Entry, Lender | None]:
+    def _packages(self, directory: str) -> Entry:
         """A checkout of the repo has read its own already, and knows where their links lead."""
         if root := self._siblings.around(directory):
-            with _giving_reason(root, []):
-                lender = self._lenders.get(root) or self._read_checkout(root)
-                entry = lender.installed.entry(PurePath(directory).relative_to(root).as_posix())
+            # Some other part of it may be unreadable.
+            with suppress(Refusal, OSError):
+                installed = self._read_checkout(root).installed
+                entry = installed.entry(PurePath(directory).relative_to(root).as_posix())
                 if entry and entry.mode is Mode.DIRECTORY:
-                    return entry, lender
-        return Entry(Mode.DIRECTORY, self._read_packages(directory).digest, 0), None
+                    return entry
+        return Entry(Mode.DIRECTORY, self._read_packages(directory).digest, 0)
 
     def _add(self, entries: dict[str, Entry], lender: str) -> None:
         self.installed = self._with(self.installed, entries)
@@ -234,9 +247,9 @@ class Borrower:
             self.borrowed.lenders.append(clean(lender))
 
     def _with(self, tree: Tree, entries: dict[str, Entry]) -> Tree:
-        return (
-            self._store.tree(grafted(self._store.nodes, tree.digest, entries)) if entries else tree
-        )
+        if not entries:
+            return tree
+        return self._store.tree(grafted(self._store.nodes, tree.digest, entries))
 
 
 def _exists(path: str) -> bool:
@@ -247,21 +260,17 @@ def _packages_directory(path: str) -> str | None:
     """Its real path, if it is a `node_modules`. A link must not bring any other directory in."""
     with suppress(Refusal):
         target = confinement.real(path)
-        records = (record.replace(NODE_MODULES, target, 1) for record in RECORDS[:-1])
+        records = (record.replace(NODE_MODULES, target, 1) for record in MODULES_RECORDS)
         is_named = os.path.basename(target).startswith(NODE_MODULES)
         if os.path.isdir(target) and (is_named or any(map(_exists, records))):
             return target
     return None
 
 
-@contextmanager
-def _giving_reason(root: str, reasons: list[str]) -> Iterator[None]:
-    """A checkout that cannot be read, or is being removed, is passed over."""
-    try:
-        yield
-    except Refusal as refusal:
-        reasons.append(f"{root}: {shorten(str(refusal), LIMITS.lender_characters)}")
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        reasons.append(f"{root}: it cannot be read ({error.strerror}).")
+def _unreadable(error: Refusal | OSError) -> str:
+    """A checkout that cannot be read, or is being removed, is passed over. A full disk is not."""
+    if isinstance(error, Refusal):
+        return shorten(str(error), LIMITS.lender_characters).rstrip(".")
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        raise error
+    return f"it cannot be read ({error.strerror})"

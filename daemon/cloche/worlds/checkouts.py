@@ -201,8 +201,9 @@ class Checkouts:
             Siblings(root, git_directory, only_main=for_gate),
             lambda other: self._lender(other, global_ignore),
             self._linked_packages,
+            is_commit=is_commit,
         )
-        borrower.borrow(is_commit=is_commit)
+        borrower.borrow()
         if not for_gate:
             borrower.check_installed(snapshot.place)
         if not (borrowed := bounded(borrower.borrowed)):

@@ -17,7 +17,7 @@ _NPM_LOCKFILES = ("npm-shrinkwrap.json", "package-lock.json")
 _PNPM_LOCKFILE = "pnpm-lock.yaml"
 _NPM, _PNPM = f"{NODE_MODULES}/.package-lock.json", f"{NODE_MODULES}/.pnpm/lock.yaml"
 _YARN_1, _YARN = f"{NODE_MODULES}/.yarn-integrity", f"{NODE_MODULES}/.yarn-state.yml"
-RECORDS = (_NPM, _PNPM, _YARN_1, _YARN, yarn.HOOK)
+MODULES_RECORDS = (_NPM, _PNPM, _YARN_1, _YARN)
 _PNPM_STATES = (".pnpm-workspace-state.json", ".pnpm-workspace-state-v1.json")
 
 _FETCHED = re.compile(r'\b(integrity|checksum)"?[: ]')

@@ -74,6 +74,8 @@ class Lender:
             (*(each.directory for each in packages), *self.places(source, project))
         )
         for place in places:
+            if place != project and source.entry(place) == self.source.entry(place):
+                continue
             yield from differing_lockfiles(source, self.source, place, self.tracked)
             ours, theirs = package_at(source, place), package_at(self.source, place)
             # A member is linked under its name.

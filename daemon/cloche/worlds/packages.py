@@ -1,5 +1,6 @@
 """What the `package.json` files of a world ask an installer for, and where Node finds it."""
 
+import functools
 import json
 import posixpath
 import threading
@@ -94,6 +95,7 @@ def package_at(tree: Tree, directory: str) -> Package:
     )
 
 
+@functools.lru_cache(LIMITS.remembered_installs)
 def workspace_at(tree: Tree, project: str) -> tuple[Package, ...]:
     """A project's own package, and then its members."""
     top = package_at(tree, project)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import PurePath
 
 from cloche.core.errors import Refusal
-from cloche.worlds.confinement import checked, real
+from cloche.worlds.confinement import allows, checked, real
 from cloche.worlds.layout import common_directory, git_directory_of, read_pointer
 
 
@@ -52,7 +52,7 @@ class Siblings:
     def _has(self, root: str) -> bool:
         """Git's list outlives a worktree, whose path another repo or another user may take."""
         with suppress(OSError, Refusal, ValueError):
-            git_directory = root != self._root and git_directory_of(root)
+            git_directory = root != self._root and allows(root) and git_directory_of(root)
             if git_directory and common_directory(git_directory) == self._common:
                 owners = (os.stat(each).st_uid for each in (self._root, self._common))
                 return os.stat(root).st_uid in owners
