@@ -20,6 +20,7 @@ GROUPS = {
     "worktrees": "a new worktree of fastify, beside `npm ci` and its suite",
     "suites": "every suite, fresh, beside its own runner",
     "reuse": "fastify unchanged and after one edit, through each interface",
+    "ci": "the GitHub Action's job on fastify, with imported passes and one edit",
     "functions": "fastify after an edit to one function, under `--reuse functions`",
     "coverage": "`--coverage` beside each runner's own, in time and in lines",
     "plans": "a workspace of 20 packages that each build, beside `npm test --workspaces`",

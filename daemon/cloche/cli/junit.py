@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from cloche.cli.report import file_line, verdict_name
@@ -48,11 +49,22 @@ def write_junit(client: Client, result: pb.Result, path: str) -> None:
     ):
         message = f"{verdict_name(result.verdict)} {result.error.message}".strip()
         _add_error(SubElement(root, "testsuite", name="cloche"), message)
-    for element in (root, *root):
-        tags = Counter(each.tag for each in element.iter())
-        element.attrib |= {name: str(tags[tag]) for name, tag in _TOTALS.items()}
     if result.HasField("whole_suite"):
         root.insert(0, _properties(result))
+    _write(root, path)
+
+
+def write_error_junit(message: str, path: Path) -> None:
+    """The report of a run that has no result."""
+    root = Element("testsuites", name="cloche")
+    _add_error(SubElement(root, "testsuite", name="cloche"), message)
+    _write(root, path)
+
+
+def _write(root: Element, path: str | Path) -> None:
+    for element in (root, *root.iter("testsuite")):
+        tags = Counter(each.tag for each in element.iter())
+        element.attrib |= {name: str(tags[tag]) for name, tag in _TOTALS.items()}
     indent(root)
     ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
 

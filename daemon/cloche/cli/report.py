@@ -67,10 +67,10 @@ def file_line(file: pb.FileSummary) -> str:
 
 def print_report(result: pb.Result, waited_ms: int | None = None, why_none: str = "") -> None:
     """`why_none` is shown if no file was selected."""
-    print(*_report(result, why_none), summary_line(result, waited_ms), sep="\n", flush=True)
+    print(*report_lines(result, why_none), summary_line(result, waited_ms), sep="\n", flush=True)
 
 
-def _report(result: pb.Result, why_none: str) -> Iterator[str]:
+def report_lines(result: pb.Result, why_none: str = "") -> Iterator[str]:
     if result.output.strip():
         yield from quoted_output(result.output)
         yield ""
