@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 from cloche.core.errors import Fault
 from cloche.execution.executor import Progress, Work
 from cloche.execution.trace import Trace
+from cloche.ledger.scanner import Stored
 from cloche.reuse.joining import JoiningExecutor
 from cloche.v1 import result_pb2 as pb
+from cloche.v1.ledger_pb2 import Called, Prepared
 from tests.ledger.build import digest, frozen
 
 REALM = ("m", "n")
@@ -66,11 +68,11 @@ class Run:
 
 
 class Bench:
-    """It stands in for the inner executor and for the records."""
+    """It stands in for the inner executor, the records and the ledger."""
 
     def __init__(self):
         self.calls, self.runs = [], []
-        self.executor = JoiningExecutor(self, self)
+        self.executor = JoiningExecutor(self, self, self.unsettled)
 
     async def execute(self, work, progress):
         self.calls.append(call := Call(len(self.calls), work, progress))
@@ -78,6 +80,12 @@ class Bench:
 
     def difference(self, record, trees):
         return "HEAD changed" if record.inputs == SAW_GIT and record.trees != trees else ""
+
+    def unsettled(self):
+        for work in (run.work for run in self.runs if not run.task.done()):
+            yield Stored(
+                Called(), Prepared(operation_id=work.operation_id, dispatch=work.dispatch), 0
+            )
 
     @property
     def live(self):
@@ -227,6 +235,17 @@ def test_only_equal_runs_join(first, second, flights):
         await bench.run(**first)
         await bench.run(**second)
         assert len(bench.calls) == flights
+
+    asyncio.run(scenario())
+
+
+def test_only_an_equal_runs_earlier_passes_can_be_joined():
+    async def scenario():
+        bench = Bench()
+        for fields in ({}, {"branch": "other"}, *UNEQUAL, {"fresh": True}):
+            await bench.run("a", **fields)
+        await bench.run("b")
+        assert bench.calls[-1].work.peers == {"0", "1"}
 
     asyncio.run(scenario())
 

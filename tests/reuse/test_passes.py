@@ -41,9 +41,7 @@ def execute(cache, finished):
     dispatch = pb.FrozenDispatch(effect_class=pb.EFFECT_CLASS_REPLAY_SAFE, groups=[group])
     records = Records(None, cache)
     foreign = Foreign(cache, records, Imports(None, cache, records, None), None, bool, {})
-    executor = ReusingExecutor(
-        inner := Passing(), records, cache, lambda _: True, None, lambda _: False, foreign
-    )
+    executor = ReusingExecutor(inner := Passing(), records, cache, lambda _: True, None, foreign)
     work = Work("operation", dispatch, [(group, group.files)], 0)
     asyncio.run(executor.execute(work, Progress(None, lambda run, _: finished(run), None)))
     return inner.ran

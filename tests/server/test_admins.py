@@ -61,6 +61,8 @@ def test_identities_never_join_and_an_admin_lists_and_cancels_their_runs(site, a
 
     lines = site.daemon.cli("log", "--all", "--running").stdout.splitlines()
     assert [tuple(line.split()[1::-1]) for line in lines] == running
+    own = admin.test(make_repo(site.directory / "empty", {}), node=NODES[24], request_id=his)
+    assert not admin.cancel_operation(operation_id=his).cancelled, own
     assert site.daemon.cli("cancel", hers).returncode == 0
     assert result_of(alice, hers).verdict == VERDICT_CANCELLED
     held.release(her_process)

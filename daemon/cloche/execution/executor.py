@@ -40,6 +40,8 @@ class Work:
     env: Env = field(default_factory=Env)
     # Under `--retries` and `--repeat` this counts from 1.
     attempt: int = 0
+    # These operations are equal to this one and have no T2 yet. Their passes can be joined.
+    peers: Container[str] = ()
     # A smaller run waits for these files, so they start next. Names are added while the work runs.
     hurried: set[str] = field(default_factory=set)
 

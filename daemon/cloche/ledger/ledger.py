@@ -150,9 +150,6 @@ class Ledger:
         query = "SELECT 1 FROM events WHERE operation_id = ? AND kind = 'settled'"
         return bool(self._read(lambda: self._table.execute(query, (operation_id,)).fetchone()))
 
-    def is_unsettled(self, operation_id: str) -> bool:
-        return operation_id in self._scanner.unsettled
-
     def unsettled(self) -> list[Stored]:
         """Oldest first."""
         return list(self._scanner.unsettled.values())

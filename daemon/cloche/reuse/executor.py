@@ -73,7 +73,6 @@ class ReusingExecutor:
         cache: Cache,
         is_settled: Callable[[str], bool],
         functions: Functions,
-        is_unsettled: Callable[[str], bool],
         foreign: Foreign,
     ) -> None:
         self._foreign = foreign
@@ -84,7 +83,6 @@ class ReusingExecutor:
         self._passes = Passes(cache)
         self._failures = Failures(cache)
         self._is_settled = is_settled
-        self._is_unsettled = is_unsettled
 
     async def execute(self, work: Work, progress: Progress) -> None:
         decision = await asyncio.to_thread(self._decide, work)
@@ -228,7 +226,7 @@ class ReusingExecutor:
         holding = itertools.chain(same, spared)
         for record in (each for each in holding if each.is_numbered == _is_numbered(dispatch)):
             # A pass is reused once its operation has a T2 that the result can point to.
-            is_joined = self._is_in_flight(record, work, trees)
+            is_joined = record.operation_id in work.peers and record.trees[:2] == trees[:2]
             if record.value and (is_joined or is_settled(record.operation_id)):
                 if not self._passes.has(key, record.value):
                     return _LOST
@@ -236,12 +234,6 @@ class ReusingExecutor:
                 offer = Offer("" if is_joined else record.operation_id, record, load)
                 return _Pass.of(offer, dispatch, by_function=record not in same)
         return earlier[0][1] if earlier else ""
-
-    def _is_in_flight(self, record: Record, work: Work, trees: Trees) -> bool:
-        """Whether another operation made it on the same world, and goes on with other files."""
-        is_another = work.operation_id not in ("", record.operation_id)
-        is_equal = record.trees[:2] == trees[:2]
-        return is_another and is_equal and self._is_unsettled(record.operation_id)
 
     def _remember(
         self, work: Work, key: str, trees: Trees, run: FileRun, traced: Trace | None

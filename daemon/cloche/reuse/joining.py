@@ -8,7 +8,7 @@ a copy of each outcome, and so never relies on another operation's T2.
 import asyncio
 import functools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from cloche.core.errors import Fault
@@ -16,25 +16,29 @@ from cloche.core.groups import Trees, name_of, trees_of
 from cloche.core.verdict import CLEAN
 from cloche.execution.executor import Executor, Progress, Work
 from cloche.execution.trace import Trace
+from cloche.ledger.scanner import Stored
 from cloche.reuse.executor import why_never
 from cloche.reuse.flights import JoinedOutcome, Made
 from cloche.reuse.keys import file_keys, joining_key
 from cloche.reuse.records import Records
 from cloche.runners.launching import shares_a_realm
-from cloche.v1.dispatch_pb2 import TestFile
+from cloche.v1.dispatch_pb2 import FrozenDispatch, TestFile
 from cloche.v1.result_pb2 import VERDICT_ERROR, FileRun
 
 
 class JoiningExecutor:
     """Hands to `inner` only the files that no equal run has in flight."""
 
-    def __init__(self, inner: Executor, records: Records) -> None:
+    def __init__(
+        self, inner: Executor, records: Records, unsettled: Callable[[], Iterable[Stored]]
+    ) -> None:
         self._inner = inner
+        self._unsettled = unsettled
         self._records = records
         self._flights: dict[str, list[_Flight]] = {}
 
     async def execute(self, work: Work, progress: Progress) -> None:
-        if why_never(work.dispatch, TestFile()):
+        if not _may_join(work.dispatch):
             return await self._inner.execute(work, progress)
         key, run = joining_key(work.dispatch), _Run(_Files(work), progress, self._records)
         try:
@@ -47,7 +51,8 @@ class JoiningExecutor:
         return None
 
     def _start(self, key: str, work: Work, owner: "_Run") -> "_Flight":
-        flight = _Flight(self._inner, work, owner)
+        own = replace(work, peers=set(self._peers(key, work)), hurried=set())
+        flight = _Flight(self._inner, own, owner)
         self._flights.setdefault(key, []).append(flight)
 
         def forget(_task: object) -> None:
@@ -57,6 +62,18 @@ class JoiningExecutor:
 
         flight.task.add_done_callback(forget)
         return flight
+
+    def _peers(self, key: str, work: Work) -> Iterator[str]:
+        """Their flights may have passed files before this run came, which cannot be reused yet."""
+        for other in (each.prepared for each in self._unsettled()):
+            dispatch = other.dispatch
+            if (
+                other.operation_id != work.operation_id
+                and dispatch.world.manifest == work.dispatch.world.manifest
+                and _may_join(dispatch)
+                and joining_key(dispatch) == key
+            ):
+                yield other.operation_id
 
 
 class _Files:
@@ -93,7 +110,7 @@ class _Flight:
     """One call of the inner executor. It outlasts its owner for as long as it is of use."""
 
     def __init__(self, inner: Executor, work: Work, owner: "_Run") -> None:
-        self.files = _Files(replace(work, hurried=set()))
+        self.files = _Files(work)
         self.owner: _Run | None = owner
         self.seats: dict[str, list[_Seat]] = {}
         self.running = set[str]()
@@ -298,6 +315,11 @@ class _Run:
             if not seats[name]:
                 del seats[name]
         self.changed.set()
+
+
+def _may_join(dispatch: FrozenDispatch) -> bool:
+    """What reuses no pass, whatever its file, neither joins nor is joined."""
+    return not why_never(dispatch, TestFile())
 
 
 def _joinable(work: Work) -> Iterator[list[str]]:

@@ -95,10 +95,9 @@ def assemble(
     foreign = Foreign(
         cache, records, imports, machine.images, ledger.is_settled, config.share_passes
     )
-    reusing = ReusingExecutor(
-        executor, records, cache, ledger.is_settled, functions, ledger.is_unsettled, foreign
-    )
-    runtime = Runtime(ledger, archive, admission, planner, JoiningExecutor(reusing, records))
+    reusing = ReusingExecutor(executor, records, cache, ledger.is_settled, functions, foreign)
+    joining = JoiningExecutor(reusing, records, ledger.unsettled)
+    runtime = Runtime(ledger, archive, admission, planner, joining)
     code = code_stamp() if auto_started else None
     janitor = machine.janitor
     return Service(

@@ -199,7 +199,9 @@ class Service:
         self, caller: str, request: pb.CancelOperationRequest
     ) -> pb.CancelOperationResponse:
         name, owner = request.operation_id, caller
-        if caller == LOCAL_CALLER and (stored := self.ledger.operation(name)):
+        # An admin's own request may be named after another's operation.
+        is_any = caller == LOCAL_CALLER and not self.ledger.request(caller, name)
+        if is_any and (stored := self.ledger.operation(name)):
             owner = stored.called.caller
         cancelled = await self.runtime.cancel(owner, name)
         if cancelled and owner != caller:
