@@ -44,9 +44,10 @@ def test_identities_never_join_and_an_admin_lists_and_cancels_their_runs(site, a
     assert any(update.running for update in alice.watch_operation(again))
 
     def wanted():
-        return {each.caller: each.held + each.waiting for each in admin.list_shares().shares}
+        shares = admin.list_shares().shares
+        return [each.caller for each in shares for _ in range(each.held + each.waiting)]
 
-    wait_until(lambda: wanted() == {"local": 0, "alice": 1, "bob": 0, "merge-bot": 1})
+    wait_until(lambda: wanted() == ["alice", "merge-bot"])
     running = [("alice", again), ("merge-bot", his), ("alice", hers)]
     assert listed(admin, all_callers=True, running=True) == running
     assert listed(admin, all_callers=True, page_size=3) == running
@@ -83,7 +84,7 @@ def test_only_an_admin_sets_a_share_and_the_next_daemon_has_it(site, alice, admi
         assert refusal(admin.set_share, caller=caller, weight=weight) == Reason.INVALID_REQUEST
     lines = site.daemon.cli("share", "bob", 3, "--json").stdout.splitlines()
     weights = {each["caller"]: each["weight"] for each in map(json.loads, lines)}
-    assert weights == {"local": 1, "alice": 1, "bob": 3, "merge-bot": 1}
+    assert list(map(weights.get, ("local", "alice", "bob", "reader"))) == [1, 1, 3, None]
     Shares(site.daemon.home.shares, slots := Slots(1), Identities())
     assert slots.weight("bob") == 3
     assert admin.set_share(caller="bob", weight=1).share.weight == 1

@@ -134,7 +134,8 @@ async def record(
             joined = replace(theirs, outcome=outcome, ran=ran)
             return _moved(sandboxes, joined, made.trees, script.trees)
 
-    return await sandboxes.once(key, script.trees, work, script.name, move)
+    shown = "" if reach.is_probe else script.name
+    return await sandboxes.once(key, script.trees, work, shown, move)
 
 
 async def _recall_or_run(
