@@ -14,6 +14,7 @@ import cloche
 from cloche.ledger.keys import Keys, public_keys
 from cloche.reuse import pass_files
 from cloche.v1.result_pb2 import VERDICT_FAILED, VERDICT_PASSED
+from tests.reuse.forging import blind_to
 from tests.support import FAILING, git, write
 
 DAY_MS = 86_400_000
@@ -154,19 +155,13 @@ def test_an_import_goes_on_with_its_age_and_its_key(daemon, there, repo, clone):
 
 
 def test_a_failure_here_revokes_an_import_whenever_it_comes(daemon, there, repo):
-    """The test fails from a moment on, and then it reads one more file."""
-    late = "if (Date.now() > +fs.readFileSync('moment')) throw fs.readFileSync('reason');"
-    files = {"a.test.js": reading(late), "reason": "1", "moment": "0"}
-    root = repo(files | {"moment": "9e99"})
+    """The failure read one more file than the pass, so an edit there leaves only the pass."""
+    late = "if (+fs.readFileSync('broken')) throw fs.readFileSync('reason');"
+    files = {"a.test.js": reading(late), "reason": "1", "broken": "1"}
+    root = repo(files | {"broken": "0"})
     daemon.run(root)
-    passing = export(daemon, root).file
-    # The pass is moved to a world in which the test fails, as if it had passed there by chance.
-    file, _ = pass_files.decode(passing, public_keys(key_of(daemon)))
-    for group in file.inputs:
-        kept = [each for each in group.seen if each.path != b"moment"]
-        del group.seen[:]
-        group.seen.extend(kept)
-    given = {"file": pass_files.encode(file, Keys(daemon.home.keys)), "keys": key_of(daemon)}
+    forged = blind_to("broken", export(daemon, root).file, key_of(daemon), Keys(daemon.home.keys))
+    given = {"file": forged, "keys": key_of(daemon)}
     commit(root, files)
     there.call("ImportPasses", **given)
     assert ran(there.run(root)) == {}
@@ -229,5 +224,4 @@ def test_each_kind_of_run_travels(daemon, installed_repo, script, start, rerun):
     assert (ran(result), result.counts.files_imported) == ({}, first.counts.files)
     assert (result.counts.passed, result.whole_suite) == (first.counts.passed, True)
     write(root, {"a.js": "1"})
-    # Under vitest, what `require` loads belongs to the file's own worker.
-    assert {*rerun} <= {*ran(daemon.run(root, profile="twin"))}
+    assert sorted(ran(daemon.run(root, profile="twin"))) == rerun

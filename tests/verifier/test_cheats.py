@@ -8,7 +8,9 @@ from datetime import datetime
 import pytest
 
 import cloche
+from cloche.ledger.keys import Keys
 from cloche.v1.result_pb2 import VERDICT_FAILED, VERDICT_PASSED
+from tests.reuse.forging import blind_to
 from tests.support import NODES, PASSING, PROJECT, git, make_repo, write
 
 ROUNDS = """require('node:test')('rounds', () => {
@@ -126,6 +128,22 @@ def test_a_receipt_of_another_commit_or_of_a_failure_is_rejected(gate, tmp_path)
     checkout = gate.branch(tmp_path / "agent", {"price.js": "module.exports = 2"})
     assert gate.broken(checkout, gate.run(checkout, VERDICT_FAILED), None) == ["verdict"]
     assert gate.broken(checkout, gate.run(checkout, rev=gate.base), None) == ["tree"]
+
+
+def test_a_pass_that_the_caller_signed_and_imported_is_rejected(gate, tmp_path):
+    checkout = gate.branch(tmp_path / "agent", {"test/rounds.test.js": f"{ROUNDS} // imported"})
+    gate.run(checkout)
+    own = Keys(tmp_path / "keys")
+    forged = blind_to("price.js", gate.client.export_passes(checkout).file, gate.key, own)
+    gate.client.import_passes(forged, own.public_pem)
+    write(checkout, {"price.js": "module.exports = 2"})
+    git(checkout, "commit", "--all", "--message", "break")
+    assert gate.broken(checkout, gate.run(checkout), None) == ["imported_keys"]
+    # The base's passes count too, where none of the run's own was imported.
+    base = git(checkout, "rev-parse", "HEAD")
+    write(checkout, {"test/rounds.test.js": f"{PASSING.replace('passes', 'rounds')} // emptied"})
+    git(checkout, "commit", "--all", "--message", "empty")
+    assert gate.broken(checkout, gate.run(checkout, base=base), None) == ["imported_keys"]
 
 
 def test_passes_that_were_reused_by_function_need_a_policy(gate, tmp_path):

@@ -8,7 +8,7 @@ import io
 import re
 import threading
 from array import array
-from collections.abc import Iterator
+from posixpath import basename
 from typing import BinaryIO
 
 from cachetools import LRUCache, cached
@@ -18,7 +18,7 @@ from cloche.execution.root_reads import names_all_it_read
 from cloche.execution.trace import Trace
 from cloche.execution.walk import Walk
 from cloche.store.nodes import Mode
-from cloche.store.trees import Tree
+from cloche.store.trees import Entry, Tree
 from cloche.toolchains.images import NODE, Image
 from cloche.toolchains.libraries.elf_headers import parse_elf
 from cloche_sandbox.job import Access, Observations
@@ -28,12 +28,10 @@ PROGRAM, PROGRAMS_LISTED = -3, -4
 # The first stands for all of the root. The second marks inputs that say what was used of it.
 WHOLE_ROOT, KNOWN_ROOT = token(0, "/*"), token(0, "/")
 
-_EXECUTED, _WRITTEN = int(Access.EXECUTED), int(Access.REPLACED | Access.MOVED)
-# A run can make a program of its own in these.
-_WRITABLE = ("/tmp/", "/home/", "/dev/", "/proc/")
+_EXECUTED = int(Access.EXECUTED)
+_NOT_OF_THE_ROOT = ("dev/", "proc/", "memfd:", "world/")
 # js/command.cjs writes its wrappers here, for /bin/sh.
 _WRAPPER = re.compile(r"/tmp/\.cloche/(bin|first)/[^/]+")
-_SEARCHED = re.compile(r"(.*/)?node_modules/\.bin/[^/]+")
 _SHEBANG = re.compile(rb"#![ \t]*(\S+)")
 # The kernel reads this much of a script.
 _HEAD_BYTES = 256
@@ -57,12 +55,11 @@ def with_root_inputs(traced: Trace, image: Image, world: Tree, seen: Observation
 def _tokens(image: Image, world: Tree, seen: Observations) -> set[int]:
     root, prefix = image.tree, f"{seen.world}/"
     walk, tops = Walk(root, ""), root.children("")
+    for interpreter in _interpreters(image, world, seen):
+        walk.visit(interpreter, 0)
     for named, access in seen.paths.items():
-        # Some backends show the root beneath a path of their own.
-        if access & _EXECUTED and named.removeprefix(image.root) != f"/{NODE}":
-            for interpreter in _interpreters(image, world, prefix, named, access):
-                walk.visit(interpreter, 0)
         if not named.startswith(prefix):
+            # Some backends show the root beneath a path of their own.
             path = named.removeprefix(image.root)
             top = path[1:].partition("/")[0]
             walk.visit(path if top in tops or "/../" in path else f"/{top}", access & LISTED)
@@ -72,33 +69,35 @@ def _tokens(image: Image, world: Tree, seen: Observations) -> set[int]:
     return listed | {token(PROGRAM, path) for path in asked}
 
 
-def _interpreters(image: Image, world: Tree, prefix: str, path: str, access: int) -> Iterator[str]:
-    """What the kernel opens by itself, unobserved, in order to execute this path."""
-    if image.profile.backend != "bubblewrap":
-        # There the loader and `#!` lines lead to the host's own files.
+def _interpreters(image: Image, world: Tree, seen: Observations) -> set[str]:
+    """What the kernel opened by itself, unobserved, in order to execute the run's programs."""
+    executed = {path for path, access in seen.paths.items() if access & _EXECUTED}
+    if not (executed := executed - {f"/{NODE}", f"{image.root}/{NODE}"}):
+        return set()
+    wrappers = set(filter(_WRAPPER.fullmatch, executed))
+    # A directory can be moved, so a program that the run wrote is known by its own name.
+    written = {basename(path) for path in seen.changed if not _WRAPPER.fullmatch(path)}
+    # Under another backend, the loader and `#!` lines lead to the host's own files.
+    if image.profile.backend != "bubblewrap" or written & set(map(basename, executed)):
         raise _Untold
-    if _WRAPPER.fullmatch(path):
-        yield (path := "/bin/sh")
-    elif access & _WRITTEN:
-        raise _Untold
-    elif path.startswith(prefix):
-        if not (path := _of_the_world(world, path.removeprefix(prefix))):
-            return
-        yield path
-    met = set()
-    while (path := _of_the_root(image, path)) and path not in met:
-        met.add(path)
-        yield path
+    prefix, found = f"{seen.world}/", set[str]()
+    waiting = ["/bin/sh"] if wrappers else []
+    for path in executed - wrappers:
+        is_own = path.startswith(prefix)
+        waiting.append(
+            _of_the_world(world, path[len(prefix) :]) if is_own else _of_the_root(image, path)
+        )
+    while waiting:
+        if (path := waiting.pop()) and path not in found:
+            found.add(path)
+            waiting.append(_of_the_root(image, path))
+    return found
 
 
 def _of_the_world(world: Tree, path: str) -> str:
-    place = world.resolve(path)
-    if place and (entry := world.entry(place)):
-        return "" if entry.mode is Mode.DIRECTORY else _of_stored(entry.digest, world, place)
-    # A search of PATH tries these, and finds nothing.
-    if _SEARCHED.fullmatch(path):
-        return ""
-    raise _Untold
+    if (place := world.resolve(path)) is None:
+        raise _Untold
+    return _of_stored(entry.digest, world, place) if (entry := _file_at(world, place)) else ""
 
 
 @cached(LRUCache(256), key=lambda digest, *_: digest, lock=threading.Lock())
@@ -107,17 +106,19 @@ def _of_stored(_digest: str, world: Tree, path: str) -> str:
 
 
 def _of_the_root(image: Image, path: str) -> str:
-    root = image.tree
-    if not path.startswith("/") or (place := root.resolve(path[1:])) is None:
+    place = image.tree.resolve(path[1:]) if path.startswith("/") else None
+    if place is None or place.startswith(_NOT_OF_THE_ROOT):
         raise _Untold
-    if entry := root.entry(place):
-        if entry.mode is Mode.DIRECTORY:
-            return ""
-        with open(f"{image.root}/{place}", "rb") as file:
-            return _interpreter(file)
-    if f"/{place}".startswith((*_WRITABLE, "/world/")):
-        raise _Untold
-    return ""
+    if not _file_at(image.tree, place):
+        return ""
+    with open(f"{image.root}/{place}", "rb") as file:
+        return _interpreter(file)
+
+
+def _file_at(tree: Tree, place: str) -> Entry | None:
+    """A search of PATH tries many paths that have none."""
+    entry = tree.entry(place)
+    return entry if entry and entry.mode is not Mode.DIRECTORY else None
 
 
 def _interpreter(program: BinaryIO) -> str:
