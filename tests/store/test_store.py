@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from cloche.store.cache import Cache
+from cloche.store.index import Index
 from cloche.store.nodes import EMPTY, Entry, Mode
 from cloche.store.stamps import FINE_TICK_NS, SECOND_NS, trusted_stamp
 from cloche.store.store import Damaged, Missing
@@ -97,6 +98,15 @@ def test_what_threads_put_and_sync_survives(open_store):
         assert store.read(digest) == (root / "file").read_bytes() == b"%d" % (number % 70)
 
 
+def test_thousands_of_rows_are_committed_and_found_at_once(tmp_path):
+    index, rows = Index(tmp_path / "index"), {str(n): b"%d" % n for n in range(2500)}
+    index.put_all("packed", rows)
+    index.commit(index.pending())
+    index = Index(tmp_path / "index")
+    index.put("packed", "7", b"newer")
+    assert index.get_all("packed", ["absent", *rows]) == rows | {"7": b"newer"}
+
+
 def test_a_corrupt_index_starts_empty(open_store, tmp_path):
     open_store().close()
     (tmp_path / "store/index.sqlite").write_bytes(b"junk" * 2000)
@@ -122,6 +132,8 @@ def test_the_cache_keeps_spaces_apart_across_restarts(tmp_path):
     cache.close()
     cache = Cache(tmp_path / "cache")
     assert cache.get("one", "\udcff\0a") == b"1"
+    asked = ("one", "\udcff\0"), ("one", "\udcff\0b"), ("one", "gone"), ("two", "")
+    assert [cache.has_any(*each) for each in asked] == [True, False, False, False]
     assert cache.get("two", "\udcff\0a") is cache.get("one", "gone") is None
 
 

@@ -10,7 +10,7 @@ import struct
 import sys
 import threading
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from cachetools import FIFOCache
@@ -31,6 +31,8 @@ UNSYNCED_PROOFS = 200_000
 FOLDERS = ("blobs", "executables")
 # This holds a pack's digest, then an offset and a size in bytes.
 _PACKED = struct.Struct("<32sII")
+# This has a file's path, its bytes, their digest, and whether it is executable.
+Content = tuple[str, bytes, str, bool]
 
 
 def read_chunks(descriptor: int) -> Iterator[bytes]:
@@ -76,12 +78,13 @@ class Blobs:
     def has(self, digest: str) -> bool:
         if self.find(digest):
             return True
-        packed = self._packed(digest)
-        return bool(packed and self._present(packed[0], False))
+        pack = self.pack_of(digest)
+        return bool(pack and self._present(pack, False))
 
     def pack_of(self, digest: str) -> str | None:
         """The pack that has a copy of this content."""
-        return packed[0] if (packed := self._packed(digest)) else None
+        row = self._index.get("packed", digest) or b""
+        return row[:32].hex() if len(row) == _PACKED.size else None
 
     def files(self) -> Iterator[tuple[str, os.stat_result]]:
         """The digest of each file, also of those that a crash left out of the index."""
@@ -117,8 +120,10 @@ class Blobs:
 
     def put_pack(self, contents: Mapping[str, bytes]) -> None:
         """Store contents, by digest, as one blob. Each gets its own file when it is first used."""
-        pack = bytes.fromhex(self.put(b"".join(contents.values())))
-        rows, offset = {}, 0
+        name = self.put(b"".join(contents.values()))
+        with contextlib.suppress(FileNotFoundError):  # Evicted meanwhile.
+            fsync(self._path(name, False))
+        pack, rows, offset = bytes.fromhex(name), {}, 0
         for digest, data in contents.items():
             rows[digest] = _PACKED.pack(pack, offset, len(data))
             offset += len(data)
@@ -150,14 +155,14 @@ class Blobs:
         with self._lock:
             for digest, _ in names.values():
                 self._index.sweep.want(f"blob-{digest}")
-            unlisted = self._index.unlisted("blobs", names)
-        return {names[name]: f"{self._directory}/{name}" for name in unlisted}
+            listed = self._index.get_all("blobs", list(names))
+        return {names[name]: f"{self._directory}/{name}" for name in names.keys() - listed}
 
-    def adopt(self, files: Iterable[tuple[str, bool, Written]]) -> None:
-        """Takes note of whole files with these digests and kinds, which a draft has made."""
+    def adopt(self, files: Iterable[tuple[Content, Written]]) -> None:
+        """Takes note of whole files that a draft has made."""
         names, proofs = {}, {}
         with self._lock:
-            for digest, executable, (inode, stamped, size_bytes, is_blob) in files:
+            for (_, _, digest, executable), (inode, stamped, size_bytes, is_blob) in files:
                 self.added_bytes += size_bytes
                 if is_blob:
                     names[_name(digest, executable)] = b""
@@ -197,10 +202,13 @@ class Blobs:
             raise Damaged(digest, path)
         return data
 
-    def only_packed(self, digest: str, executable: bool, path: str) -> bytes | None:
-        """The verified content, if it is in a pack and has no file of its own."""
-        has_file = os.access(self._path(digest, executable), os.F_OK)
-        return None if has_file else self._from_pack(digest, path)
+    def only_packed(self, files: Sequence[tuple[str, str, bool]]) -> Iterator[Content]:
+        """Those of these paths, digests and kinds that are in a pack and have no file yet."""
+        rows = self._index.get_all("packed", [digest for _, digest, _ in files])
+        for path, digest, executable in files:
+            is_due = digest in rows and not os.access(self._path(digest, executable), os.F_OK)
+            if is_due and (data := self._from_pack(rows[digest], digest, path)) is not None:
+                yield path, data, digest, executable
 
     def verified(self, digest: str, executable: bool, path: str) -> str:
         """The path of a sound copy, of the given kind if there is one."""
@@ -298,12 +306,6 @@ class Blobs:
     def _is_condemned(self, digest: str) -> bool:
         return self._index.sweep.is_condemned(f"blob-{digest}")
 
-    def _packed(self, digest: str) -> tuple[str, int, int] | None:
-        if len(row := self._index.get("packed", digest) or b"") != _PACKED.size:
-            return None
-        pack, offset, size_bytes = _PACKED.unpack(row)
-        return pack.hex(), offset, size_bytes
-
     def _present(self, digest: str, executable: bool) -> str | None:
         path = self._path(digest, executable)
         if not self._index.sweep.use(f"blob-{digest}") or not os.access(path, os.F_OK):
@@ -319,22 +321,23 @@ class Blobs:
         raise Missing(digest, path)
 
     def _unpack(self, digest: str, executable: bool, path: str) -> bool:
-        if (data := self._from_pack(digest, path)) is not None:
+        row = self._index.get("packed", digest) or b""
+        if (data := self._from_pack(row, digest, path)) is not None:
             self.ensure(digest, data, executable)
         return data is not None
 
-    def _from_pack(self, digest: str, path: str) -> bytes | None:
-        if not (packed := self._packed(digest)):
+    def _from_pack(self, row: bytes, digest: str, path: str) -> bytes | None:
+        if len(row) != _PACKED.size:
             return None
-        pack, offset, size_bytes = packed
+        pack, offset, size_bytes = _PACKED.unpack(row)
         try:
-            with open(self._path(pack, False), "rb", buffering=0) as file:
+            with open(source := self._path(pack.hex(), False), "rb", buffering=0) as file:
                 file.seek(offset)
                 data = file.read(size_bytes)
         except FileNotFoundError:
             return None
         if hashlib.sha256(data).hexdigest() != digest:
-            self._evict(self._path(pack, False))
+            self._evict(source)
             raise Damaged(digest, path)
         return data
 

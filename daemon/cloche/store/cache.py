@@ -75,6 +75,11 @@ class Cache:
         query = "SELECT 1 FROM facts WHERE space = ? AND key = ?"
         return bool(self._select(query, space, _bytes(key)))
 
+    def has_any(self, space: str, prefix: str) -> bool:
+        query = "SELECT 1 FROM facts WHERE space = ? AND key >= ? AND key < ? LIMIT 1"
+        # No text has this byte.
+        return bool(self._select(query, space, _bytes(prefix), _bytes(prefix) + b"\xff"))
+
     def put(self, space: str, items: Mapping[str, bytes], *, durable: bool = False) -> None:
         now_s = int(time.time())
         encoded = ((_bytes(key), value) for key, value in items.items())

@@ -189,11 +189,13 @@ class Directories:
             return directory
 
     def _unpack(self, draft: Draft, entries: dict[str, Entry]) -> None:
-        for path, (mode, digest, _) in entries.items():
-            if path not in draft.files and mode in (Mode.FILE, Mode.EXECUTABLE):
-                executable = mode is Mode.EXECUTABLE
-                if (data := self._blobs.only_packed(digest, executable, path)) is not None:
-                    draft.put(path, data, executable)
+        files = [
+            (path, digest, mode is Mode.EXECUTABLE)
+            for path, (mode, digest, _) in entries.items()
+            if path not in draft.files and mode in (Mode.FILE, Mode.EXECUTABLE)
+        ]
+        for content in self._blobs.only_packed(files):
+            draft.add(content)
         draft.finish()
 
     def _fill(

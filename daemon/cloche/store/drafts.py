@@ -16,15 +16,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from cloche.core.limits import LIMITS
-from cloche.store.blobs import Blobs
-from cloche.store.nodes import Entry, Mode
+from cloche.store.blobs import Blobs, Content
+from cloche.store.nodes import EXECUTABLE, FILE, Entry
 from cloche.store.writing import Order, Owner, Written, carry_out
 
 _WRITER = (
     "import sys; sys.path.append(sys.argv[1]); from cloche.store.writing import serve; serve()"
 )
-# This has a file's path, its content, its digest, and whether it is executable.
-_File = tuple[str, bytes, str, bool]
 
 
 class Draft:
@@ -37,9 +35,9 @@ class Draft:
         self._blobs = blobs
         self._owner = owner
         self._new: set[tuple[str, bool]] = set()
-        self._waiting: list[_File] = []
+        self._waiting: list[Content] = []
         self._waiting_bytes = 0
-        self._sent: deque[tuple[list[_File], Order, Future[list[Written]]]] = deque()
+        self._sent: deque[tuple[list[Content], Order, Future[list[Written]]]] = deque()
         self._threads = ThreadPoolExecutor(LIMITS.writers)
         self._writers: dict[int, subprocess.Popen[bytes]] = {}
         self._flushing = ThreadPoolExecutor(1)
@@ -47,12 +45,14 @@ class Draft:
         self._flushed_files = 0
 
     def put(self, path: str, data: bytes, executable: bool) -> str:
-        digest = hashlib.sha256(data).hexdigest()
-        self._waiting.append((path, data, digest, executable))
-        self._waiting_bytes += len(data)
+        self.add((path, data, digest := hashlib.sha256(data).hexdigest(), executable))
+        return digest
+
+    def add(self, content: Content) -> None:
+        self._waiting.append(content)
+        self._waiting_bytes += len(content[1])
         if len(self._waiting) >= LIMITS.order_files or self._waiting_bytes >= LIMITS.order_bytes:
             self._send()
-        return digest
 
     def finish(self) -> None:
         if self._waiting:
@@ -70,7 +70,7 @@ class Draft:
             with contextlib.suppress(BrokenPipeError), self._writers.popitem()[1] as writer:
                 writer.kill()
 
-    def _order(self) -> tuple[list[_File], Order]:
+    def _order(self) -> tuple[list[Content], Order]:
         """Takes the waiting files whose content is new to the store."""
         wanted = {(digest, executable) for _, _, digest, executable in self._waiting}
         vacant = self._blobs.vacancies(wanted - self._new)
@@ -101,20 +101,14 @@ class Draft:
             self._sent.popleft()
             self._flush_ahead()
 
-    def _receive(self, files: list[_File], order: Order, written: list[Written]) -> None:
-        self._blobs.adopt(
-            (digest, executable, each)
-            for (_, _, digest, executable), each in zip(files, written, strict=True)
-        )
-        for (path, data, digest, executable), asked, each in zip(
-            files, order.files, written, strict=True
-        ):
-            if asked[3] and not each[3]:
+    def _receive(self, files: list[Content], order: Order, written: list[Written]) -> None:
+        self._blobs.adopt(zip(files, written, strict=True))
+        for file, (*_, blob), (*_, is_blob) in zip(files, order.files, written, strict=True):
+            path, data, digest, executable = file
+            if blob and not is_blob:
                 # Another accept or a crash has left a file there, or the disk has no hard links.
                 self._blobs.ensure(digest, data, executable)
-            self.files[path] = Entry(
-                Mode.EXECUTABLE if executable else Mode.FILE, digest, len(data)
-            )
+            self.files[path] = Entry(EXECUTABLE if executable else FILE, digest, len(data))
 
     def _flush_ahead(self) -> None:
         """The disk works meanwhile, which leaves little for the sync that counts."""

@@ -4,7 +4,7 @@ import errno
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -82,12 +82,17 @@ class Index:
                 return rows[0][0] if rows and isinstance(rows[0][0], bytes) else None
             return value
 
-    def unlisted(self, table: Table, keys: Iterable[str]) -> set[str]:
-        """Those of a few hundred keys that have no row."""
-        with self._lock:
-            asked = {key for key in keys if key not in self._pending[table]}
-            query = f"SELECT key FROM {table} WHERE key IN ({','.join('?' * len(asked))})"
-            return asked.difference(key for (key,) in self._select(query, *asked))
+    def get_all(self, table: Table, keys: Sequence[str]) -> dict[str, bytes]:
+        """The rows that there are for these keys, at a fraction of the cost of asking for each."""
+        found: dict[str, bytes] = {}
+        for start in range(0, len(keys), _VARIABLES):
+            some = keys[start : start + _VARIABLES]
+            query = f"SELECT key, value FROM {table} WHERE key IN ({','.join('?' * len(some))})"
+            with self._lock:
+                found.update(row for row in self._select(query, *some) if isinstance(row[1], bytes))
+                pending = self._pending[table]
+                found.update((key, pending[key]) for key in some if key in pending)
+        return found
 
     def rows(self, table: Table) -> Iterator[tuple[str, bytes]]:
         """A page at a time, so that others get the lock in between. Some may come twice."""

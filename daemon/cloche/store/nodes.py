@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import struct
+import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from enum import IntEnum
@@ -42,12 +43,15 @@ _TAG = b"cloche.tree.v1\0"
 _FIELDS = struct.Struct(">BQ32s")
 _ROW = re.compile(rb"([^\0]+)\0(.{%d})" % _FIELDS.size, re.DOTALL)
 _MODES = tuple(Mode)
+# Python 3.11 takes longer to find a member of an enum than to call a function.
+FILE, EXECUTABLE, LINK, DIRECTORY = _MODES
+_NAMES = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 EMPTY = hashlib.sha256(_TAG).hexdigest()
 
 
 def encode_row(name: str, entry: Entry) -> bytes:
-    fields = _FIELDS.pack(entry.mode, entry.size_bytes, bytes.fromhex(entry.digest))
-    return os.fsencode(name) + b"\0" + fields
+    mode, digest, size_bytes = entry
+    return b"%s\0%s" % (name.encode(*_NAMES), _FIELDS.pack(mode, size_bytes, bytes.fromhex(digest)))
 
 
 def node_digest(children: Children) -> str:

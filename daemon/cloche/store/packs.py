@@ -1,6 +1,7 @@
 """Storing many small blobs at once. Making a file costs more than all else that is done to one."""
 
 import hashlib
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from cloche.core.limits import KIB, MIB
 from cloche.store.blobs import Blobs
@@ -16,6 +17,9 @@ class Packer:
         self._blobs = blobs
         self._waiting: dict[str, bytes] = {}
         self._waiting_bytes = 0
+        # To hash, write and flush a pack takes no interpreter's lock, so the caller reads on.
+        self._thread = ThreadPoolExecutor(1)
+        self._last: Future[None] | None = None
 
     def put(self, data: bytes, executable: bool = False) -> str:
         if len(data) > PACKED_BLOB_BYTES:
@@ -24,10 +28,20 @@ class Packer:
         self._waiting[digest] = data
         self._waiting_bytes += len(data)
         if self._waiting_bytes >= PACK_BYTES:
-            self.finish()
+            self._send()
         return digest
 
     def finish(self) -> None:
+        self._send()
+        if self._last:
+            self._last.result()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _send(self) -> None:
+        if self._last:
+            self._last.result()
         if self._waiting:
-            self._blobs.put_pack(self._waiting)
+            self._last = self._thread.submit(self._blobs.put_pack, self._waiting)
         self._waiting, self._waiting_bytes = {}, 0

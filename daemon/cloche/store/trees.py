@@ -8,13 +8,11 @@ from hashlib import sha256
 from cloche.core.limits import LIMITS
 from cloche.store.blobs import Blobs
 from cloche.store.errors import Missing
-from cloche.store.nodes import EMPTY, Children, Entry, Mode, Nodes
+from cloche.store.nodes import DIRECTORY, EMPTY, Children, Entry, Mode, Nodes
 
 __all__ = ["Entry", "Mode", "Tree", "join"]
 
 Difference = tuple[str, Entry | None, Entry | None]
-# Python 3.11 takes longer to find a member of an enum than to call a function.
-_DIRECTORY = Mode.DIRECTORY
 
 
 def join(directory: str, name: str) -> str:
@@ -22,7 +20,7 @@ def join(directory: str, name: str) -> str:
 
 
 def _is_directory(entry: Entry | None) -> bool:
-    return entry is not None and entry.mode is _DIRECTORY
+    return entry is not None and entry.mode is DIRECTORY
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ class Tree:
             directory, rest = stack[-1]
             for name, entry in rest:
                 yield join(directory, name), entry
-                if entry.mode is _DIRECTORY:
+                if entry.mode is DIRECTORY:
                     stack.append((join(directory, name), iter(self._below(entry).items())))
                     break
             else:

@@ -14,6 +14,7 @@ from cloche.store.stamps import SECOND_NS, disk_bytes, stamp
 # An mtime is no part of a digest, so tests must not see it vary. Any later write moves it, which
 # is why the stamp of a file that the store made can be trusted at once.
 FIXED_TIMES_NS = (1_000_000_000 * SECOND_NS,) * 2
+_NICENESS = 5
 _FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 
 Owner = tuple[int, int] | None
@@ -82,6 +83,9 @@ def serve() -> None:
     """Answers each order on the standard input, for as long as the daemon is there."""
     # This spares each file a change of its mode.
     os.umask(0o022)
+    if sys.platform != "win32":
+        # The daemon's one reading thread feeds all writers, so it should not wait for a core.
+        os.nice(_NICENESS)
     with contextlib.suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):
         while True:
             order = pickle.load(sys.stdin.buffer)

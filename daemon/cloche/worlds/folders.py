@@ -31,6 +31,10 @@ class Role(IntEnum):
     IGNORED = 3
 
 
+# These are for code that runs for every file, as the modes of `nodes.py` are.
+SOURCE, INCLUDED, INSTALLED, _ = Role
+
+
 @dataclass(slots=True)
 class File:
     """A file or a link, as it was last read."""
@@ -104,10 +108,9 @@ class Folder:
         return self.repository.tracked.get(self.git_path, {})
 
     def enter_file(self, name: str, file: File) -> None:
-        in_source = file.role in (Role.SOURCE, Role.INCLUDED)
-        self.source.set(name, file.entry if in_source else None)
-        self.installed.set(name, file.entry if file.role is Role.INSTALLED else None)
-        if file.role is Role.SOURCE and file.entry:
+        self.source.set(name, file.entry if file.role in (SOURCE, INCLUDED) else None)
+        self.installed.set(name, file.entry if file.role is INSTALLED else None)
+        if file.role is SOURCE and file.entry:
             mode = self.repository.mode_in_tree(_GIT_MODES[file.entry.mode], self.tracked.get(name))
             self._set_git_row(name, mode, file.git_id)
         else:

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 
 from cloche.core.limits import LIMITS
 from cloche.store.blobs import CHUNK_BYTES, Blobs
-from cloche.store.nodes import Entry, Mode
+from cloche.store.nodes import EXECUTABLE, FILE, LINK, Entry, Mode
 from cloche.store.stamps import trusted_stamp
 from cloche.worlds.confinement import check_open
 from cloche.worlds.dependencies import link_target_in_world
-from cloche.worlds.folders import File, Role
+from cloche.worlds.folders import INSTALLED, SOURCE, File
 from cloche.worlds.git import object_hasher, object_id
 from cloche.worlds.writers import READ_FLAGS
 
@@ -61,10 +61,10 @@ def _read_link(blobs: Blobs, root: str, path: str, file: File, form: str) -> Non
     now_ns = time.time_ns()
     file.stamp = trusted_stamp(os.lstat(f"{root}/{path}"), now_ns)
     target = os.readlink(f"{root}/{path}")
-    if file.role is Role.INSTALLED:
+    if file.role is INSTALLED:
         target = link_target_in_world(root, path, target)
     content = os.fsencode(target)
-    _keep(file, Mode.LINK, blobs.put(content), content, form)
+    _keep(file, LINK, blobs.put(content), content, form)
 
 
 def _read_regular(
@@ -80,7 +80,7 @@ def _read_regular(
             raise _Changed
         file.stamp = trusted_stamp(status, now_ns) if is_provable else b""
         executable = bool(status.st_mode & stat.S_IXUSR)
-        mode = Mode.EXECUTABLE if executable else Mode.FILE
+        mode = EXECUTABLE if executable else FILE
         if status.st_size <= CHUNK_BYTES:
             content = _read_whole(descriptor, status.st_size)
             _keep(file, mode, put(path, content, executable), content, form)
@@ -89,13 +89,13 @@ def _read_regular(
 
         def hashed() -> Iterator[bytes]:
             for chunk in _chunks(descriptor, status.st_size):
-                if file.role is Role.SOURCE:
+                if file.role is SOURCE:
                     hasher.update(chunk)
                 yield chunk
 
         digest = blobs.put_chunks(hashed(), executable)
         file.entry = Entry(mode, digest, status.st_size)
-        file.git_id = hasher.digest() if file.role is Role.SOURCE else b""
+        file.git_id = hasher.digest() if file.role is SOURCE else b""
     finally:
         os.close(descriptor)
 
@@ -116,4 +116,4 @@ def _chunks(descriptor: int, size_bytes: int) -> Iterator[bytes]:
 
 def _keep(file: File, mode: Mode, digest: str, content: bytes, form: str) -> None:
     file.entry = Entry(mode, digest, len(content))
-    file.git_id = object_id(form, b"blob", content) if file.role is Role.SOURCE else b""
+    file.git_id = object_id(form, b"blob", content) if file.role is SOURCE else b""

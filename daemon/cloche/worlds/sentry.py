@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from itertools import islice
 
 from cloche.store.stamps import ctime_of
-from cloche.store.trees import join
 from cloche.worlds.file_systems import FileSystems, Kind
 from cloche.worlds.folders import File, Folder
 from cloche.worlds.watcher import Watcher
-from cloche.worlds.writers import Writers, WriterSearch, is_told_of
+from cloche.worlds.writers import NO_WRITERS, Writers, WriterSearch, is_told_of
 
 # A file by its folder and name, or with an empty name the folder itself.
 Place = tuple[Folder, str]
@@ -38,8 +37,8 @@ class Sentry:
 
     def path_of(self, place: Place) -> str:
         folder, name = place
-        path = join(folder.path, name) if name else folder.path
-        return f"{self._root}/{path}" if path else self._root
+        directory = f"{self._root}/{folder.path}" if folder.path else self._root
+        return f"{directory}/{name}" if name else directory
 
     def news(self) -> list[Place]:
         """What may have changed, unless it `has_lost_news`. A written file loses its stamp."""
@@ -101,6 +100,8 @@ class Sentry:
         if place[0].watch is not None:
             self._watch_file(place, file, status)
         writers = self._search.before_reading(descriptor, status.st_ino, kind)
+        if writers is NO_WRITERS and file.watch is not None and place[0].watch is not None:
+            return True
         if writers is not Writers.NONE or place[0].watch is None:
             self.forget_file(place, file)
         return writers is not Writers.SOME and (kind is not Kind.MEMORY or file.watch is not None)

@@ -20,6 +20,11 @@ def _checksum(data: bytes) -> bytes:
     return zlib.crc32(data).to_bytes(4)
 
 
+def has(cache: Cache, root: str) -> bool:
+    """A new checkout need not ask for each of its directories."""
+    return cache.has_any(_SPACE, f"{root}\0")
+
+
 def load(cache: Cache, root: str, folder: Folder) -> dict[str, File]:
     value = cache.get(_SPACE, _key(root, folder))
     if not value or value[:4] != _checksum(value[4:]):

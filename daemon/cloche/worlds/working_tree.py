@@ -8,7 +8,7 @@ import functools
 import heapq
 import os
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from itertools import chain
 from stat import S_ISDIR, S_ISLNK, S_ISREG
@@ -17,13 +17,13 @@ from cloche.core.limits import KIB, LIMITS, MIB
 from cloche.core.text import clean
 from cloche.store.cache import Cache
 from cloche.store.drafts import Draft
-from cloche.store.nodes import Mode
+from cloche.store.nodes import LINK
 from cloche.store.packs import Packer
 from cloche.store.stamps import stamp, trusted_stamp
 from cloche.store.store import Store
 from cloche.store.trees import join
 from cloche.worlds import stat_cache, yarn
-from cloche.worlds.folders import File, Folder, Role
+from cloche.worlds.folders import INSTALLED, File, Folder, Role
 from cloche.worlds.includes import is_git_name
 from cloche.worlds.layout import git_directory_of, not_a_repository
 from cloche.worlds.reading import Put, read_file
@@ -72,6 +72,7 @@ class WorkingTree:
         self._basis: tuple[Rules, int] | None = None
         self._doubts: dict[Folder, _Doubt] = {}
         self._queue: list[tuple[int, int, Folder]] = []
+        self._has_saved = stat_cache.has(cache, root)
         self._unsaved: set[Folder] = set()
         self.unsaved_files = 0
         self._left_out: dict[Folder, set[str]] = {}
@@ -109,6 +110,7 @@ class WorkingTree:
 
     def save(self) -> None:
         stat_cache.save(self._cache, self._root, (f for f in self._unsaved if not f.is_gone))
+        self._has_saved = True
         self._unsaved.clear()
         self.unsaved_files = 0
 
@@ -202,7 +204,7 @@ class WorkingTree:
                 folder.ignored.pop((name, True), None)
         saved = (
             stat_cache.load(self._cache, self._root, folder)
-            if doubt.deep and not folder.files
+            if self._has_saved and doubt.deep and not folder.files
             else {}
         )
         for name, role in roles.items():
@@ -278,7 +280,7 @@ class WorkingTree:
             folder.enter_file(name, file)
         else:
             file = File(role, 0, watch=file.watch if file else None)
-            self._unread[role is Role.INSTALLED].append((folder, name, is_link))
+            self._unread[role is INSTALLED].append((folder, name, is_link))
         file.size_bytes, folder.files[name] = status.st_size, file
         self._count(role, 1, status.st_size)
 
@@ -295,16 +297,16 @@ class WorkingTree:
         count, blobs = len(source) + len(installed), self._store.blobs
         sizes = (folder.files[name].size_bytes for folder, name, _ in chain(source, installed))
         self.sentry.begin_reading(thorough=count > FEW_FILES or sum(sizes) > FEW_BYTES)
-        packer = Packer(blobs)
-        sink = packer if count >= PACK_FROM_FILES else blobs
+        with closing(Packer(blobs)) as packer:
+            sink = packer if count >= PACK_FROM_FILES else blobs
 
-        def put(_path: str, data: bytes, executable: bool) -> str:
-            return sink.put(data, executable)
+            def put(_path: str, data: bytes, executable: bool) -> str:
+                return sink.put(data, executable)
 
-        # The writers then have work while the source is read.
-        self._read(installed, draft.put if draft else put)
-        self._read(source, put)
-        packer.finish()
+            # In this order, the writers have work while the source is read.
+            self._read(installed, draft.put if draft else put)
+            self._read(source, put)
+            packer.finish()
 
     def _read(self, unread: list[_Unread], put: Put) -> None:
         blobs = self._store.blobs
@@ -315,7 +317,7 @@ class WorkingTree:
         for folder, name, _ in unread:
             if entry := (file := folder.files[name]).entry:
                 folder.enter_file(name, file)
-                if entry.mode is Mode.LINK:
+                if entry.mode is LINK:
                     self.sentry.forget_file((folder, name), file)
                 else:
                     self.sentry.settle((folder, name), file)
@@ -345,8 +347,8 @@ class WorkingTree:
         self.sentry.forget_file((folder, name), file)
 
     def _count(self, role: Role, files: int, size_bytes: int) -> None:
-        self._files[role is Role.INSTALLED] += files
-        self._bytes[role is Role.INSTALLED] += size_bytes
+        self._files[role is INSTALLED] += files
+        self._bytes[role is INSTALLED] += size_bytes
 
 
 def _restamp_rules(folder: Folder, directory: str) -> bool:

@@ -47,14 +47,17 @@ class Writers(Enum):
     UNKNOWN = auto()
 
 
+NO_WRITERS = Writers.NONE
+
+
 def ask_kernel(descriptor: int) -> Writers:
     """A read lease is granted only while nothing has the file open, or mapped, for writing."""
     if sys.platform == "linux":
         # A writer that comes meanwhile would raise SIGIO, which kills. SIGURG is ignored.
-        _fcntl(descriptor, fcntl.F_SETSIG, int(signal.SIGURG))
+        _fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
         if not _fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK):
             _fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-            return Writers.NONE
+            return NO_WRITERS
         if ctypes.get_errno() == errno.EAGAIN:
             return Writers.SOME
     return Writers.UNKNOWN
