@@ -32,10 +32,17 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "repeat: another test proves this, so it needs --exhaustive")
     if not config.getoption("exhaustive"):
         # Hypothesis also draws on the constants of whatever source is imported, with no setting
         # against it. A test's examples would then depend on the tests that ran before it.
         providers._get_local_constants = providers.Constants
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("exhaustive"):
+        config.hook.pytest_deselected(items=[it for it in items if it.get_closest_marker("repeat")])
+        items[:] = [it for it in items if not it.get_closest_marker("repeat")]
 
 
 @pytest.fixture(scope="session")

@@ -21,6 +21,8 @@ def load(name):
 CASES = load("cases.toml") | load("more-cases.toml")
 # The first Node with the feature, for cases that do not say so themselves.
 SINCE = {"lang-snapshot-file": 22, "lang-typescript": 22}
+# These take long, and try a limit of the sandbox or the archive, so one Node is enough.
+BULKY = ("memory-hog", "output-flood", "output-5000-tests")
 # With more, the Nodes would push each other's sandboxes out of the warm pool.
 SLOTS = LIMITS.warm_sandboxes // len(NODES)
 
@@ -67,6 +69,9 @@ def test_a_case_gives_its_verdict(daemons, repo, in_turn, name):
         for first, second in in_turn(f"{name} from", list(permutations(daemons)))
         for major, start in (*product(older, [first]), *product(newer, [second]))
     }
+
+    if name in BULKY:
+        attempts = in_turn(name, sorted(attempts))
 
     def attempt(major, start):
         try:

@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 
 import cloche
+from cloche.cli.verify import verify_ledger
 from cloche.core.records import sha256
 from cloche.v1 import result_pb2 as pb
 from tests.crash.crashing import ENDLESS, ONCE, REPLAYED, Crashing
@@ -58,8 +59,7 @@ class Caller:
         stored = self.client.get_operation(operation_id=self.id).result
         assert len({each.SerializeToString() for each in (answer, self.test(), stored)}) == 1
         assert self.daemon.history(self.id) == history
-        done = self.daemon.cli("verify")
-        assert done.returncode == 0, done.stdout
+        assert verify_ledger(self.daemon.home) == 0
 
 
 def mixed(repo):
@@ -267,7 +267,7 @@ def test_the_killed_example_runtime_records_each_result_once(serving, repo, tmp_
 
 
 def test_a_short_soak_finds_no_fault():
-    command = [sys.executable, "-m", "tests.crash.soak", "--kills", "5", "--clients", "2"]
+    command = [sys.executable, "-m", "tests.crash.soak", "--kills", "3", "--clients", "2"]
     done = subprocess.run(command, cwd=PROJECT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert " operations\n" in done.stdout

@@ -16,7 +16,7 @@ from pathlib import Path
 from tests.support import TOOLS, Daemon, make_repo, wait_until, write
 
 PACKAGES = {"jest": "packages-jest", "vitest": "packages-vitest"}
-PACKAGES |= dict.fromkeys(("mocha", "tape"), "runners")
+PACKAGES |= {"mocha": "packages-scripts", "tape": "runners"}
 TEST = "test/a.test.js"
 # Code prints the clock like this, and must never have read it before the run was asked for.
 CLOCK = re.compile(r"clock=(\d+)")

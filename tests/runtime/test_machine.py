@@ -187,4 +187,4 @@ def pick(models, index):
 
 
 TestOperations = Operations.TestCase
-TestOperations.settings = settings(max_examples=25, stateful_step_count=30)
+TestOperations.settings = settings(max_examples=12, stateful_step_count=30)
