@@ -52,7 +52,7 @@ def measure(bench):
 
     contenders = {"job": pull_request, "bare": lambda: run(bare(files), theirs, may_fail=True)}
     times = interleave(bench.rounds, contenders, rest_s=0.5)
-    counted = re.search(r"\| (\d+) \| (\d+) \| [\d.]+ m?s \|", summaries[-1])
+    counted = re.search(r"\| (\d+) \| (\d+) \| (?:yes|no) \|", summaries[-1])
     work = f"A job after one edit, which reuses {counted[2]} of {counted[1]} files"
     row(work, "the bare suite", times["job"], times["bare"])
     fact("The file of passes", f"{len(passes) / 1e6:.2f} MB")

@@ -73,15 +73,14 @@ def encoded(key, form="PKCS8", password=None):
         ({"KEY": BODY}, "no PEM text"),
         ({"KEY_FILE": PRIVATE}, "cannot be read"),
         ({"KEY_FILE": "/dev/zero"}, "too large"),
-        ({"KEY_FILE": __file__}, "in a checkout"),
+        ({"KEY_FILE": "key.pem"}, "in a checkout"),
         ({"KEY": PRIVATE, "KEY_FILE": "key.pem"}, "Both"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_key_is_refused_and_never_quoted(monkeypatch, repo, variables, cause):
+    monkeypatch.chdir(repo({"key.pem": PRIVATE}, commit=False))
     for name, value in variables.items():
-        if value == __file__:
-            value = str(repo({"key.pem": PRIVATE}, commit=False) / "key.pem")
         monkeypatch.setenv(f"CLOCHE_SIGNING_{name}", value)
     with pytest.raises(cloche.Refusal, match=f"CLOCHE_SIGNING_KEY.*{cause}|{cause}.*CLOCHE") as no:
         supplied_key()

@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterable
 
 from cloche.cli.report import report_lines, verdict_name
-from cloche.cli.terminal import duration, visible
+from cloche.cli.terminal import visible
 from cloche.core.failures import both_ends
 from cloche.core.limits import LIMITS
 from cloche.v1.result_pb2 import Result
@@ -32,7 +32,6 @@ def _table(result: Result) -> str:
         "Skipped": counts.skipped + counts.todo,
         "Files": counts.files,
         "Reused": counts.files_reused,
-        "Time": duration(result.usage.wall_ms),
         "Whole suite": "yes" if result.whole_suite else "no",
     }
     rows = cells.keys(), ["---"] * len(cells), cells.values()

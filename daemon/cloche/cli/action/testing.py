@@ -5,8 +5,8 @@ import os
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -35,9 +35,9 @@ def run_tests(job: Job) -> bool:
     notes = []
     try:
         key, options = supplied_key(), job.test_options()
-        with _new_daemon(job) as client:
-            # The checkout is read while the passes are, and while Node is frozen.
-            threading.Thread(target=_read_ahead, args=[client], daemon=True).start()
+        with _new_daemon(job) as client, ThreadPoolExecutor(1) as beside:
+            # This reads the checkout while Node is frozen. The run reports any error in it.
+            beside.submit(client.accept_world, workspace=os.getcwd(), rev="HEAD")
             notes.append(_restore(job, client, public_half(key) if key else ""))
             succeeded, result = _test(job, client, options)
             why_not = why_untrusted() if key else "there is no `signing-key`"
@@ -67,11 +67,6 @@ def _new_daemon(job: Job) -> Iterator[Client]:
         # The key must not outlast the step.
         with suppress(Unavailable), connect(start=False, patience_s=0) as client:
             stop_daemon(home, client.describe_daemon().pid)
-
-
-def _read_ahead(client: Client) -> None:
-    with suppress(*_ERRORS):  # The run meets the same error, and reports it.
-        client.accept_world(workspace=os.getcwd(), rev="HEAD")
 
 
 def _restore(job: Job, client: Client, own_pem: str) -> str:
