@@ -1,9 +1,10 @@
-"""Defers modules that gRPC and protobuf import up front and a blocking call never uses.
+"""Defers modules that libraries import up front and a blocking call never uses.
 
 They are half of the command's start-up. This changes `sys.modules`, so it is for the `cloche`
 process alone, and never for a program that imports the client.
 """
 
+import argparse
 import sys
 from importlib import import_module
 from types import ModuleType
@@ -16,6 +17,7 @@ UNUSED_BY = {
         *("inspect", "pkgutil", "socket", "traceback"),
     ),
     "cloche.v1.service_pb2": ("google.protobuf.internal.python_message", "calendar"),
+    "pathlib": ("ipaddress",),
 }
 
 
@@ -29,6 +31,8 @@ class _Deferred(ModuleType):
 
 
 def import_lightly() -> None:
+    # Cloche speaks only English, and each look for a translation searches the disk.
+    vars(argparse)["_"] = str
     for library, unused in UNUSED_BY.items():
         deferred = {name: _Deferred(name) for name in unused if name not in sys.modules}
         sys.modules.update(deferred)

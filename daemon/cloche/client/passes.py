@@ -5,7 +5,6 @@ import os
 from cloche.client.runs import Location
 from cloche.client.session import Session
 from cloche.core.errors import Reason, Refusal
-from cloche.core.limits import LIMITS, MIB
 from cloche.v1 import passes_pb2 as pb
 
 
@@ -17,6 +16,8 @@ async def export_passes(session: Session, repo: Location = ".") -> pb.ExportPass
 
 async def import_passes(session: Session, file: bytes, keys: str) -> pb.ImportPassesResponse:
     """Takes the passes that one of `keys`, which is PEM text, signed. Refuses if there are none."""
+    from cloche.core.limits import LIMITS, MIB
+
     if len(file) > LIMITS.pass_file_bytes:
         message = f"A file of passes has at most {LIMITS.pass_file_bytes // MIB} MiB."
         raise Refusal(Reason.PASSES_UNUSABLE, message)

@@ -38,6 +38,7 @@ class Roots:
         self._blobs = blobs
         self._directories = directories
         self._merged = functools.lru_cache(16)(lambda trees: functools.reduce(Tree.over, trees))
+        self._met = functools.lru_cache(1024)(_met)
 
     def get(
         self, files: Mapping[str, str], trees: tuple[Tree, ...], prepare: Callable[[Path], None]
@@ -63,12 +64,17 @@ class Roots:
     def verify(self, root: Root, paths: Iterable[str]) -> None:
         """Checks the tree's files at these paths, and for a link what it leads to."""
         for path in paths:
-            resolved = root.tree.resolve(path)
-            for place in {path, resolved or path} - root.files.keys():
-                entry = root.tree.entry(place)
-                if entry and not self._directories.holds(root.directory, place, entry):
+            for place, entry in self._met(root.tree, path):
+                if place in root.files:
+                    continue
+                if not self._directories.holds(root.directory, place, entry):
                     self._directories.retire(root.directory)
                     if entry.mode is not Mode.DIRECTORY:
                         # This evicts the blob, if the damage is not the root's alone.
                         self._blobs.verified(entry.digest, entry.mode is Mode.EXECUTABLE, place)
                     raise Damaged(entry.digest, place)
+
+
+def _met(tree: Tree, path: str) -> list[tuple[str, Entry]]:
+    places = {path, tree.resolve(path) or path}
+    return [(place, entry) for place in places if (entry := tree.entry(place))]

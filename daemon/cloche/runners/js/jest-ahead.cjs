@@ -92,7 +92,9 @@ function runAhead({ world, files: [file], ahead: { drafts, pragmas, head } }) {
   if (pragmas !== undefined) {
     ahead.standIn(fs, 'readFileSync', file, /^runTestInternal$/, () => pragmas);
   }
-  whenLoaded(TRANSFORM, (exported) => {
+  whenLoaded(TRANSFORM, (exported, from) => {
+    // The first stack that a test looks at would load this.
+    report.attempt(() => createRequire(from)('@jridgewell/trace-mapping'));
     function createScriptTransformer(config, given) {
       texts = given ?? texts;
       // Jest keeps the text that it took the docblock from.

@@ -48,6 +48,9 @@ function prepare() {
     configurable: true,
   });
   require('node:assert/strict');
+  // The first test would load these.
+  void require('node:test/reporters').dot;
+  require('node:stream').Duplex.from(async function* () {});
   startMs = now();
 }
 
