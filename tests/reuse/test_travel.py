@@ -172,6 +172,27 @@ def test_a_failure_here_revokes_an_import_whenever_it_comes(daemon, there, repo)
     assert there.run(root).verdict == VERDICT_FAILED
 
 
+def test_a_plan_goes_on_with_its_passes_while_its_inputs_hold(daemon, there, repo, clone):
+    def manifest(script):
+        return {"package.json": json.dumps({"scripts": {"test": script}})}
+
+    def frozen(result):
+        return there.call("GetOperation", operation_id=result.operation_id).dispatch
+
+    root = repo({"a.test.js": reading("")} | manifest("eslint . && node --test"))
+    daemon.run(root)
+    (key_id,), other = carry(daemon, root, there).key_ids, clone(root)
+    commit(other, {"b.test.js": reading("")})
+    result = there.run(other)
+    assert ([*ran(result)], result.not_run) == (["b.test.js"], ["eslint ."])
+    assert frozen(result).imported_keys == [key_id]
+    (probe,) = pass_files.decode(export(there, other).file, public_keys(key_of(there)))[0].probes
+    assert (probe.keys, probe.commit) == ([key_id], git(root, "rev-parse", "HEAD"))
+    assert not there.run(other, fresh=True, files=["a.test.js"]).imported_keys
+    commit(other, manifest("exit 1; node --test"))
+    assert there.run(other).verdict != VERDICT_PASSED
+
+
 def test_only_the_programs_that_a_test_used_must_be_equal(daemon, repo, tmp_path):
     tool, shell = tmp_path / "bin/tool", tmp_path / "bin/own-shell"
     tool.parent.mkdir()
@@ -223,5 +244,10 @@ def test_each_kind_of_run_travels(daemon, installed_repo, script, start, rerun):
     result = daemon.run(root, profile="twin")
     assert (ran(result), result.counts.files_imported) == ({}, first.counts.files)
     assert (result.counts.passed, result.whole_suite) == (first.counts.passed, True)
+    frozen = daemon.call("GetOperation", operation_id=result.operation_id).dispatch
+    assert frozen.imported_keys == (result.imported_keys if "node" not in script else [])
     write(root, {"a.js": "1"})
-    assert sorted(ran(daemon.run(root, profile="twin"))) == rerun
+    result = daemon.run(root, profile="twin")
+    assert sorted(ran(result)) == rerun
+    # With no imported pass, the plan is made here too.
+    assert bool(result.imported_keys) == bool(result.counts.files_imported)

@@ -291,7 +291,8 @@ class LocalExecutor:
         # A verdict stands only if the bytes that the run read were the frozen ones.
         self._store.verify(view, traced.read if traced else paths)
         verify_root(self._store, run.image, view.tree, seen, traced)
-        traced = seen and traced and with_root_inputs(traced, run.image, view.tree, seen)
+        if seen and traced:
+            traced = with_root_inputs(traced, run.image, view.tree, seen)
         if not group.command:
             return judge(group, files, outcome, view.tree), traced
         outcome, events = take_script_events(outcome)

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cloche.core.env import Env
 from cloche.core.errors import Fault, Reason, Refusal
-from cloche.core.groups import world_trees
+from cloche.core.groups import with_plan, world_trees
 from cloche.core.identities import Identities
 from cloche.execution.inputs import saw_any, saw_git
 from cloche.execution.room import Room
@@ -16,7 +16,9 @@ from cloche.plans.asked import without_secrets
 from cloche.plans.draft import Planned
 from cloche.plans.sandboxes import Sandboxes, Stepping
 from cloche.plans.selection import select
+from cloche.reuse.carried import CarriedProbes
 from cloche.reuse.flights import Flights
+from cloche.reuse.foreign import Foreign
 from cloche.reuse.records import Records
 from cloche.reuse.services import PreparedServices
 from cloche.store.cache import Cache
@@ -48,12 +50,16 @@ class Planner:
     identities: Identities
     recipes: Recipes
     services: PreparedServices
+    foreign: Foreign
     flights: Flights = field(default_factory=Flights)
 
     async def probe(self, dispatch: FrozenDispatch, env: Env, image: Image, kept: Pins) -> Plan:
         """Runs no step. Raises NeedsSteps at the first that cannot be reused."""
+        sandboxes = self._sandboxes(dispatch, env, image, kept, None)
         try:
-            return (await self._plan(dispatch, env, image, kept, None)).plan
+            if dispatch.fresh or not self.foreign.imports.has_any(dispatch.caller):
+                return (await self._plan(sandboxes)).plan
+            return await self._with_imports(sandboxes)
         except SandboxError as error:
             message = f"A sandbox failed: {error} Run `cloche doctor`."
             raise Refusal(Reason.SANDBOX_UNAVAILABLE, message) from None
@@ -64,7 +70,7 @@ class Planner:
     ) -> AsyncIterator[Planned]:
         """The plan's layers stay in the store for as long as the block lasts."""
         async with self.after_t1(dispatch, env, stepping) as sandboxes:
-            yield await self._plan(dispatch, env, sandboxes.image, sandboxes.kept, stepping)
+            yield await self._plan(sandboxes)
 
     @asynccontextmanager
     async def after_t1(
@@ -82,14 +88,18 @@ class Planner:
                 message = f"A stored copy is damaged or missing: {errors.exceptions[0]}. Run again."
                 raise Fault("FILE_DAMAGED", message) from None
 
-    async def _plan(
-        self,
-        dispatch: FrozenDispatch,
-        env: Env,
-        image: Image,
-        kept: Pins,
-        stepping: Stepping | None,
-    ) -> Planned:
+    async def _with_imports(self, sandboxes: Sandboxes) -> Plan:
+        """A run rests on another's key for its plan only where it takes an imported pass too."""
+        carried = replace(sandboxes.carried, may_import=True, key_ids=set())
+        plan = (await self._plan(replace(sandboxes, carried=carried, inputs=[]))).plan
+        plan.imported_keys.extend(sorted(carried.key_ids))
+        planned = with_plan(sandboxes.dispatch, plan)
+        if not plan.imported_keys or await asyncio.to_thread(self.foreign.serves, planned):
+            return plan
+        return (await self._plan(sandboxes)).plan
+
+    async def _plan(self, sandboxes: Sandboxes) -> Planned:
+        dispatch, env = sandboxes.dispatch, sandboxes.env
         checkout = dispatch.workspace
         if self.identities.limiting(dispatch.caller) or checkout.startswith(UPLOADED):
             # Selection looks at the disk to word its refusals, through any link.
@@ -99,7 +109,6 @@ class Planner:
         snapshot = Snapshot(
             checkout, place, dispatch.world, dispatch.dependencies, source, installed
         )
-        sandboxes = self._sandboxes(dispatch, env, image, kept, stepping)
         try:
             planned = without_secrets(await select(sandboxes, snapshot), env)
         except Refusal as refusal:
@@ -133,5 +142,5 @@ class Planner:
             return found
 
         shared = self.store, kept, self.cache, self.records, self.host, self.slots, self.room
-        own = dispatch, env, image, probe_image, stepping
+        own = dispatch, env, image, probe_image, stepping, CarriedProbes(self.foreign, dispatch)
         return Sandboxes(*shared, self.recipes, self.services, self.flights, *own)

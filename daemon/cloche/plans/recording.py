@@ -2,11 +2,12 @@
 
 import asyncio
 import functools
+import json
 import pickle
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from enum import Enum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cloche.core.groups import Trees
 from cloche.core.limits import LIMITS
@@ -34,6 +35,8 @@ _NOT_FOUND = re.compile(
 )
 # The layout of a stored `Recording`.
 _FORMAT = 2
+# These fields of a `Recording` travel as they are.
+_PLAIN = ("checks", "skipped", "stopped_at", "whole", "wanting")
 
 
 class Reach(Enum):
@@ -120,6 +123,8 @@ async def record(
 ) -> Recording:
     """Raises NeedsSteps, naming the step that an earlier probe stopped `before`."""
     key = _key(sandboxes, script, reach, skip)
+    if reach.is_probe and (imported := await sandboxes.imported(key, script.trees)):
+        return _unpacked(imported, script.trees)
     work = functools.partial(_recall_or_run, sandboxes, key, script, reach, skip, before)
     if not reach.is_probe and not sandboxes.stepping:
         # Before T1 no step runs, and none is waited for.
@@ -160,7 +165,36 @@ async def _recall_or_run(
         # A script can copy a value of `--env` into a command, and no cache may hold that.
         if sandboxes.env.masked(kept) == kept:
             sandboxes.records.add(key, script.trees, recording.trace.inputs, kept)
+        if _may_travel(recording, script, reach):
+            sandboxes.carried.note(key, script.trees, recording.trace.inputs, _packed(recording))
     return Made(recording, script.trees, recording.trace.inputs if recording.trace else None)
+
+
+def _may_travel(recording: Recording, script: Script, reach: Reach) -> bool:
+    """What it wrote or printed cannot go with it. Of a survey, neither is used."""
+    if reach is not Reach.FIRST_STEP:
+        return reach is Reach.SURVEY
+    layers_made = {recording.final, *(call.trees for call in recording.calls)} - {script.trees}
+    return not (layers_made or recording.failed)
+
+
+def _packed(recording: Recording) -> bytes:
+    fields = {name: getattr(recording, name) for name in _PLAIN}
+    fields["calls"] = [(call.start.model_dump(), call.wrapper) for call in recording.calls]
+    fields["steps"] = list(map(astuple, recording.steps))
+    return json.dumps(fields | {"failed": recording.failed}).encode()
+
+
+def _unpacked(value: bytes, trees: Trees) -> Recording:
+    from cloche.plans.events import Start
+
+    fields = json.loads(value)
+    plain: dict[str, Any] = {name: fields[name] for name in _PLAIN}
+    plain |= {name: tuple(each) for name, each in plain.items() if isinstance(each, list)}
+    calls = (RecordedCall(Start(**start), trees, wrapper) for start, wrapper in fields["calls"])
+    steps = tuple(RanStep(*step) for step in fields["steps"])
+    outcome = Outcome(1, None, b"", b"", 0, 0, 0, 0, None) if fields["failed"] else None
+    return replace(Recording(trees, tuple(calls), steps, outcome=outcome), **plain)
 
 
 async def earlier_calls(sandboxes: Sandboxes, script: Script) -> tuple[RecordedCall, ...]:

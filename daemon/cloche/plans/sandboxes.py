@@ -14,11 +14,13 @@ from cloche.core.verdict import is_observed_and_safe
 from cloche.execution.attribution import inherited_by
 from cloche.execution.inputs import UNSEEN
 from cloche.execution.room import Room, Share
+from cloche.execution.root_inputs import with_root_inputs
 from cloche.execution.root_reads import verify_root
 from cloche.execution.services import Occasion, Wanted
 from cloche.execution.slots import Slots
 from cloche.execution.trace import Trace, merged, trace
 from cloche.execution.views import view_of
+from cloche.reuse.carried import CarriedProbes
 from cloche.reuse.flights import Flights, Made
 from cloche.reuse.records import Records
 from cloche.reuse.services import PreparedServices
@@ -76,6 +78,7 @@ class Sandboxes:
     probe_image: Callable[[], Awaitable[Image]]
     # None before T1.
     stepping: Stepping | None
+    carried: CarriedProbes
     # What each script and listing of this plan observed, now or when it was recorded.
     inputs: list[bytes] = field(default_factory=list)
 
@@ -111,6 +114,14 @@ class Sandboxes:
 
         return await self.flights.once(key, trees, work, adopt, waiting)
 
+    async def imported(self, key: str, trees: Trees) -> bytes | None:
+        """What a probe showed on another machine. It comes before `once`, so nobody joins it."""
+        if not self.carried.may_import:
+            return None
+        if found := await asyncio.to_thread(self.carried.find, key, trees):
+            self.inputs.append(found.inputs)
+        return found.value if found else None
+
     async def probe(self, task: Task[_T], timeout_s: float) -> _T:
         async with self._probe_turns:
             return await self._run(await self.probe_image(), task, timeout_s)
@@ -131,6 +142,8 @@ class Sandboxes:
             # A plan stands only if the bytes that it was made from were the frozen ones.
             self.store.verify(view, traced.read if traced else ())
             verify_root(self.store, image, view.tree, outcome.observations, traced)
+            if traced and outcome.observations and image == self.image:
+                traced = with_root_inputs(traced, image, view.tree, outcome.observations)
             self.inputs.append(traced.inputs if traced else UNSEEN)
             return task.read(outcome, traced)
 

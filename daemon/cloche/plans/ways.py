@@ -254,6 +254,8 @@ class Ways:
         group.runner_arguments[:] = before_the_rest(group.runner_arguments, added)
         digest = sha256(group.SerializeToString(deterministic=True))
         key = f"listing:{dispatch_key(sandboxes.dispatch)}:{digest}"
+        if imported := await sandboxes.imported(key, way.trees):
+            return _listing_in(imported)
         return await sandboxes.once(key, way.trees, lambda: self._listing(key, way.trees, group))
 
     async def _listing(self, key: str, trees: Trees, group: pb.Group) -> Made[Listing]:
@@ -262,17 +264,22 @@ class Ways:
             found = await asyncio.to_thread(sandboxes.records.find, key, trees)
             if found and found.value:
                 sandboxes.inputs.append(found.inputs)
-                files, *rest = json.loads(found.value)
-                return Made(Listing(tuple(files), *rest), trees, found.inputs)
+                return Made(_listing_in(found.value), trees, found.inputs)
 
         def read(outcome: Outcome, traced: Trace | None) -> Made[Listing]:
             inputs = traced.inputs if traced else UNSEEN
             if not (listing := read_listing(outcome)).problem:
-                sandboxes.records.add(key, trees, inputs, json.dumps(listing).encode())
+                sandboxes.records.add(key, trees, inputs, value := json.dumps(listing).encode())
+                sandboxes.carried.note(key, trees, inputs, value)
             return Made(listing, trees, inputs)
 
         task = Task(trees, lambda image: launch(image.root, group, []), read)
         return await sandboxes.probe(task, LIMITS.probe_s)
+
+
+def _listing_in(value: bytes) -> Listing:
+    files, *rest = json.loads(value)
+    return Listing(tuple(files), *rest)
 
 
 def followed(tree: Tree, paths: Iterable[str]) -> list[str]:

@@ -8,7 +8,8 @@ import functools
 import time
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from cloche.core.errors import Reason, Refusal
@@ -18,6 +19,7 @@ from cloche.execution.inputs import EVERYTHING, NAMED_GIT, has
 from cloche.execution.root_inputs import KNOWN_ROOT
 from cloche.ledger.ledger import Ledger
 from cloche.reuse import pass_files
+from cloche.reuse.carried import CarriedProbes
 from cloche.reuse.foreign import Foreign, Offers
 from cloche.reuse.keys import command_key, file_keys
 from cloche.reuse.passes import Passes
@@ -95,19 +97,35 @@ class _Export:
     def add(self, dispatch: FrozenDispatch) -> None:
         groups = [(group, group.files) for group in dispatch.groups]
         keys, offers = file_keys(dispatch, groups), self._foreign.offers(dispatch, groups)
-        for group in dispatch.groups:
-            trees, found = trees_of(dispatch, group), dict[tuple[str, str], tuple[pb.Pass, bytes]]()
-            try:
-                for file in (file for file in group.files if not file.never_reuse):
-                    for each, record in self._holding(keys[name_of(file)], file, trees, offers):
-                        if (name := (each.key, each.operation_id)) not in self._taken:
-                            found[name] = _for(group, each), travelling_inputs(record.inputs)
-                if found:
-                    surveying = self._foreign.imports.surveying
-                    self.packer.add([*found.values()], surveying, trees, offers.root)
-                self._taken.update(found)
-            except (Damaged, Missing, Refusal):
-                self.left_out |= dict.fromkeys(found, _LOST)
+        with suppress(Refusal):  # Its toolchain or its profile is no longer stored.
+            for group in dispatch.groups:
+                trees = trees_of(dispatch, group)
+                passes = (
+                    (_for(group, each), record)
+                    for file in group.files
+                    if not file.never_reuse
+                    for each, record in self._holding(keys[name_of(file)], file, trees, offers)
+                )
+                self._pack(passes, trees, offers)
+            for each, record in CarriedProbes(self._foreign, dispatch).to_export():
+                # Under some profiles a probe has another root than a test.
+                if has(record.inputs, KNOWN_ROOT):
+                    self._pack([(each, record)], record.trees, offers)
+
+    def _pack(self, passes: Iterable[tuple[pb.Pass, Record]], trees: Trees, offers: Offers) -> None:
+        named = (((each.key, each.operation_id or each.commit), each, r) for each, r in passes)
+        new = {
+            name: (each, travelling_inputs(record.inputs))
+            for name, each, record in named
+            if name not in self._taken
+        }
+        try:
+            if new:
+                surveying = self._foreign.imports.surveying
+                self.packer.add([*new.values()], surveying, trees, offers.root)
+            self._taken.update(new)
+        except (Damaged, Missing):
+            self.left_out |= {name: _LOST for name, (each, _) in new.items() if not each.probe}
 
     def _holding(
         self, key: str, file: TestFile, trees: Trees, offers: Offers
@@ -119,7 +137,8 @@ class _Export:
             return []
         made = ((self._pass(key, offers.keys[name], each), each) for each in same)
         own = [(each, record) for each, record in made if each]
-        return own or [each for each in offers.imported(name, trees) if not isinstance(each, str)]
+        imported = offers.imported(offers.keys[name], trees)
+        return own or [each for each in imported if not isinstance(each, str)]
 
     def _pass(self, key: str, travelling_key: str, record: Record) -> pb.Pass | None:
         run = Passes(self._foreign.cache).load(key, record.value or b"")

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cloche.core.groups import IMPORTED, SHARED, Trees
+from cloche.core.groups import IMPORTED, SHARED, Trees, name_of, trees_of
 from cloche.core.limits import LIMITS
 from cloche.reuse.imports import ImportedFile, Imports
-from cloche.reuse.keys import Groups, file_keys, of_caller, travelling
+from cloche.reuse.keys import Groups, dispatch_key, file_keys, of_caller, travelling
 from cloche.reuse.passes import Passes
 from cloche.reuse.records import Record, Records
 from cloche.store.cache import Cache
@@ -55,6 +55,19 @@ class Foreign:
 
     def offers(self, dispatch: FrozenDispatch, groups: Groups) -> "Offers":
         return Offers(self, dispatch, groups)
+
+    def serves(self, dispatch: FrozenDispatch) -> bool:
+        """Whether a file of the plan has an imported pass, and no record of its own. Blocks."""
+        groups = [(group, group.files) for group in dispatch.groups]
+        keys, offers = file_keys(dispatch, groups), self.offers(dispatch, groups)
+        return any(
+            not isinstance(found, str)
+            for group in dispatch.groups
+            for trees in [trees_of(dispatch, group)]
+            for name in (name_of(file) for file in group.files if not file.never_reuse)
+            if not self.records.find(keys[name], trees)
+            for found in offers.imported(offers.keys[name], trees)
+        )
 
     def revoke(self, caller: str, key: str, trees: Trees) -> None:
         """A file has failed in these trees. A durable write must follow."""
@@ -96,19 +109,25 @@ class Offers:
     @functools.cached_property
     def keys(self) -> dict[str, str]:
         """Those under which these files' passes travel."""
-        images, dispatch = self._foreign.images, self.dispatch
-        toolchain = images.toolchain(dispatch.toolchain_digest)
-        return file_keys(travelling(dispatch, toolchain, self._image.profile), self._groups)
+        return file_keys(self._travelling, self._groups)
+
+    @functools.cached_property
+    def probe_prefix(self) -> str:
+        """The keys of the dispatch's probes start with this."""
+        return f"{dispatch_key(self._travelling)}:probe:"
+
+    def imported_probes(self) -> list[str]:
+        keys = {key for file in self._files for key in file.probe_keys}
+        return sorted(key for key in keys if key.startswith(self.probe_prefix))
 
     @property
     def root(self) -> Tree:
         return self._image.tree
 
-    def imported(self, name: str, trees: Trees) -> Iterator[tuple[Pass, Record] | str]:
-        """Each imported pass of the file if it holds, and otherwise why it does not."""
+    def imported(self, key: str, trees: Trees) -> Iterator[tuple[Pass, Record] | str]:
+        """Each imported pass with this key if it holds, and otherwise why it does not."""
         records = self._foreign.records
         for file in self._files:
-            key = self.keys[name]
             alike = file.passes_like(key)
             if alike and all(each.key != key for each in alike):
                 yield _OTHERWISE
@@ -122,7 +141,7 @@ class Offers:
                     yield _REVOKED if self._is_revoked(key, record) else (each, record)
 
     def _imported(self, name: str, trees: Trees) -> Iterator[Offer | str]:
-        for found in self.imported(name, trees):
+        for found in self.imported(self.keys[name], trees) if self._files else ():
             if isinstance(found, str):
                 yield found
             else:
@@ -157,6 +176,11 @@ class Offers:
     @functools.cached_property
     def _image(self) -> Image:
         return self._foreign.images.frozen(self.dispatch)
+
+    @functools.cached_property
+    def _travelling(self) -> FrozenDispatch:
+        toolchain = self._foreign.images.toolchain(self.dispatch.toolchain_digest)
+        return travelling(self.dispatch, toolchain, self._image.profile)
 
     @functools.cached_property
     def _keys_of_feeders(self) -> dict[str, dict[str, str]]:

@@ -51,7 +51,8 @@ class ImportedFile:
         self._surveying = surveying
         self._changed = functools.lru_cache(LIMITS.reuse_entries)(self._compare)
         self._passes = defaultdict[str, list[pb.Pass]](list)
-        for each in self._file.passes:
+        self.probe_keys = [each.key for each in self._file.probes]
+        for each in (*self._file.passes, *self._file.probes):
             self._passes[_file_in(each.key)].append(each)
 
     def passes_like(self, key: str) -> Sequence[pb.Pass]:
@@ -104,7 +105,8 @@ class Imports:
         self.surveying: Surveying = functools.partial(Survey, store, install_digest)
         self._cache = cache
         self._records = records
-        self._lock = threading.Lock()
+        # This is held while a list in `SPACE` is rewritten.
+        self.lock = threading.Lock()
         self._loaded = LRUCache[str, ImportedFile](
             LIMITS.unpacked_passes_bytes, lambda file: min(file.size_bytes, self._loaded.maxsize)
         )
@@ -122,8 +124,10 @@ class Imports:
             advice = "Give a file that `cloche cache export` wrote, and its signer's public key."
             raise _unusable(f"{error}. {advice}") from None
         trusted, left_out, taken = {key.keyid for key in keys}, Counter[str](), []
-        for each in file.passes:
+        for each in (*file.passes, *file.probes):
             each.keys[:] = dict.fromkeys((*each.keys, signer))
+        probes = [each for each in file.probes if not self._why_not(each, trusted)]
+        for each in file.passes:
             if why := self._why_not(each, trusted):
                 left_out[why] += 1
             else:
@@ -132,9 +136,12 @@ class Imports:
         if not taken:
             reasons = ", ".join(f"{count} {why}" for why, count in left_out.items())
             raise _unusable(f"{reasons or 'it has none'}. Export them again, after a run.")
-        self._keep(caller, pb.PassFile(inputs=file.inputs, passes=taken))
-        key_ids = sorted({key for each in taken for key in each.keys})
+        self._keep(caller, pb.PassFile(inputs=file.inputs, passes=taken, probes=probes))
+        key_ids = sorted({key for each in (*taken, *probes) for key in each.keys})
         return pb.ImportPassesResponse(passes=len(taken), left_out=left_out, key_ids=key_ids)
+
+    def has_any(self, caller: str) -> bool:
+        return bool(self._list(caller))
 
     def files_of(self, caller: str) -> list[ImportedFile]:
         """The last to be imported comes first."""
@@ -153,7 +160,7 @@ class Imports:
         data = file.SerializeToString()
         new = _Listed(sha256(data), max(map(_time_s, file.passes)), len(data))
         self._cache.put(SPACE, {f"{caller}:{new.digest}": data})
-        with self._lock:
+        with self.lock:
             others = [each for each in self._list(caller) if each.digest != new.digest]
             kept = [tuple(each) for each in _within_limits([new, *others])]
             self._cache.put(SPACE, {caller: marshal.dumps(kept)})
@@ -172,7 +179,7 @@ class Imports:
 
     def _load(self, caller: str, digest: str) -> ImportedFile | None:
         key = f"{caller}:{digest}"
-        with self._lock:
+        with self.lock:
             if key not in self._loaded and (data := self._cache.get(SPACE, key)):
                 self._loaded[key] = ImportedFile(data, self.surveying)
             return self._loaded.get(key)

@@ -18,7 +18,7 @@ _NOT_INPUTS = (
     *("install_digest", "node_build", "earlier_world", "suite_digest", "absent_submodules"),
     *("workspace", "epoch", "world", "world_digest", "dependencies", "fresh", "left_out"),
     *("groups", "whole_suite", "steps", "not_run", "unplanned", "options", "saw_empty_directory"),
-    *("deadline_ms", "base", "git", "saw_git"),
+    *("deadline_ms", "base", "git", "saw_git", "imported_keys"),
 )
 _CHOOSING = ("failed", "shard", "shards", "base")
 # These say whose run it was, and how its host confines and schedules it.
@@ -53,7 +53,9 @@ def _reaching_tests(options: pb.RunOptions) -> bytes:
 
 def of_caller(dispatch: pb.FrozenDispatch, caller: str) -> pb.FrozenDispatch:
     """It has the keys that the same run would have for another caller."""
-    return pb.FrozenDispatch(**_keyed(dispatch) | {"caller": caller})
+    theirs = pb.FrozenDispatch(**_keyed(dispatch))
+    theirs.caller = caller
+    return theirs
 
 
 def travelling(

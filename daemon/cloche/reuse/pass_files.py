@@ -32,7 +32,7 @@ class Packer:
         self._owners = defaultdict[tuple[int, frozenset[Fact]], list[int]](list)
 
     def __len__(self) -> int:
-        return len(self._passes)
+        return sum(not each.probe for each in self._passes)
 
     def add(
         self,
@@ -55,7 +55,7 @@ class Packer:
         groups = defaultdict[tuple[int, ...], list[tuple[int, frozenset[Fact]]]](list)
         for observation, numbers in self._owners.items():
             groups[tuple(numbers)].append(observation)
-        file, places = pb.PassFile(passes=self._passes), defaultdict[int, list[int]](list)
+        file, places = pb.PassFile(), defaultdict[int, list[int]](list)
         for place, (owners, observations) in enumerate(groups.items()):
             group = file.inputs.add(absent=sorted(t for t, facts in observations if not facts))
             # Paths that are alike compress well.
@@ -63,8 +63,9 @@ class Packer:
                 group.seen.add(question=question, path=os.fsencode(path), answer=answer)
             for number in owners:
                 places[number].append(place)
-        for number, each in enumerate(file.passes):
-            each.inputs[:] = places[number]
+        for number, each in enumerate(self._passes):
+            (copy := (file.probes if each.probe else file.passes).add()).CopyFrom(each)
+            copy.inputs[:] = places[number]
         return file
 
 
@@ -114,7 +115,7 @@ def decode(data: bytes, keys: Sequence[PublicKey]) -> tuple[pb.PassFile, str]:
     questions = {seen.question for group in file.inputs for seen in group.seen}
     if not questions <= QUESTIONS:
         raise ValueError("it has observations that this release does not know")
-    if not all(_is_well_formed(each, len(file.inputs)) for each in file.passes):
+    if not all(_is_well_formed(each, len(file.inputs)) for each in (*file.passes, *file.probes)):
         raise ValueError("one of its passes is malformed")
     return file, key_id
 
@@ -125,7 +126,7 @@ def _is_well_formed(each: pb.Pass, groups: int) -> bool:
     )
     # Every run has an input, if only its own file.
     has_inputs = max(each.inputs, default=groups) < groups
-    return is_clean and has_inputs and all(map(DIGEST.fullmatch, each.keys))
+    return bool(is_clean or each.probe) and has_inputs and all(map(DIGEST.fullmatch, each.keys))
 
 
 def _check_size(size_bytes: int, most_bytes: int) -> None:

@@ -193,7 +193,8 @@ class PreparedServices:
             traced = trace_batch(seen, view.tree, []) if seen else None
             self._store.verify(view, traced.read if traced else ())
             verify_root(self._store, image, view.tree, seen, traced)
-            traced = seen and traced and with_root_inputs(traced, image, view.tree, seen)
+            if seen and traced:
+                traced = with_root_inputs(traced, image, view.tree, seen)
             _check_prepared(services, outcome)
             inputs = (traced.inputs if traced else UNSEEN) if stage.services else b""
             # What an earlier stage left is still there, whether or not this one looked at it.

@@ -76,6 +76,7 @@ class Operation:
         # What a step observed is not in the plan.
         self._saw_empty_directory = planned.saw_empty_directory
         self._saw_git = planned.saw_git
+        self.imported_keys.update(planned.imported_keys)
         self.builder.counts.files = len(self._unfinished)
         self.awaits_coverage = any(group.coverage for group in planned.groups)
         self.builder.shows_output = is_one_file(planned.groups) and not planned.whole_suite

@@ -55,6 +55,11 @@ def assemble(
     checkouts = stack.enter_context(closing(Checkouts(store, cache)))
     sources = checkouts, Uploads(store, cache), Includes(home.includes)
     records, identities = Records(store, cache, config.pass_age / 1000), config.identities
+    worlds = RequestedWorlds(store, ledger, *sources, identities, config.bubblewrap)
+    imports = Imports(store, cache, records, worlds.install_digest)
+    foreign = Foreign(
+        cache, records, imports, machine.images, ledger.is_settled, config.share_passes
+    )
     planner = Planner(
         store,
         cache,
@@ -66,11 +71,12 @@ def assemble(
         identities,
         Recipes(store, home.recipes),
         machine.services,
+        foreign,
     )
     admission = Admission(
         home=home,
         store=store,
-        worlds=RequestedWorlds(store, ledger, *sources, identities, config.bubblewrap),
+        worlds=worlds,
         toolchains=machine.toolchains,
         images=machine.images,
         planner=planner,
@@ -91,10 +97,6 @@ def assemble(
     executor = ScreeningExecutor(AttemptingExecutor(executor), store)
     executor = PartKeepingExecutor(executor, cache)
     functions = Functions(machine.local, store, records, cache)
-    imports = Imports(store, cache, records, admission.worlds.install_digest)
-    foreign = Foreign(
-        cache, records, imports, machine.images, ledger.is_settled, config.share_passes
-    )
     reusing = ReusingExecutor(executor, records, cache, ledger.is_settled, functions, foreign)
     joining = JoiningExecutor(reusing, records, ledger.unsettled)
     runtime = Runtime(ledger, archive, admission, planner, joining)
@@ -114,6 +116,6 @@ def assemble(
         code,
         worker_service,
         Cursors(home, ledger),
-        Exports(ledger, admission.worlds, foreign),
+        Exports(ledger, worlds, foreign),
         imports,
     )

@@ -311,13 +311,14 @@ class Step(_message.Message):
     def __init__(self, directory: _Optional[str] = ..., command: _Optional[str] = ..., exit_code: _Optional[int] = ..., limit: _Optional[str] = ..., output: _Optional[str] = ..., reused: _Optional[bool] = ..., hint: _Optional[str] = ...) -> None: ...
 
 class Plan(_message.Message):
-    __slots__ = ("groups", "whole_suite", "steps", "not_run", "saw_empty_directory", "suite_digest", "saw_git")
+    __slots__ = ("groups", "whole_suite", "steps", "not_run", "saw_empty_directory", "suite_digest", "imported_keys", "saw_git")
     GROUPS_FIELD_NUMBER: _ClassVar[int]
     WHOLE_SUITE_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     NOT_RUN_FIELD_NUMBER: _ClassVar[int]
     SAW_EMPTY_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     SUITE_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    IMPORTED_KEYS_FIELD_NUMBER: _ClassVar[int]
     SAW_GIT_FIELD_NUMBER: _ClassVar[int]
     groups: _containers.RepeatedCompositeFieldContainer[Group]
     whole_suite: bool
@@ -325,8 +326,9 @@ class Plan(_message.Message):
     not_run: _containers.RepeatedScalarFieldContainer[str]
     saw_empty_directory: bool
     suite_digest: str
+    imported_keys: _containers.RepeatedScalarFieldContainer[str]
     saw_git: bool
-    def __init__(self, groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., not_run: _Optional[_Iterable[str]] = ..., saw_empty_directory: _Optional[bool] = ..., suite_digest: _Optional[str] = ..., saw_git: _Optional[bool] = ...) -> None: ...
+    def __init__(self, groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., not_run: _Optional[_Iterable[str]] = ..., saw_empty_directory: _Optional[bool] = ..., suite_digest: _Optional[str] = ..., imported_keys: _Optional[_Iterable[str]] = ..., saw_git: _Optional[bool] = ...) -> None: ...
 
 class RunOptions(_message.Message):
     __slots__ = ("script", "checks", "name", "failed", "bail", "shard", "shards", "retries", "repeat", "force_exit", "update_snapshots", "outputs", "env", "runner_arguments", "inspect_port", "reuse", "coverage", "base")
@@ -400,7 +402,7 @@ class Capabilities(_message.Message):
     def __init__(self, archive: _Optional[bool] = ...) -> None: ...
 
 class FrozenDispatch(_message.Message):
-    __slots__ = ("version", "caller", "workspace", "epoch", "world", "world_digest", "dependencies", "toolchain_digest", "node_version", "platform", "profile_name", "profile_digest", "backend", "guarantees", "file_timeout_ms", "deadline_ms", "effect_class", "capabilities", "groups", "whole_suite", "fresh", "fleet", "left_out", "options", "steps", "not_run", "unplanned", "saw_empty_directory", "host_limits", "unobserved", "base", "install_digest", "node_build", "earlier_world", "suite_digest", "absent_submodules", "recipes", "git", "saw_git")
+    __slots__ = ("version", "caller", "workspace", "epoch", "world", "world_digest", "dependencies", "toolchain_digest", "node_version", "platform", "profile_name", "profile_digest", "backend", "guarantees", "file_timeout_ms", "deadline_ms", "effect_class", "capabilities", "groups", "whole_suite", "fresh", "fleet", "left_out", "options", "steps", "not_run", "unplanned", "saw_empty_directory", "host_limits", "unobserved", "base", "install_digest", "node_build", "earlier_world", "suite_digest", "absent_submodules", "recipes", "git", "saw_git", "imported_keys")
     class HostLimitsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -447,6 +449,7 @@ class FrozenDispatch(_message.Message):
     RECIPES_FIELD_NUMBER: _ClassVar[int]
     GIT_FIELD_NUMBER: _ClassVar[int]
     SAW_GIT_FIELD_NUMBER: _ClassVar[int]
+    IMPORTED_KEYS_FIELD_NUMBER: _ClassVar[int]
     version: int
     caller: str
     workspace: str
@@ -486,4 +489,5 @@ class FrozenDispatch(_message.Message):
     recipes: _containers.RepeatedCompositeFieldContainer[Recipe]
     git: GitDirectory
     saw_git: bool
-    def __init__(self, version: _Optional[int] = ..., caller: _Optional[str] = ..., workspace: _Optional[str] = ..., epoch: _Optional[int] = ..., world: _Optional[_Union[World, _Mapping]] = ..., world_digest: _Optional[str] = ..., dependencies: _Optional[_Union[Dependencies, _Mapping]] = ..., toolchain_digest: _Optional[str] = ..., node_version: _Optional[str] = ..., platform: _Optional[str] = ..., profile_name: _Optional[str] = ..., profile_digest: _Optional[str] = ..., backend: _Optional[str] = ..., guarantees: _Optional[_Iterable[_Union[Guarantee, _Mapping]]] = ..., file_timeout_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., effect_class: _Optional[_Union[EffectClass, str]] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., fresh: _Optional[bool] = ..., fleet: _Optional[bool] = ..., left_out: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[RunOptions, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., not_run: _Optional[_Iterable[str]] = ..., unplanned: _Optional[_Union[Selection, _Mapping]] = ..., saw_empty_directory: _Optional[bool] = ..., host_limits: _Optional[_Mapping[str, str]] = ..., unobserved: _Optional[bool] = ..., base: _Optional[_Union[Base, _Mapping]] = ..., install_digest: _Optional[str] = ..., node_build: _Optional[str] = ..., earlier_world: _Optional[bool] = ..., suite_digest: _Optional[str] = ..., absent_submodules: _Optional[_Iterable[str]] = ..., recipes: _Optional[_Iterable[_Union[Recipe, _Mapping]]] = ..., git: _Optional[_Union[GitDirectory, _Mapping]] = ..., saw_git: _Optional[bool] = ...) -> None: ...
+    imported_keys: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, version: _Optional[int] = ..., caller: _Optional[str] = ..., workspace: _Optional[str] = ..., epoch: _Optional[int] = ..., world: _Optional[_Union[World, _Mapping]] = ..., world_digest: _Optional[str] = ..., dependencies: _Optional[_Union[Dependencies, _Mapping]] = ..., toolchain_digest: _Optional[str] = ..., node_version: _Optional[str] = ..., platform: _Optional[str] = ..., profile_name: _Optional[str] = ..., profile_digest: _Optional[str] = ..., backend: _Optional[str] = ..., guarantees: _Optional[_Iterable[_Union[Guarantee, _Mapping]]] = ..., file_timeout_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., effect_class: _Optional[_Union[EffectClass, str]] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., whole_suite: _Optional[bool] = ..., fresh: _Optional[bool] = ..., fleet: _Optional[bool] = ..., left_out: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[RunOptions, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., not_run: _Optional[_Iterable[str]] = ..., unplanned: _Optional[_Union[Selection, _Mapping]] = ..., saw_empty_directory: _Optional[bool] = ..., host_limits: _Optional[_Mapping[str, str]] = ..., unobserved: _Optional[bool] = ..., base: _Optional[_Union[Base, _Mapping]] = ..., install_digest: _Optional[str] = ..., node_build: _Optional[str] = ..., earlier_world: _Optional[bool] = ..., suite_digest: _Optional[str] = ..., absent_submodules: _Optional[_Iterable[str]] = ..., recipes: _Optional[_Iterable[_Union[Recipe, _Mapping]]] = ..., git: _Optional[_Union[GitDirectory, _Mapping]] = ..., saw_git: _Optional[bool] = ..., imported_keys: _Optional[_Iterable[str]] = ...) -> None: ...

@@ -52,7 +52,7 @@ class Inputs(_message.Message):
     def __init__(self, seen: _Optional[_Iterable[_Union[Seen, _Mapping]]] = ..., absent: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Pass(_message.Message):
-    __slots__ = ("key", "inputs", "run", "passed_unix_ms", "operation_id", "commit", "keys", "is_numbered", "command_key", "why_whole")
+    __slots__ = ("key", "inputs", "run", "passed_unix_ms", "operation_id", "commit", "keys", "is_numbered", "command_key", "why_whole", "probe")
     KEY_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
@@ -63,6 +63,7 @@ class Pass(_message.Message):
     IS_NUMBERED_FIELD_NUMBER: _ClassVar[int]
     COMMAND_KEY_FIELD_NUMBER: _ClassVar[int]
     WHY_WHOLE_FIELD_NUMBER: _ClassVar[int]
+    PROBE_FIELD_NUMBER: _ClassVar[int]
     key: str
     inputs: _containers.RepeatedScalarFieldContainer[int]
     run: _result_pb2.FileRun
@@ -73,15 +74,18 @@ class Pass(_message.Message):
     is_numbered: bool
     command_key: str
     why_whole: str
-    def __init__(self, key: _Optional[str] = ..., inputs: _Optional[_Iterable[int]] = ..., run: _Optional[_Union[_result_pb2.FileRun, _Mapping]] = ..., passed_unix_ms: _Optional[int] = ..., operation_id: _Optional[str] = ..., commit: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., is_numbered: _Optional[bool] = ..., command_key: _Optional[str] = ..., why_whole: _Optional[str] = ...) -> None: ...
+    probe: bytes
+    def __init__(self, key: _Optional[str] = ..., inputs: _Optional[_Iterable[int]] = ..., run: _Optional[_Union[_result_pb2.FileRun, _Mapping]] = ..., passed_unix_ms: _Optional[int] = ..., operation_id: _Optional[str] = ..., commit: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., is_numbered: _Optional[bool] = ..., command_key: _Optional[str] = ..., why_whole: _Optional[str] = ..., probe: _Optional[bytes] = ...) -> None: ...
 
 class PassFile(_message.Message):
-    __slots__ = ("inputs", "passes")
+    __slots__ = ("inputs", "passes", "probes")
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     PASSES_FIELD_NUMBER: _ClassVar[int]
+    PROBES_FIELD_NUMBER: _ClassVar[int]
     inputs: _containers.RepeatedCompositeFieldContainer[Inputs]
     passes: _containers.RepeatedCompositeFieldContainer[Pass]
-    def __init__(self, inputs: _Optional[_Iterable[_Union[Inputs, _Mapping]]] = ..., passes: _Optional[_Iterable[_Union[Pass, _Mapping]]] = ...) -> None: ...
+    probes: _containers.RepeatedCompositeFieldContainer[Pass]
+    def __init__(self, inputs: _Optional[_Iterable[_Union[Inputs, _Mapping]]] = ..., passes: _Optional[_Iterable[_Union[Pass, _Mapping]]] = ..., probes: _Optional[_Iterable[_Union[Pass, _Mapping]]] = ...) -> None: ...
 
 class ExportPassesRequest(_message.Message):
     __slots__ = ("workspace",)
