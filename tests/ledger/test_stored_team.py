@@ -21,6 +21,7 @@ SOURCE = {
     "a.test.js": "require('node:test')('looks', () => "
     "{ require('./lib'); require('node:fs').readdirSync('lib'); });\n",
     "lib/index.js": "exports.a = 1;\n",
+    "package.json": '{"scripts": {"test": "node --test"}}',
 }
 
 
@@ -38,6 +39,7 @@ def test_it_answers_as_it_did(home, ledger):
         "identity:ci",
     ]
     assert (result.imported_keys, result.shared_by) == ([key.keyid], ["ci"])
+    assert foreign.dispatch.imported_keys == [key.keyid]
     assert (result.counts.files_reused, result.counts.files_imported) == (2, 1)
     found = cloche.verify(foreign.settled.receipt, ledger.keys.public_pem)
     assert [each.rule for each in found.rules if not each.ok] == ["imported_keys"]
@@ -53,12 +55,13 @@ def test_its_file_of_passes_holds_where_it_did(home, monkeypatch):
     stored, _ = pass_files.decode(data, public_keys(pem))
     (only,) = stored.passes
     assert [test.name for test in only.run.tests] == ["looks"]
+    assert [bool(each.probe) for each in stored.probes] == [True]
     monkeypatch.setattr(time, "time", lambda: only.passed_unix_ms / 1000)
     with closing(Store(home.store, cache := Cache(home.cache), None)) as store:
         imports = Imports(store, cache, Records(store, cache), None)
         imports.add(CALLER, data, pem)
         (file,), programs = imports.files_of(CALLER), {}
-        for seen in stored.inputs[0].seen:
+        for seen in (seen for place in only.inputs for seen in stored.inputs[place].seen):
             kind, _, digest = seen.answer.partition(" ")
             if seen.question == QUESTION_PROGRAM:
                 programs[seen.path.decode()] = Entry(Mode[kind.upper()], digest or EMPTY, 0)

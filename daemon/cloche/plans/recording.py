@@ -9,6 +9,7 @@ from dataclasses import astuple, dataclass, field, replace
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
+from cloche.core.env import Env
 from cloche.core.groups import Trees
 from cloche.core.limits import LIMITS
 from cloche.execution.trace import Trace
@@ -165,8 +166,10 @@ async def _recall_or_run(
         # A script can copy a value of `--env` into a command, and no cache may hold that.
         if sandboxes.env.masked(kept) == kept:
             sandboxes.records.add(key, script.trees, recording.trace.inputs, kept)
-        if _may_travel(recording, script, reach):
-            sandboxes.carried.note(key, script.trees, recording.trace.inputs, _packed(recording))
+        packed = _packed(recording) if _may_travel(recording, script, reach) else b""
+        # A profile's variables may be secrets too.
+        if packed and Env(dict(sandboxes.image.profile.env)).masked(packed) == packed:
+            sandboxes.carried.note(key, script.trees, recording.trace.inputs, packed)
     return Made(recording, script.trees, recording.trace.inputs if recording.trace else None)
 
 
