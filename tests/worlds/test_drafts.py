@@ -13,7 +13,7 @@ from cloche.core.errors import Reason
 from cloche.core.limits import LIMITS
 from cloche.store import drafts
 from cloche.store.store import Damaged
-from cloche.worlds import working_tree
+from cloche.worlds import sizes, working_tree
 from tests.store.shapes import damage, read_shape
 from tests.support import git, write
 from tests.worlds.accepting import contents, let_the_clock_tick
@@ -151,3 +151,14 @@ def test_packed_files_reach_their_layer_through_writers(repo, accept, monkeypatc
     layer = accept.store.view(snapshot.source, snapshot.installed).layers[0]
     assert read_shape(layer) == {"src": read_shape(checkout / "src")}
     assert not os.path.samefile(f"{layer}/src/twin.js", f"{layer}/src/p0/lib/0.js")
+
+
+@pytest.mark.parametrize("early_files", [3, 100])
+def test_too_large_an_install_is_copied_only_up_to_a_bound(
+    installed, accept, monkeypatch, early_files
+):
+    monkeypatch.setattr(working_tree, "EARLY_FILES", early_files)
+    monkeypatch.setattr(sizes, "LIMITS", LIMITS._replace(world_files=len(MODULES) - 1))
+    accept.refusal(Reason.WORLD_TOO_LARGE, installed())
+    assert bool(list((accept.home / "store/blobs").iterdir())) == (early_files == 100)
+    assert layers(accept) == writers() == []
