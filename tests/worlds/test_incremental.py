@@ -11,7 +11,7 @@ from cloche.core.limits import Limits
 from cloche.store.store import Damaged
 from cloche.worlds import checkouts, working_tree
 from tests.store.shapes import damage
-from tests.support import git, write
+from tests.support import git, wait_until, write
 from tests.worlds.accepting import Acceptor, commit, contents, let_the_clock_tick
 
 FILES = {"a.js": "aaaa", "lib/b.js": "bbbb", ".gitignore": "*.log\nnode_modules\n"}
@@ -57,11 +57,16 @@ def test_a_snapshot_costs_only_what_changed(repo, accept, work):
 
 @pytest.mark.parametrize("killed", [False, True])
 def test_a_new_daemon_reads_only_what_changed(repo, accept, work, monkeypatch, killed):
-    monkeypatch.setattr(checkouts, "SAVE_NOW_FILES", 3 if killed else 100)
+    monkeypatch.setattr(checkouts, "SAVE_SOON_FILES", 3 if killed else 100)
+    monkeypatch.setattr(checkouts, "SAVE_DELAY_S", 3600)
     checkout = repo(FILES | {"node_modules/m/index.js": "m"})
     let_the_clock_tick()
     accept(checkout)
-    if not killed:
+    if killed:
+        wait_until(
+            lambda: not any(each.tree.unsaved_files for each in accept.checkouts._held.values())
+        )
+    else:
         accept.checkouts.close()
     rewrite_in_place(checkout / "a.js", ord("z"))
     work.clear()

@@ -153,7 +153,8 @@ class Index:
                 raise self._failure(error) from error
             for table, rows in batch.items():
                 now = self._pending[table]
-                self._pending[table] = {key: row for key, row in now.items() if key not in rows}
+                left = now.keys() - rows.keys() if len(now) > len(rows) else ()
+                self._pending[table] = {key: now[key] for key in left}
 
     def _open(self) -> None:
         self._database = open_database(self._path, _SCHEMA)

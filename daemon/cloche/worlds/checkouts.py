@@ -34,9 +34,10 @@ from cloche.worlds.siblings import Siblings
 from cloche.worlds.watcher import Watcher
 from cloche.worlds.working_tree import WorkingTree
 
-# Stamps are saved after a pause, or at once when reading this many files again would hurt.
-SAVE_DELAY_S = 2.0
-SAVE_NOW_FILES = 1_000
+# Stamps are saved after a pause. It is short when reading this many files again would hurt, and
+# then ends while the run waits for its first sandbox.
+SAVE_DELAY_S, SAVE_SOON_S = 2.0, 0.3
+SAVE_SOON_FILES = 1_000
 
 
 @dataclass(frozen=True)
@@ -281,12 +282,9 @@ class Checkouts:
         return checkout.tree
 
     def _save_soon(self, checkout: _Checkout) -> None:
-        if checkout.tree is None or not checkout.tree.unsaved_files:
-            return
-        if checkout.tree.unsaved_files >= SAVE_NOW_FILES:
-            checkout.tree.save()
-        elif checkout.saver is None:
-            checkout.saver = threading.Timer(SAVE_DELAY_S, checkout.save)
+        if checkout.tree and (files := checkout.tree.unsaved_files) and checkout.saver is None:
+            delay_s = SAVE_SOON_S if files >= SAVE_SOON_FILES else SAVE_DELAY_S
+            checkout.saver = threading.Timer(delay_s, checkout.save)
             checkout.saver.daemon = True
             checkout.saver.start()
 

@@ -71,7 +71,7 @@ class WorkingTree:
         self.sentry = Sentry(root, watcher)
         self._basis: tuple[Rules, int] | None = None
         self._doubts: dict[Folder, _Doubt] = {}
-        self._queue: list[tuple[int, int, Folder]] = []
+        self._queue: list[tuple[str, int, Folder]] = []
         self._has_saved = stat_cache.has(cache, root)
         self._unsaved: set[Folder] = set()
         self.unsaved_files = 0
@@ -165,7 +165,8 @@ class WorkingTree:
     def _doubt(self, folder: Folder, name: str = "") -> _Doubt:
         if (doubt := self._doubts.get(folder)) is None:
             doubt = self._doubts[folder] = _Doubt()
-            heapq.heappush(self._queue, (folder.depth, id(folder), folder))
+            # By path, parents come first too, and files turn up early for the writers.
+            heapq.heappush(self._queue, (folder.path, id(folder), folder))
         if name:
             doubt.names.add(name)
         return doubt
