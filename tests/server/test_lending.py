@@ -37,7 +37,7 @@ def a_worktree_behind_a_link(main, tree, his):
 @pytest.mark.parametrize("point", [a_worktree, a_link, a_lenders_link, a_worktree_behind_a_link])
 def test_another_identitys_install_makes_no_difference(site, alice, point):
     name = f"lending-{point.__name__}"
-    main, his = make_repo(site.place("alice", name), SOURCE), site.place("bob", name)
+    main, his = make_repo(site.place("alice", name), SOURCE | LOADING), site.place("bob", name)
     git(main, "worktree", "add", "--detach", tree := site.place("alice", f"{name}-tree"))
     his.parent.mkdir(exist_ok=True)
     point(main, tree, his)
@@ -45,10 +45,16 @@ def test_another_identitys_install_makes_no_difference(site, alice, point):
     # The local caller goes first, so that whatever it leaves in a cache is there to leak.
     local = cloche.connect(home=site.daemon.home.root, start=False)
     assert local.accept_world(workspace=str(tree)).dependencies.borrowed.lenders
-    before = answer(alice, workspace=str(tree))
-    assert (before[0], "bob" in before[1]) == ("NOT_INSTALLED", False)
+
+    def refusal():
+        with pytest.raises(cloche.Refusal) as caught:
+            alice.test(tree, node=NODES[24])
+        return caught.value.reason, str(caught.value), answer(alice, workspace=str(tree))
+
+    before = refusal()
+    assert (before[0], "bob" in str(before)) == ("NOT_INSTALLED", False)
     shutil.rmtree(his)
-    assert answer(alice, workspace=str(tree)) == before
+    assert refusal() == before
 
 
 def test_sharing_a_git_directory_shows_no_other_checkout(repo):

@@ -38,6 +38,11 @@ class Acceptor:
         assert caught.value.reason == reason
         return str(caught.value)
 
+    def not_installed(self, *arguments):
+        message = self(*arguments).not_installed
+        assert message
+        return message
+
     def matches_head(self, checkout):
         """The working tree and HEAD are one world, with the ids that Git gives."""
         on_disk = self(checkout)

@@ -6,7 +6,6 @@ import shutil
 
 import pytest
 
-from cloche.core.errors import Reason
 from cloche.store.nodes import EMPTY
 from cloche.worlds.working_tree import DRAFT_FROM_FILES
 from tests.support import git, write
@@ -100,11 +99,11 @@ def test_what_changes_no_install_keeps_the_lender(accept, main, tree, change):
         ("main", {"node_modules/dep/package.json": ""}, "does not match"),
     ],
 )
-def test_another_install_than_its_own_is_refused(accept, main, tree, where, change, reason):
+def test_another_install_than_its_own_is_not_taken(accept, main, tree, where, change, reason):
     assert lenders(accept(tree))
     for checkout in {"main": [main], "tree": [tree], "both": [main, tree]}[where]:
         write(checkout, change)
-    message = accept.refusal(Reason.NOT_INSTALLED, tree)
+    message = accept.not_installed(tree)
     assert "to install them" in message
     assert reason in message.partition(f"{main}: ")[2]
 
@@ -117,9 +116,9 @@ def test_the_lender_is_chosen_again_at_each_accept(accept, main, tree):
     (main / "node_modules/.package-lock.json").unlink()
     assert lenders(accept(tree)) == [str(other)]
     shutil.rmtree(other)
-    assert "unfinished" in accept.refusal(Reason.NOT_INSTALLED, tree)
+    assert "unfinished" in accept.not_installed(tree)
     shutil.rmtree(main / "node_modules")
-    assert accept.refusal(Reason.NOT_INSTALLED, tree).endswith("`npm ci` there to install them.")
+    assert accept.not_installed(tree).endswith("`npm ci` there to install them.")
     assert accept(main).installed.digest == EMPTY
     write(tree, INSTALL)
     assert (lenders(accept(tree)), lenders(accept(main))) == ([], [str(tree)])
@@ -131,19 +130,19 @@ def test_a_commit_borrows_by_its_own_lockfile(accept, main, tree):
     assert lenders(accept(tree, "HEAD~")) == [str(main)]
     git(tree, "checkout", "HEAD~", "--", "package-lock.json")
     assert lenders(accept(tree)) == [str(main)]
-    accept.refusal(Reason.NOT_INSTALLED, tree, "HEAD")
+    accept.not_installed(tree, "HEAD")
 
 
 def test_what_took_a_removed_worktrees_path_lends_nothing(accept, repo, main, tree):
     shutil.rmtree(gone := add_worktree(main, "gone"))
     repo(SOURCE).rename(gone)
     (main / "node_modules").rename(gone / "node_modules")
-    accept.refusal(Reason.NOT_INSTALLED, tree)
+    accept.not_installed(tree)
     if os.geteuid() == 0:  # Only root can give a directory away.
         write(other := add_worktree(main, "other"), INSTALL)
         assert lenders(accept(tree)) == [str(other)]
         os.chown(other, 65534, 65534)
-        accept.refusal(Reason.NOT_INSTALLED, tree)
+        accept.not_installed(tree)
 
 
 def test_without_a_lockfile_the_ranges_must_hold(accept, repo):
@@ -153,14 +152,15 @@ def test_without_a_lockfile_the_ranges_must_hold(accept, repo):
     assert lenders(accept(tree)) == [str(main)]
     for checkout in (main, tree):
         write(checkout, {"package.json": manifest(dependencies={"dep": "^2"})})
-    assert "its dep is not of ^2" in accept.refusal(Reason.NOT_INSTALLED, tree)
+    assert "its dep is not of ^2" in accept.not_installed(tree)
 
 
 @pytest.mark.parametrize("lock", [{}, {"package-lock.json": lockfile()}])
-def test_a_project_that_needs_nothing_is_not_refused(accept, repo, lock):
+def test_a_project_that_needs_nothing_is_not_told_to_install(accept, repo, lock):
     main = repo({"package.json": manifest(optionalDependencies={"dep": "1"}), **lock})
     write(main, INSTALL)
-    assert accept(add_worktree(main, "tree")).installed.digest == EMPTY
+    snapshot = accept(add_worktree(main, "tree"))
+    assert (snapshot.installed.digest, snapshot.not_installed) == (EMPTY, "")
 
 
 def test_each_project_below_the_root_borrows_for_itself(accept, repo):
@@ -168,11 +168,11 @@ def test_each_project_below_the_root_borrows_for_itself(accept, repo):
     write(main, below("web", INSTALL) | below("api", INSTALL))
     tree = add_worktree(main, "tree")
     assert accept(tree).installed == accept(tree / "web").installed == accept(main).installed
-    accept.refusal(Reason.NOT_INSTALLED, tree / "never")
+    accept.not_installed(tree / "never")
     write(tree, {"api/package-lock.json": lockfile(dep="1.0.1")})
     assert contents(accept(tree / "web").installed) == below("web", INSTALL)
     for place in (tree, tree / "api"):
-        assert accept.refusal(Reason.NOT_INSTALLED, place).startswith(f"{tree}/api has no")
+        assert accept.not_installed(place).startswith(f"{tree}/api has no")
     write(tree, {"api/node_modules/dep/own": ""})
     assert contents(accept(tree).installed) == below("web", INSTALL) | {
         "api/node_modules/dep/own": ""
@@ -185,7 +185,7 @@ def test_a_package_that_was_installed_as_a_copy_must_be_unedited(accept, repo):
     tree = add_worktree(main, "tree")
     assert lenders(accept(tree))
     write(tree, {"lib/a.js": "2"})
-    assert "installed as a copy" in accept.refusal(Reason.NOT_INSTALLED, tree)
+    assert "installed as a copy" in accept.not_installed(tree)
     shutil.rmtree(main / "node_modules/lib")
     (main / "node_modules/lib").symlink_to(main / "lib")
     snapshot = accept(tree)
@@ -201,7 +201,7 @@ def test_a_nested_worktree_has_what_node_would_find(accept, main):
     assert (snapshot.installed, lenders(snapshot)) == (accept(main).installed, [str(main)])
     assert snapshot.dependencies.borrowed.mismatch == "its package-lock.json differs"
     commit(tree)
-    accept.refusal(Reason.NOT_INSTALLED, tree, "HEAD")
+    accept.not_installed(tree, "HEAD")
 
     write(main, {"node_modules/@s/a/far": "", "node_modules/@s/b/far": ""})
     write(tree, {"node_modules/@s/a/near": ""})
@@ -222,8 +222,8 @@ def test_a_linked_node_modules_is_followed(accept, main, tree, tmp_path):
     commit(tree)
     git(tree, "rm", "--cached", "node_modules")
     git(tree, "commit", "--message", "untrack")
-    assert "a link that Git tracks" in accept.refusal(Reason.NOT_INSTALLED, tree, "HEAD~")
-    assert "differs" in accept.refusal(Reason.NOT_INSTALLED, tree, "HEAD")
+    assert "a link that Git tracks" in accept.not_installed(tree, "HEAD~")
+    assert "differs" in accept.not_installed(tree, "HEAD")
 
     write(shared := tmp_path / "shared", INSTALL | {"node_modules/.cache/a": ""})
     link.unlink()

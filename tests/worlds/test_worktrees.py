@@ -9,11 +9,14 @@ from pathlib import Path
 import pytest
 
 import cloche
+from cloche.admission.installed import check_installed
 from cloche.cli.edits import Checkout
-from cloche.core.errors import Reason
+from cloche.core.errors import Refusal
+from cloche.toolchains.profiles import read_profile
+from cloche.v1.dispatch_pb2 import RUNNER_NODE, FrozenDispatch
 from cloche.v1.service_pb2 import DispatchRequest
 from tests.mcp.test_server import call, converse
-from tests.support import NODES, TOOLS, git, make_repo, wait_until, write
+from tests.support import NODES, PASSING, TOOLS, git, make_repo, wait_until, write
 from tests.worlds.accepting import commit
 from tests.worlds.test_borrowing import INSTALL, SOURCE, add_worktree, lenders, manifest
 from tests.worlds.test_dependencies import INSTALLS
@@ -86,11 +89,11 @@ def test_a_new_worktree_runs_its_own_workspace_at_once(daemon, accept, tmp_path,
     # The lender goes back to the worktree's lockfile, and keeps its newer install.
     write(main, manifests(tmp_path, manager, 3))
     install(main, manager)
-    assert "differs" in accept.refusal(Reason.NOT_INSTALLED, tree)
+    assert "differs" in accept.not_installed(tree)
     git(main, "checkout", ".")
-    assert "its install does not match" in accept.refusal(Reason.NOT_INSTALLED, tree)
+    assert "its install does not match" in accept.not_installed(tree)
     git(main, "clean", "-fdX", "--", "*.package-lock.json", "*.yarn-*", "*/lock.yaml")
-    accept.refusal(Reason.NOT_INSTALLED, tree)
+    accept.not_installed(tree)
 
 
 @pytest.fixture
@@ -128,6 +131,60 @@ def test_each_front_end_says_whose_dependencies_it_had(daemon, main, tmp_path, n
     done = daemon.cli("test", cwd=tree)
     assert (done.returncode, "Run `npm ci` there to install" in done.stderr) == (2, True), done
     assert "to install them" in daemon.run(main).failures[0].hint
+    with pytest.raises(Refusal, match=r"needs the package dep.*Run `npm ci` there"):
+        client.test(tree, node=node)
+
+
+def test_with_none_to_be_had_only_a_run_that_needs_packages_is_told_to_install(daemon, main, node):
+    tree, client = add_worktree(main, "tree"), cloche.connect(home=daemon.home.root, start=False)
+    late = "require('node:test')('loads', () => require('dep'));"
+    write(tree, {"package-lock.json": "{}", "plain.js": PASSING, "late.js": late})
+    said = f"Run `npm ci` there to install them. {main}: its package-lock.json differs."
+    assert daemon.run(tree, files=["plain.js"]).counts.passed == 1
+    assert daemon.run(tree, files=["late.js"]).failures[0].hint.endswith(said)
+    for script, code in (("jest", 2), ("node plain.js && bundle && node --test plain.js", 1)):
+        asked = manifest(devDependencies={"dep": "^1.0.0"}, scripts={"test": script})
+        write(tree, {"package.json": asked})
+        done = daemon.cli("test", cwd=tree)
+        assert (done.returncode, said in done.stdout + done.stderr) == (code, True), done
+
+    commit(tree)
+    write(tree, SOURCE)
+    assert "dependencies of" in daemon.run(tree, files=["late.js"]).failures[0].hint
+    with pytest.raises(Refusal, match="cannot run on the base"):
+        client.test(tree, node=node, files=["late.js"], base="HEAD")
+
+
+def test_only_a_load_that_is_sure_to_fail_is_refused(accept, repo, tmp_path):
+    sure = [
+        "#!/bin/node\n'use strict'\n/* a */ const { a, b: c } = require('fs').b\nrequire('dep/a')",
+        "import test from 'node:test' // a\nimport './mock.js'\nimport {\n a,\n} from '@s/dep'",
+        "const lib = require('..');",
+        "import * as lib from '../lib/main.js';",
+    ]
+    unsure = [
+        "try { require('dep') } catch {}",
+        "// require('dep')\nconst text = `\nimport 'dep'`",
+        "import type { A } from 'dep'",
+        "require('./mock'); require('dep')",
+        "require('events'); require('undeclared'); require('./0.js/none'); require('../../out')",
+    ]
+    files = {f"test/{number}.js": text for number, text in enumerate(sure + unsure)}
+    asked = manifest(main="lib/main", dependencies=dict.fromkeys(("dep", "@s/dep", "events"), "1"))
+    own = {"package.json": asked, "lib/main.js": "export * from 'dep'", "test/mock.js": ""}
+    world = accept(repo(files | own)).source
+
+    def is_refused(path, **group):
+        groups = [{"runner": RUNNER_NODE, "files": [{"path": path}], **group}]
+        try:
+            check_installed(FrozenDispatch(groups=groups), world, read_profile("default", tmp_path))
+        except Refusal:
+            return True
+        return False
+
+    assert [text for path, text in files.items() if is_refused(path)] == sure
+    assert not is_refused("test/0.js", node_arguments=["--require=./test/mock.js"])
+    assert not is_refused("test/0.js", variables={"NODE_PATH": "vendor"})
 
 
 def test_a_linked_and_a_nested_worktree_load_what_node_loads(daemon, main, node):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from cloche.admission import base, options, pins
+from cloche.admission import base, installed, options, pins
 from cloche.admission.failed import last_failed
 from cloche.archive.archive import Archive
 from cloche.core.env import Env
@@ -88,12 +88,16 @@ class Admission:
                     image, snapshot = await asyncio.to_thread(check_stored)
                 await self._check_sandbox(image, dispatch)
                 try:
-                    plan = await self.planner.probe(dispatch, env, image, kept)
+                    with installed.explaining_a_missing_runner(dispatch):
+                        plan = await self.planner.probe(dispatch, env, image, kept)
                     dispatch = with_plan(dispatch, plan)
                 except NeedsSteps as steps:
                     commands = map(env.masked, steps.args[: LIMITS.listed_steps])
                     dispatch.unplanned.first_steps.extend(commands)
                 await asyncio.to_thread(self._check_files, dispatch)
+                if dispatch.not_installed:
+                    given = dispatch, snapshot.source.over(snapshot.installed), image.profile
+                    await asyncio.to_thread(installed.check_installed, *given)
         due = self.worlds.acceptance(caller, snapshot, dispatch.world_digest).epoch
         dispatch.epoch = snapshot.epoch or due
         dispatch.earlier_world = dispatch.epoch != due
@@ -152,6 +156,7 @@ class Admission:
         absent = islice(absent_submodules(snapshot.source), LIMITS.receipt_names)
         into.absent_submodules.extend(absent)
         into.left_out.extend(snapshot.left_out)
+        into.not_installed = snapshot.not_installed
         into.unplanned.place = snapshot.place
         return snapshot
 
@@ -162,6 +167,7 @@ class Admission:
     def _check_base(self, request: DispatchRequest, into: pb.FrozenDispatch) -> None:
         base.check_base(request, into)
         commit = self.worlds.snapshot(into.caller, base.request_on(request, request.options.base))
+        base.check_installed(commit, into)
         into.base.commit, into.base.manifest = commit.world.base_commit, commit.world.manifest
         self.store.keep([commit.world.manifest], safe_s=into.deadline_ms / 1000)
 

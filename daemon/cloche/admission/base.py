@@ -44,6 +44,16 @@ def check_base(request: DispatchRequest, dispatch: FrozenDispatch) -> None:
             raise Refusal(Reason.INVALID_REQUEST, message)
 
 
+def check_installed(commit: Snapshot, dispatch: FrozenDispatch) -> None:
+    """Tests that fail there for want of packages would make each new failure look old."""
+    if commit.not_installed and not dispatch.not_installed:
+        message = (
+            f"The tests cannot run on the base, {commit.world.base_commit[:12]}, since no checkout"
+            " has its dependencies. Install them in a worktree of that commit, or leave out --base."
+        )
+        raise Refusal(Reason.NOT_INSTALLED, message)
+
+
 def request_on(request: DispatchRequest, rev: str) -> DispatchRequest:
     asked = DispatchRequest()
     asked.CopyFrom(request)

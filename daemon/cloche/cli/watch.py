@@ -36,10 +36,12 @@ def watch(
                 dispatch = client.get_operation(operation_id=result.operation_id).dispatch
                 checkout.include(dispatch.world.included)
                 checkout.follow(dispatch.dependencies.borrowed.lenders)
+                if dispatch.not_installed:
+                    checkout.follow_siblings()
         except Refusal as refusal:
             if refusal.reason is Reason.NOT_A_REPOSITORY:
                 raise
-            if refusal.reason is Reason.NOT_INSTALLED:
+            if refusal.reason in (Reason.NOT_INSTALLED, Reason.RUNNER_MISSING):
                 checkout.follow_siblings()
             complain(f"{refusal} [{refusal.reason}]")
         print(paint(f"{note}\n", "dim", stream=sys.stderr), file=sys.stderr, flush=True)

@@ -87,4 +87,5 @@ def send_checkout(session: Session, request: DispatchRequest) -> UploadedWorld:
         included=snapshot.world.included,
         left_out=snapshot.left_out,
         borrowed=borrowed_of(snapshot.dependencies),
+        not_installed=snapshot.not_installed,
     )

@@ -68,6 +68,10 @@ class Limits(NamedTuple):
     # A result names this many of the places that its dependencies were borrowed from.
     named_lenders: int = 4
     lender_characters: int = 400
+    not_installed_characters: int = 2000
+    # In a checkout with no dependencies, the start of this many modules is read for what they load.
+    modules_checked: int = 500
+    opening_bytes: int = 4 * KIB
     link_target_bytes: int = 4095
     read_attempts: int = 3
     # Checkouts stay in memory up to these.

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 from itertools import islice
 
+from cloche.core.borrowed import whose
 from cloche.core.groups import GIT
 from cloche.core.limits import LIMITS
 from cloche.core.text import clean
@@ -68,9 +69,14 @@ def _ignored(traced: Trace, dispatch: FrozenDispatch) -> Iterator[str]:
 
 
 def _not_installed(traced: Trace, dispatch: FrozenDispatch, said: str) -> Iterator[str]:
-    has_looked = any(os.path.basename(path) == NODE_MODULES for path in traced.absent)
-    if has_looked and not dispatch.world.dependencies and _NO_PACKAGE.search(said):
+    if not any(NODE_MODULES in path.split("/") for path in traced.absent):
+        return
+    if dispatch.not_installed:
+        yield dispatch.not_installed
+    elif _NO_PACKAGE.search(said) and not dispatch.world.dependencies:
         yield "The checkout has no dependencies. Run your package manager to install them."
+    elif _NO_PACKAGE.search(said) and (lenders := whose(dispatch.dependencies.borrowed)):
+        yield f"It had the dependencies of {lenders}. If they lack a package, install here."
 
 
 def _git(traced: Trace, dispatch: FrozenDispatch, said: str) -> Iterator[str]:

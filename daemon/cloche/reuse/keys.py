@@ -18,7 +18,7 @@ _NOT_INPUTS = (
     *("install_digest", "node_build", "earlier_world", "suite_digest", "absent_submodules"),
     *("workspace", "epoch", "world", "world_digest", "dependencies", "fresh", "left_out"),
     *("groups", "whole_suite", "steps", "not_run", "unplanned", "options", "saw_empty_directory"),
-    *("deadline_ms", "base", "git", "saw_git", "imported_keys"),
+    *("deadline_ms", "base", "git", "saw_git", "imported_keys", "not_installed"),
 )
 _CHOOSING = ("failed", "shard", "shards", "base")
 # These say whose run it was, and how its host confines and schedules it.

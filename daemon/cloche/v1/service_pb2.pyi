@@ -68,7 +68,7 @@ class AcceptToolchainResponse(_message.Message):
     def __init__(self, digest: _Optional[str] = ..., node_version: _Optional[str] = ...) -> None: ...
 
 class UploadedWorld(_message.Message):
-    __slots__ = ("workspace", "place", "source", "dependencies", "object_format", "included", "left_out", "git", "borrowed")
+    __slots__ = ("workspace", "place", "source", "dependencies", "object_format", "included", "left_out", "git", "borrowed", "not_installed")
     WORKSPACE_FIELD_NUMBER: _ClassVar[int]
     PLACE_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
@@ -78,6 +78,7 @@ class UploadedWorld(_message.Message):
     LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
     GIT_FIELD_NUMBER: _ClassVar[int]
     BORROWED_FIELD_NUMBER: _ClassVar[int]
+    NOT_INSTALLED_FIELD_NUMBER: _ClassVar[int]
     workspace: str
     place: str
     source: str
@@ -87,7 +88,8 @@ class UploadedWorld(_message.Message):
     left_out: _containers.RepeatedScalarFieldContainer[str]
     git: str
     borrowed: _dispatch_pb2.Borrowed
-    def __init__(self, workspace: _Optional[str] = ..., place: _Optional[str] = ..., source: _Optional[str] = ..., dependencies: _Optional[str] = ..., object_format: _Optional[str] = ..., included: _Optional[_Iterable[str]] = ..., left_out: _Optional[_Iterable[str]] = ..., git: _Optional[str] = ..., borrowed: _Optional[_Union[_dispatch_pb2.Borrowed, _Mapping]] = ...) -> None: ...
+    not_installed: str
+    def __init__(self, workspace: _Optional[str] = ..., place: _Optional[str] = ..., source: _Optional[str] = ..., dependencies: _Optional[str] = ..., object_format: _Optional[str] = ..., included: _Optional[_Iterable[str]] = ..., left_out: _Optional[_Iterable[str]] = ..., git: _Optional[str] = ..., borrowed: _Optional[_Union[_dispatch_pb2.Borrowed, _Mapping]] = ..., not_installed: _Optional[str] = ...) -> None: ...
 
 class AcceptWorldRequest(_message.Message):
     __slots__ = ("workspace", "rev", "include", "remember", "global_ignore", "expected_epoch", "upload")

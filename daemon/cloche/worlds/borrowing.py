@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import PurePath
 
-from cloche.core.errors import Reason, Refusal
+from cloche.core.errors import Refusal
 from cloche.core.limits import LIMITS
 from cloche.core.text import clean, shorten
 from cloche.store.grafting import grafted
@@ -74,10 +74,10 @@ class Borrower:
                 return
         self._look_above()
 
-    def check_installed(self, place: str) -> None:
-        """Refuses a worktree whose project at the caller's place needs packages, and has none."""
-        if not (self._siblings.is_linked and self._unserved):
-            return
+    def not_installed(self, place: str) -> str:
+        """What to do, if the project at the caller's place declares packages and has got none."""
+        if not (self._unserved if self._siblings.is_linked else any(self._unserved.values())):
+            return ""
         around = [each for each in self._projects if is_below(place, each)][-1:]
         below = [each for each, why in self._unserved.items() if why and is_below(each, place)]
         world = self._source.over(self.installed)
@@ -92,7 +92,8 @@ class Borrower:
                 f"{PurePath(self._root, project)} has no dependencies installed, and can use no"
                 f" other checkout's. Run `{command}` there to install them."
             )
-            raise Refusal(Reason.NOT_INSTALLED, clean(" ".join((message, *reasons))))
+            return shorten(clean(" ".join((message, *reasons))), LIMITS.not_installed_characters)
+        return ""
 
     @functools.cached_property
     def _projects(self) -> list[str]:

@@ -57,6 +57,8 @@ class Snapshot:
     # This is zero unless it is a world that was accepted before, and not read now.
     epoch: int = 0
     git: pb.GitDirectory | None = None
+    # As in a dispatch.
+    not_installed: str = ""
 
     @property
     def trees(self) -> Trees:
@@ -161,7 +163,7 @@ class Checkouts:
     ) -> Snapshot:
         """The working tree, or the commit that `rev` names. All of it is durable on return.
 
-        A gate borrows from no worktree but the main one, and may be left with nothing installed.
+        A gate borrows from no worktree but the main one.
         """
         workspace, place = layout.locate(directory)
         rules = Rules(check_includes(workspace, include), global_ignore)
@@ -205,8 +207,7 @@ class Checkouts:
             is_commit=is_commit,
         )
         borrower.borrow()
-        if not for_gate:
-            borrower.check_installed(snapshot.place)
+        snapshot = replace(snapshot, not_installed=borrower.not_installed(snapshot.place))
         if not (borrowed := bounded(borrower.borrowed)):
             return snapshot
         self._store.sync()

@@ -12,6 +12,7 @@ from cloche.core.borrowed import bounded
 from cloche.core.errors import Reason, Refusal
 from cloche.core.limits import LIMITS
 from cloche.core.records import DIGEST
+from cloche.core.text import shorten
 from cloche.store.blobs import read_chunks
 from cloche.store.cache import Cache
 from cloche.store.nodes import EMPTY, Children, Entry, Mode
@@ -206,7 +207,9 @@ class Uploads:
         stored = world, dependencies, source, installed, left_out
         # Its `.git` may say anything, so a run that reads it proves no commit.
         directory = pb.GitDirectory(manifest=upload.git) if upload.git else None
-        return Snapshot(UPLOADED + upload.workspace, upload.place, *stored, git=directory)
+        name = UPLOADED + upload.workspace
+        lack = shorten(upload.not_installed, LIMITS.not_installed_characters)
+        return Snapshot(name, upload.place, *stored, git=directory, not_installed=lack)
 
     def _sent(self, caller: str) -> _Sent:
         return self._callers.setdefault(caller, _Sent(self._store, self._cache, caller))
