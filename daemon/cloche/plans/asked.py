@@ -15,6 +15,7 @@ from cloche.plans.names import quoted
 from cloche.plans.projects import SETTINGS, USUAL_SCRIPT, Projects
 from cloche.plans.scripts import NO_RUNNER
 from cloche.plans.ways import Ways
+from cloche.reuse.flights import JoinedOutcome
 from cloche.runners.asking import (
     FLAGS,
     add_words,
@@ -28,6 +29,7 @@ from cloche.runners.known import BY_EXIT_CODE, RUNNERS
 from cloche.store.trees import Tree
 from cloche.v1 import dispatch_pb2 as pb
 from cloche.worlds import globs
+from cloche_sandbox.job import Outcome
 
 
 def apply_options(
@@ -59,7 +61,18 @@ def apply_options(
         plan.whole_suite = False
     # What ran while it was planned had no attempt's number, and its files are gone.
     must_run = options.retries or options.repeat or options.coverage or keeps_files(options)
-    return Planned(plan, {} if must_run else planned.ran)
+    return Planned(plan, {} if must_run else _without_barred_joins(planned))
+
+
+def _without_barred_joins(planned: Planned) -> dict[str, Outcome]:
+    """Only now is it known that a script is a test, and that `never_reuse` names it."""
+    whole = (group.files[0] for group in planned.plan.groups if group.command)
+    barred = {name_of(file) for file in whole if file.never_reuse}
+    return {
+        name: outcome
+        for name, outcome in planned.ran.items()
+        if not (name in barred and isinstance(outcome, JoinedOutcome))
+    }
 
 
 def _suite_digest(plan: pb.Plan) -> str:
