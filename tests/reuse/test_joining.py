@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -52,13 +53,14 @@ def test_eight_worktrees_with_one_edit_share_the_build_and_each_file(daemon, tmp
         "branch.test.js": "require('node:test')('reads', () => "
         "console.log(require('fs').readFileSync('.git/HEAD', 'utf8')));",
     }
-    agents = worktrees(tmp_path, files, 8)
+    agents = worktrees(tmp_path, files | {".gitignore": "*.local"}, 8)
     edit = f"""require('node:test')('fails', async () => {{
       await {test.promise};
+      for (let n = 0; n < 8; n++) require('fs').existsSync(`agent${{n}}.local`);
       throw new Error(require('fs').readFileSync('built') + {TOKEN});
     }});"""
     for agent in agents:
-        write(agent, {"edited.test.js": edit})
+        write(agent, {"edited.test.js": edit, f"{agent.name}.local": ""})
     first = daemon.dispatch(agents[0]).operation_id
     building = build.wait()
     others = [daemon.dispatch(agent).operation_id for agent in agents[1:]]
@@ -77,6 +79,7 @@ def test_eight_worktrees_with_one_edit_share_the_build_and_each_file(daemon, tmp
     assert sorted(joined) == [[], *[["edited.test.js"]] * 6]
     for agent, result in zip(agents[1:], results, strict=True):
         assert f"refs/heads/{agent.name}" in output_of(daemon, result, "branch.test.js")
+        assert re.findall(r"--include (\w+)", result.failures[0].hint) == [agent.name]
 
 
 def test_a_joined_pass_stands_when_the_run_that_started_it_is_cancelled(daemon, tmp_path):
@@ -120,11 +123,21 @@ def test_a_joined_pass_stands_when_the_run_that_started_it_is_cancelled(daemon, 
     assert daemon.run(agents[2], options=options).counts.files_reused == 2
 
 
-@pytest.mark.parametrize("script", ["node own.js", "node own.js && node --test"])
-def test_a_script_that_fails_while_it_is_planned_runs_once(daemon, tmp_path, script):
+@pytest.mark.parametrize(
+    ("script", "never_reuse", "runs", "joined"),
+    [
+        ("node own.js", [], 1, 1),
+        ("node own.js && node --test", [], 1, 0),
+        ("node own.js", ["own.js"], 2, 0),
+    ],
+)
+def test_a_script_that_fails_while_it_is_planned_runs_once_unless_it_is_never_reused(
+    daemon, tmp_path, script, never_reuse, runs, joined
+):
     held = Held()
     files = {
         "package.json": json.dumps({"scripts": {"test": script}}),
+        "cloche.toml": f"never_reuse = {never_reuse}",
         "own.js": f"{held.promise}.then(() => {{ console.log({TOKEN}); process.exitCode = 1; }});",
     }
     operations = [daemon.dispatch(each).operation_id for each in worktrees(tmp_path, files, 2)]
@@ -132,9 +145,36 @@ def test_a_script_that_fails_while_it_is_planned_runs_once(daemon, tmp_path, scr
     with held.releasing():
         results = [result_of(daemon, each) for each in operations]
     assert {result.verdict for result in results} == {pb.VERDICT_FAILED}
-    (output,) = {output_of(daemon, result) for result in results}
-    assert "-" in output
-    assert sum(result.counts.files_joined for result in results) == (script == "node own.js")
+    outputs = {output_of(daemon, result) for result in results}
+    assert ["-" in output for output in outputs] == [True] * runs
+    assert sum(result.counts.files_joined for result in results) == joined
+
+
+@pytest.mark.parametrize("runner", ["mocha", pytest.param("tape", marks=pytest.mark.repeat)])
+def test_files_that_share_a_realm_join_together(daemon, installed_repo, runner):
+    held = Held()
+    declare = {"mocha": "it", "tape": "require('tape')"}[runner]
+    script = {"mocha": "mocha --timeout 0", "tape": "tape test/*.js"}[runner]
+    root = installed_repo(
+        "runners",
+        {
+            "package.json": json.dumps({"scripts": {"test": script}}),
+            "test/a.js": f"{declare}('sets', async () => {{ global.token = {TOKEN}; }});",
+            "test/b.js": f"{declare}('fails', async () => "
+            f"{{ await {held.promise}; throw new Error(global.token); }});",
+        },
+    )
+    first, *others = [daemon.dispatch(root).operation_id for _ in range(3)]
+    wait_for(daemon, "test/b.js", first, *others)
+    assert len(held.wait()) == 1
+    cancel(daemon, first)
+    with held.releasing():
+        results = [result_of(daemon, each) for each in others]
+    assert [(each.verdict, each.counts.files_joined) for each in results] == [
+        (pb.VERDICT_FAILED, 2)
+    ] * 2
+    (message,) = {failure.message for each in results for failure in each.failures}
+    assert "-" in message
 
 
 def test_joined_runs_outlast_a_killed_daemon_and_join_again(daemon, tmp_path):

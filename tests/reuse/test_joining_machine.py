@@ -1,12 +1,14 @@
 """The joining executor over a scripted one, with no sandbox."""
 
 import asyncio
+import math
 from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cloche.core import turns
 from cloche.core.errors import Fault
 from cloche.execution.executor import Progress, Work
 from cloche.execution.trace import Trace
@@ -26,9 +28,17 @@ ENDINGS = {
 }
 
 
-async def settle():
-    for _ in range(12):
+@pytest.fixture(autouse=True)
+def boards_in_turns(monkeypatch):
+    """Each file takes a turn of the loop, as a few hundred do in a large run."""
+    monkeypatch.setattr(turns, "LIMITS", turns.LIMITS._replace(turn_s=-1))
+
+
+async def settle(most_turns=math.inf):
+    """Until nothing else is ready to run."""
+    while most_turns and asyncio.get_running_loop()._ready:
         await asyncio.sleep(0)
+        most_turns -= 1
 
 
 def names_in(work):
@@ -91,7 +101,12 @@ class Bench:
     def live(self):
         return [call for call in self.calls if not call.ended.done()]
 
-    async def run(self, files="a", branch="main", jobs=0, never_reuse=False, **fields):
+    async def run(self, *given, **fields):
+        self.start(*given, **fields)
+        await settle()
+        return self.runs[-1]
+
+    def start(self, files="a", branch="main", jobs=0, never_reuse=False, **fields):
         dispatch = frozen(files=sorted(set(files) - set(REALM)), **fields)
         dispatch.workspace, dispatch.git.manifest = f"/{len(self.runs)}", digest(branch)
         for file in (file for group in dispatch.groups for file in group.files):
@@ -100,13 +115,11 @@ class Bench:
             dispatch.groups.add(runner="RUNNER_MOCHA", files=[{"path": name} for name in REALM])
         groups = [(group, group.files) for group in dispatch.groups if group.files]
         self.runs.append(Run(self.executor, Work(str(len(self.runs)), dispatch, groups, jobs)))
-        await settle()
-        return self.runs[-1]
 
-    async def take(self, step):
+    async def take(self, step, most_turns=math.inf):
         match step:
             case ("run", files, branch, bail):
-                await self.run(files, branch, options={"bail": bail})
+                self.start(files, branch, options={"bail": bail})
             case ("cancel", number) if self.runs:
                 self.runs[number % len(self.runs)].task.cancel()
             case (action, number, place, *how) if self.live:
@@ -115,7 +128,7 @@ class Bench:
                     call.ended.set_exception(Fault("SANDBOX_FAILED", call.work.operation_id))
                 else:
                     getattr(call, action)(call.open[place % len(call.open)], *how)
-        await settle()
+        await settle(most_turns)
 
     def check(self, run):
         wanted, got = names_in(run.work), [each.summary.path for each in run.outcomes]
@@ -153,18 +166,22 @@ FINISHES = st.tuples(
 )
 OTHERS = st.tuples(st.sampled_from(["start", "raise"]), NUMBER, NUMBER)
 STEPS = RUNS | FINISHES | OTHERS | st.tuples(st.just("cancel"), NUMBER)
+# The next step may come while a run is boarding.
+TURNS = st.just(math.inf) | st.integers(1, 12)
 
 
 @settings(max_examples=200)
-@given(st.lists(RUNS, min_size=2, max_size=5), st.lists(STEPS, max_size=25))
+@given(st.lists(RUNS, min_size=2, max_size=5), st.lists(st.tuples(STEPS, TURNS), max_size=25))
 def test_whatever_befalls_the_others_a_run_gets_each_of_its_files_once(first, steps):
     async def scenario():
         bench, errors = Bench(), []
         asyncio.get_running_loop().set_exception_handler(lambda _, error: errors.append(error))
-        for step in (*first, *steps):
-            await bench.take(step)
-            # Nothing waits unless something runs, and nothing runs unless something waits.
-            assert bool(bench.live) == any(not run.task.done() for run in bench.runs)
+        for step, most_turns in (*((each, math.inf) for each in first), *steps):
+            await bench.take(step, most_turns)
+            if most_turns == math.inf:
+                # Nothing waits unless something runs, and nothing runs unless something waits.
+                assert bool(bench.live) == any(not run.task.done() for run in bench.runs)
+        await settle()
         while bench.live:
             await bench.take(("finish", 0, 0))
         for run in bench.runs:
@@ -174,12 +191,13 @@ def test_whatever_befalls_the_others_a_run_gets_each_of_its_files_once(first, st
     asyncio.run(scenario())
 
 
-@given(st.lists(RUNS.filter(lambda step: not step[3]), min_size=2, max_size=8))
+@given(st.lists(st.tuples(RUNS.filter(lambda step: not step[3]), TURNS), min_size=2, max_size=8))
 def test_a_file_is_in_one_flight_however_the_runs_overlap(runs):
     async def scenario():
         bench = Bench()
-        for step in runs:
-            await bench.take(step)
+        for step, most_turns in runs:
+            await bench.take(step, most_turns)
+        await settle()
         while bench.live:
             await bench.take(("finish", -1, 0, "fails"))
         ran = [name for call in bench.calls for name in names_in(call.work)]

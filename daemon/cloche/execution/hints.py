@@ -58,6 +58,14 @@ def hint(run: FileRun, traced: Trace, dispatch: FrozenDispatch, image: Image) ->
     return clean(" ".join(hints))
 
 
+def hint_for_another(said: str, traced: Trace, theirs: FrozenDispatch, mine: FrozenDispatch) -> str:
+    """Two checkouts with one world differ in the files that they have and ignore."""
+    old, new = (
+        clean(" ".join(islice(_ignored(traced, each), _NAMES_SHOWN))) for each in (theirs, mine)
+    )
+    return f"{new} {said.removeprefix(old).lstrip()}".strip()
+
+
 def _ignored(traced: Trace, dispatch: FrozenDispatch) -> Iterator[str]:
     left_out = "".join(f"\0{path}/" for path in dispatch.left_out)
     for path in traced.absent:

@@ -7,14 +7,17 @@ a copy of each outcome, and so never relies on another operation's T2.
 
 import asyncio
 import functools
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from cloche.core.errors import Fault
 from cloche.core.groups import Trees, name_of, trees_of
+from cloche.core.turns import in_turns
 from cloche.core.verdict import CLEAN
 from cloche.execution.executor import Executor, Progress, Work
+from cloche.execution.hints import hint_for_another
 from cloche.execution.trace import Trace
 from cloche.ledger.scanner import Stored
 from cloche.reuse.executor import why_never
@@ -36,19 +39,24 @@ class JoiningExecutor:
         self._unsettled = unsettled
         self._records = records
         self._flights: dict[str, list[_Flight]] = {}
+        # Equal runs board one at a time, so that no two start a flight for one file.
+        self._gates = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
     async def execute(self, work: Work, progress: Progress) -> None:
         if not _may_join(work.dispatch):
             return await self._inner.execute(work, progress)
         key, run = joining_key(work.dispatch), _Run(_Files(work), progress, self._records)
         try:
-            while work.groups:
-                if (own := run.board(work, self._flights.get(key, ()))).groups:
-                    await run.lead(self._start(key, own, run))
-                work = await run.returned()
+            while True:
+                async with self._gates.setdefault(key, asyncio.Lock()):
+                    own = await run.board([*self._flights.get(key, ())])
+                    flight = self._start(key, own, run) if own.groups else None
+                if flight:
+                    await run.lead(flight)
+                if not await run.has_returned_files():
+                    return None
         finally:
             await run.leave()
-        return None
 
     def _start(self, key: str, work: Work, owner: "_Run") -> "_Flight":
         own = replace(work, peers=set(self._peers(key, work)), hurried=set())
@@ -93,6 +101,12 @@ class _Files:
         keys = file_keys(self.work.dispatch, self.work.groups)
         return {name: (key, *self.trees[name][:2]) for name, key in keys.items()}
 
+    async def prepare(self) -> None:
+        """Works out the keys in a turn of the loop that has no other long work of this run."""
+        await asyncio.sleep(0)
+        _ = self.keys
+        await asyncio.sleep(0)
+
 
 @dataclass(eq=False)
 class _Seat:
@@ -123,6 +137,10 @@ class _Flight:
     @property
     def open_files(self) -> int:
         return len(self.files.trees) - len(self.ended)
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.task.done() or self.task.cancelling())
 
     def end_if_useless(self) -> None:
         """With no owner, it goes on only for a file that is awaited and running, or for all."""
@@ -156,7 +174,7 @@ class _Flight:
     def _blocked(self, fault: Fault | None) -> None:
         if fault is not self.blocked_by:
             self.blocked_by = fault
-            for run in {seat.run for seats in self.seats.values() for seat in seats}:
+            for run in self._passengers():
                 run.progress.blocked(fault)
         if self.owner:
             self.owner.progress.blocked(fault)
@@ -165,10 +183,14 @@ class _Flight:
         if not task.cancelled():
             # Only its owner hears of an error. The others run their files themselves.
             task.exception()
-        for seat in {seat for seats in self.seats.values() for seat in seats}:
-            seat.run.take_back(seat)
+        for run in self._passengers():
+            run.take_all_back(self)
+        self.seats.clear()
         if self.owner:
             self.owner.changed.set()
+
+    def _passengers(self) -> set["_Run"]:
+        return {seat.run for seats in self.seats.values() for seat in seats}
 
 
 class _Run:
@@ -179,46 +201,52 @@ class _Run:
         self._records = records
         self._bails = files.work.dispatch.options.bail
         self._has_bailed = False
-        self._flights = set[_Flight]()
-        self._seats = set[_Seat]()
+        # It has led or sat on each of these, and still has these seats there.
+        self._flights: dict[_Flight, set[_Seat]] = {}
+        self._has_boarded = False
         self._returned = set[str]()
         # After one outcome that would not do, a file waits only for its twin. After two, for none.
         self._refusals = Counter[str]()
         self.progress = progress
         self.changed = asyncio.Event()
 
-    def board(self, work: Work, flights: Sequence[_Flight]) -> Work:
-        """Takes every seat that it can. What is left of the work is its own to run."""
+    async def board(self, flights: Sequence[_Flight]) -> Work:
+        """Takes every seat that it can, for all its files or for those that were returned.
+
+        The rest is its own to run.
+        """
+        work = self._files.work.only(self._returned) if self._has_boarded else self._files.work
+        self._has_boarded, self._returned = True, set()
         if not flights:
             return work
-        units, seated = list(_joinable(work)), set[str]()
+        await self._files.prepare()
+        units, seated = [each async for each in in_turns(_joinable(work))], set[str]()
         for flight in flights:
-            if units and not (flight.task.done() or flight.task.cancelling()):
-                seated.update(self._take_seats(flight, units))
+            if units and not flight.is_over:
+                await flight.files.prepare()
+                seated.update(await self._take_seats(flight, units))
                 units = [names for names in units if names[0] not in seated]
-        return work.only(self._files.keys.keys() - seated)
+        return work.only(() if self._has_bailed else self._files.keys.keys() - seated)
 
     async def lead(self, flight: _Flight) -> None:
-        self._flights.add(flight)
+        self._flights[flight] = set()
         while not flight.task.done():
             await self._change()
             if self._has_bailed and not flight.task.done():
                 return
         flight.task.result()
 
-    async def returned(self) -> Work:
-        """The files that no flight has given it, as soon as there are any, or none at the end."""
-        while self._seats and not (self._returned or self._has_bailed):
+    async def has_returned_files(self) -> bool:
+        """True as soon as a flight has failed to give it a file, and false at its end."""
+        while any(self._flights.values()) and not (self._returned or self._has_bailed):
             await self._change()
-        names, self._returned = self._returned, set()
-        work = self._files.work
-        return work.only(names) if names and not self._has_bailed else replace(work, groups=[])
+        return bool(self._returned) and not self._has_bailed
 
     async def leave(self) -> None:
         """Returns once the processes that were only its own have ended."""
-        for seat in list(self._seats):
-            self._rise(seat)
-        for flight in self._flights:
+        for flight, seats in self._flights.items():
+            for seat in list(seats):
+                self._rise(seat)
             if flight.owner is self:
                 flight.owner = None
             flight.end_if_useless()
@@ -235,8 +263,11 @@ class _Run:
     def offer(self, seat: _Seat, outcome: FileRun, traced: Trace | None) -> None:
         if not self._holds(seat, outcome, traced):
             self._refusals.update(seat.names)
-            self.take_back(seat)
+            self._rise(seat)
+            self._take_back(seat.flight, seat.names)
             return
+        if outcome.failures and traced:
+            outcome = self._with_own_hint(outcome, traced, seat.flight)
         seat.outcomes.append(outcome)
         is_last = self._bails and outcome.summary.verdict not in CLEAN
         if is_last or len(seat.outcomes) == len(seat.names):
@@ -244,22 +275,35 @@ class _Run:
             for each in seat.outcomes:
                 self.finished(each, None)
 
-    def take_back(self, seat: _Seat) -> None:
-        self._rise(seat)
-        self._returned.update(seat.names)
-        if seat.flight.blocked_by:
+    def take_all_back(self, flight: _Flight) -> None:
+        seats, self._flights[flight] = self._flights[flight], set()
+        self._take_back(flight, (name for seat in seats for name in seat.names))
+
+    def _take_back(self, flight: _Flight, names: Iterable[str]) -> None:
+        self._returned.update(names)
+        self.changed.set()
+        if flight.blocked_by:
             self.progress.blocked(None)
+
+    def _with_own_hint(self, outcome: FileRun, traced: Trace, flight: _Flight) -> FileRun:
+        own = FileRun()
+        own.CopyFrom(outcome)
+        checkouts = flight.files.work.dispatch, self._files.work.dispatch
+        own.failures[0].hint = hint_for_another(own.failures[0].hint, traced, *checkouts)
+        return own
 
     async def _change(self) -> None:
         await self.changed.wait()
         self.changed.clear()
 
-    def _take_seats(self, flight: _Flight, units: list[list[str]]) -> list[str]:
+    async def _take_seats(self, flight: _Flight, units: list[list[str]]) -> list[str]:
         mine, theirs, seated = self._files, flight.files, []
         # A command that runs whole has until its run's deadline.
         has_time = theirs.work.dispatch.deadline_ms >= mine.work.dispatch.deadline_ms
         is_alike = has_time and theirs.keys.items() <= mine.keys.items()
-        for names in units:
+        async for names in in_turns(units):
+            if flight.is_over or self._has_bailed:
+                break
             seat = _Seat(self, flight, names, is_alike)
             if all(self._may_await(seat, name) for name in names):
                 self._sit(seat)
@@ -298,8 +342,7 @@ class _Run:
 
     def _sit(self, seat: _Seat) -> None:
         flight = seat.flight
-        self._seats.add(seat)
-        self._flights.add(flight)
+        self._flights.setdefault(flight, set()).add(seat)
         for name in seat.names:
             flight.seats.setdefault(name, []).append(seat)
             if name in flight.running:
@@ -308,7 +351,7 @@ class _Run:
             self.progress.blocked(flight.blocked_by)
 
     def _rise(self, seat: _Seat) -> None:
-        self._seats.remove(seat)
+        self._flights[seat.flight].remove(seat)
         seats = seat.flight.seats
         for name in seats.keys() & seat.names:
             seats[name].remove(seat)
