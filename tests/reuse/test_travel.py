@@ -89,6 +89,8 @@ def test_passes_serve_another_machine_and_commit(daemon, there, repo, clone, tmp
     assert [text for text in hidden if text in unpacked(file.read_bytes())] == []
     refused = there.cli("cache", "import", key, "--key", key)
     assert (refused.returncode, "PASSES_UNUSABLE" in refused.stderr) == (2, True)
+    private = there.cli("cache", "import", file, "--key", daemon.home.keys / "signing.pem")
+    assert (private.returncode, "That is a private key" in private.stderr) == (2, True)
     assert "Imported 6 passes" in there.cli("cache", "import", file, "--key", key).stdout
 
     result = there.run(other, request_id="imported")

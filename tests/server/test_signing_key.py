@@ -19,7 +19,7 @@ import cloche
 from cloche.client.signing_key import parse_key, supplied_key
 from cloche.core.signing import KEY_HEADER, header_value
 from cloche.ledger.halves import private_half, public_half
-from cloche.ledger.keys import Keys, signed_payload
+from cloche.ledger.keys import Keys, public_keys, signed_payload
 from cloche.server.config import ConfigError, load_config
 from cloche.v1.service_pb2 import ListOperationsRequest
 from tests.support import CLOCHE, write
@@ -48,10 +48,11 @@ require('node:test')('has no key', () => {{
 @given(st.binary(min_size=32, max_size=32), st.lists(st.sampled_from(MANGLINGS), max_size=4))
 def test_a_key_survives_what_stores_of_secrets_do_to_it(seed, manglings):
     key = Ed25519PrivateKey.from_private_bytes(seed)
-    text = private_half(key)
+    private, public = private_half(key), public_half(key)
     for mangle in manglings:
-        text = mangle(text)
-    assert parse_key(text, "It").private_bytes_raw() == seed
+        private, public = mangle(private), mangle(public)
+    assert parse_key(private, "It").private_bytes_raw() == seed
+    assert public_keys(public)[-1:] == public_keys(public_half(key))
 
 
 def encoded(key, form="PKCS8", password=None):
@@ -87,13 +88,13 @@ def test_a_bad_key_is_refused_and_never_quoted(monkeypatch, repo, variables, cau
     assert BODY[:30] not in str(no.value)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_saved_on_windows_is_read_and_a_variable_comes_first(
-    tmp_path, monkeypatch, encoding
-):
+def test_a_file_saved_on_windows_is_read_as_utf_8_and_a_variable_comes_first(tmp_path, monkeypatch):
     file = tmp_path / "key.pem"
-    file.write_text(PRIVATE, encoding, newline="\r\n")
     monkeypatch.setenv("CLOCHE_SIGNING_KEY", "")
+    file.write_text(PRIVATE, "utf-16")
+    with pytest.raises(cloche.Refusal, match=r"no PEM text.*UTF-16"):
+        supplied_key(str(file))
+    file.write_text(PRIVATE, "utf-8-sig", newline="\r\n")
     assert public_half(supplied_key(str(file))) == PUBLIC
     monkeypatch.setenv("CLOCHE_SIGNING_KEY", private_half(OTHER))
     assert public_half(supplied_key(str(file))) == public_half(OTHER)

@@ -27,7 +27,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="a file of public keys to trust, as `cloche key --all` prints them. It may repeat",
     )
     options.add_examples(
-        parser, "cloche cache export passes.json", "cloche cache import passes.json --key ci.pem"
+        parser,
+        "cloche cache export ~/passes.json",
+        "cloche cache import ~/passes.json --key ~/ci.pem",
     )
 
 
@@ -52,7 +54,7 @@ def _export(arguments: argparse.Namespace) -> None:
 
 def _import(arguments: argparse.Namespace) -> None:
     keys = b"\n".join(_read(path, LIMITS.verified_file_bytes) for path in arguments.key)
-    data = _read(arguments.file, LIMITS.pass_file_bytes)
+    data = _read(arguments.file, LIMITS.pass_file_bytes, Reason.PASSES_UNUSABLE)
     done = options.client_for(arguments).import_passes(data, keys.decode(errors="replace"))
     print(f"Imported {_passes(done.passes)}.")
     for key_id in done.key_ids:
@@ -60,7 +62,7 @@ def _import(arguments: argparse.Namespace) -> None:
     _print_left_out(done.left_out)
 
 
-def _read(path: Path, most_bytes: int) -> bytes:
+def _read(path: Path, most_bytes: int, if_larger: Reason = Reason.INVALID_REQUEST) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(most_bytes + 1)
@@ -68,7 +70,7 @@ def _read(path: Path, most_bytes: int) -> bytes:
         raise Refusal(Reason.INVALID_REQUEST, f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > most_bytes:
         message = f"{path} is larger than {most_bytes // MIB} MiB. Check that it is the right file."
-        raise Refusal(Reason.INVALID_REQUEST, message)
+        raise Refusal(if_larger, message)
     return data
 
 

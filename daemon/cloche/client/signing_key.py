@@ -1,9 +1,6 @@
 """Reads a signing key from a variable or a file. No message here quotes what it was given."""
 
-import base64
-import codecs
 import os
-import re
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -11,12 +8,10 @@ from cryptography.hazmat.primitives.serialization import load_der_private_key
 
 from cloche.core.errors import Reason, Refusal
 from cloche.core.limits import LIMITS
+from cloche.core.pem import IN_UTF_8, der_of, pem_blocks
 from cloche.core.signing import KEY_FILE_VARIABLE, KEY_VARIABLE
 from cloche.worlds.host_paths import is_in_a_project
 
-_BLOCK = re.compile(r"-----BEGIN ([A-Z ]+)-----([^-]*)-----END \1-----")
-# Stores of secrets indent lines, join them, and escape their ends and slashes once or twice.
-_NOT_BASE64 = re.compile(r"\\[rn]|[\s\\]")
 _OTHER_KINDS = {
     "PUBLIC KEY": "holds a public key, and signing takes the private one",
     "ENCRYPTED PRIVATE KEY": "holds a key with a passphrase",
@@ -40,17 +35,16 @@ def supplied_key(configured_file: str | None = None) -> Ed25519PrivateKey | None
 
 
 def parse_key(text: str, source: str) -> Ed25519PrivateKey:
-    blocks = _BLOCK.findall(text)
+    blocks = pem_blocks(text)
     bodies = [body for kind, body in blocks if kind == "PRIVATE KEY"]
     if len(bodies) > 1:
         raise _refusal(f"{source} holds several private keys. Leave only the one that signs.")
     if not bodies:
         kinds = (_OTHER_KINDS.get(kind, "holds no Ed25519 key") for kind, _ in blocks)
-        problem = next(kinds, "holds no PEM text from -----BEGIN to -----END PRIVATE KEY-----")
+        problem = next(kinds, f"holds no PEM text from -----BEGIN to -----END, {IN_UTF_8}")
         raise _refusal(f"{source} {problem}. {_MAKE_ONE}")
     try:
-        data = base64.b64decode(_NOT_BASE64.sub("", bodies[0]), validate=True)
-        key = load_der_private_key(data, None)
+        key = load_der_private_key(der_of(bodies[0]), None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
         raise _refusal(f"{source} holds a damaged key. Copy it again, whole.") from None
     if not isinstance(key, Ed25519PrivateKey):
@@ -69,9 +63,7 @@ def _read_key(path: str, source: str) -> Ed25519PrivateKey:
         raise _refusal(f"{source} is too large for a key. {_MAKE_ONE}")
     if is_in_a_project(path):
         raise _refusal(f"{source} is in a checkout, where tests could read it. Move it out.")
-    # Windows PowerShell's `>` writes UTF-16.
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return parse_key(data.decode("utf-16" if is_wide else "utf-8", "replace"), source)
+    return parse_key(data.decode(errors="replace"), source)
 
 
 def _refusal(message: str) -> Refusal:

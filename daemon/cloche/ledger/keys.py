@@ -2,7 +2,6 @@
 
 import hmac
 import json
-import re
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,14 +16,13 @@ from securesystemslib.exceptions import Error
 from securesystemslib.signer import CryptoSigner, SSlibKey  # type: ignore[attr-defined]
 
 from cloche.core.errors import Reason, Refusal
+from cloche.core.pem import IN_UTF_8, der_of, pem_blocks
 from cloche.core.proto_json import Json
 from cloche.core.records import canonical_record
 from cloche.ledger.durable import make_directory, publish
 from cloche.ledger.halves import public_half
 
 PublicKey = SSlibKey
-
-_PUBLIC_PEM = re.compile(r"-----BEGIN PUBLIC KEY-----[^-]*-----END PUBLIC KEY-----")
 
 
 class Keys:
@@ -153,12 +151,21 @@ class Keys:
 
 def public_keys(text: str) -> list[PublicKey]:
     """Every PEM public key in a text. `ValueError` when there is none, or one is broken."""
-    if not (blocks := _PUBLIC_PEM.findall(text)):
-        raise ValueError("it holds no PEM public key")
+    if not (bodies := [body for kind, body in pem_blocks(text) if kind == "PUBLIC KEY"]):
+        raise ValueError(f"it holds no PEM public key {IN_UTF_8}")
     try:
-        return [SSlibKey.from_crypto(pem.load_pem_public_key(each.encode())) for each in blocks]
-    except UnsupportedAlgorithm as error:
-        raise ValueError(str(error)) from None
+        return [SSlibKey.from_crypto(pem.load_der_public_key(der_of(each))) for each in bodies]
+    except (ValueError, UnsupportedAlgorithm):
+        raise ValueError("it holds a damaged public key, or one of an unknown kind") from None
+
+
+def trusted_keys(text: str) -> list[PublicKey]:
+    """Those that a caller has given."""
+    try:
+        return public_keys(text)
+    except ValueError as error:
+        message = f"The key is not usable: {error}. Save the output of `cloche key --all`."
+        raise Refusal(Reason.INVALID_REQUEST, message) from None
 
 
 def signed_payload(text: str | bytes, payload_type: str, keys: Sequence[PublicKey]) -> Any:

@@ -20,7 +20,7 @@ from cloche.core.groups import Trees
 from cloche.core.limits import LIMITS
 from cloche.core.records import sha256
 from cloche.core.text import clean
-from cloche.ledger.keys import public_keys
+from cloche.ledger.keys import trusted_keys
 from cloche.reuse import pass_files
 from cloche.reuse.pass_files import NOTHING, expected_by
 from cloche.reuse.records import Record, Records
@@ -113,11 +113,7 @@ class Imports:
 
     def add(self, caller: str, data: bytes, pem: str) -> pb.ImportPassesResponse:
         """A refusal leaves all as it was."""
-        try:
-            keys = public_keys(pem)
-        except ValueError as error:
-            message = f"The key is not usable: {error}. Save the output of `cloche key --all`."
-            raise Refusal(Reason.INVALID_REQUEST, message) from None
+        keys = trusted_keys(pem)
         try:
             file, signer = pass_files.decode(data, keys)
         except ValueError as error:

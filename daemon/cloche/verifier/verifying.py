@@ -4,8 +4,7 @@ import os
 import time
 from collections.abc import Iterable
 
-from cloche.core.errors import Reason, Refusal
-from cloche.ledger.keys import public_keys
+from cloche.ledger.keys import trusted_keys
 from cloche.verifier.checkout import expected_in
 from cloche.verifier.policy import Policy, parse_policy, read_file
 from cloche.verifier.rules import Verification, judge
@@ -27,11 +26,7 @@ def verify(
     `keys` is PEM text, `rev` a commit of `checkout`, and `policy` the path of a TOML file. A bad
     receipt gives a false answer. Bad keys, a bad policy or an unknown commit raise `Refusal`.
     """
-    try:
-        trusted = public_keys(keys)
-    except ValueError as error:
-        message = f"The key is not usable: {error}. Save the output of `cloche key --all`."
-        raise Refusal(Reason.INVALID_REQUEST, message) from None
+    trusted = trusted_keys(keys)
     demands = Policy() if policy is None else parse_policy(read_file(policy), os.fspath(policy))
     expected = expected_in(os.path.abspath(checkout), rev, demands)
     texts = [receipts] if isinstance(receipts, str | bytes) else list(receipts)

@@ -37,9 +37,7 @@ class Job:
         # Neither a cache's key nor an artifact's name may hold every character.
         words = re.findall(r"[A-Za-z0-9]+", f"{name[:40]} {shard[:20].replace('/', ' of ')}")
         label = "-".join(["cloche", *words, digest[:12]])
-        # On one line, a key has its line ends spelt out.
-        public_keys = _input("PUBLIC_KEY").replace("\\n", "\n")
-        return cls(shard, args, public_keys, _input("PASS_AGE"), label)
+        return cls(shard, args, _input("PUBLIC_KEY"), _input("PASS_AGE"), label)
 
     @property
     def directory(self) -> Path:
