@@ -12,7 +12,7 @@ from cloche.v1 import result_pb2 as pb
 from cloche_sandbox.job import ROOT, WORLD
 from tests import projects
 from tests.runners.results import FAILED, NO_TESTS, PASSED, failures, short, told, verdicts
-from tests.support import NODES, make_repo, write
+from tests.support import NODES, PASSING, make_repo, write
 
 ASSERT = "const assert = require('node:assert');\n"
 # For each runner: its test script, a file's first line, a check that fails, and its last hook.
@@ -326,6 +326,14 @@ def test_a_profile_that_sets_node_options_keeps_the_proof(daemon, repo):
     files = {"good.test.js": test, "exit.test.js": test + "process.exit(0);"}
     result = daemon.run(repo(files), profile="gc")
     assert verdicts(result) == {"good": PASSED, "exit": FAILED}
+
+
+def test_a_file_that_a_variable_makes_node_read_as_it_starts_is_an_input(daemon, repo):
+    manifest = '{"scripts": {"test": "OPENSSL_CONF=./ssl.cnf node --test"}}'
+    root = repo({"package.json": manifest, "a.test.js": PASSING, "ssl.cnf": "a = 1\n"})
+    assert verdicts(daemon.run(root)) == {"a": PASSED}
+    write(root, {"ssl.cnf": "a = 2\n"})
+    assert [file.why for file in daemon.run(root).files] == ["ssl.cnf changed"]
 
 
 def test_an_exit_code_that_is_set_after_the_exit_listeners_fails_jest(daemon, project):

@@ -7,7 +7,7 @@ from typing import Any
 from cloche.core.groups import name_of, world_trees
 from cloche.core.records import canonical, record_digest, sha256
 from cloche.core.version import VERSION
-from cloche.runners.launching import shares_a_realm
+from cloche.runners.launching import READ_AT_START, shares_a_realm
 from cloche.v1 import dispatch_pb2 as pb
 from cloche_sandbox.profile import Profile
 
@@ -23,8 +23,8 @@ _NOT_INPUTS = (
 _CHOOSING = ("failed", "shard", "shards", "base")
 # These say whose run it was, and how its host confines and schedules it.
 _OF_THE_HOST = ("caller", "guarantees", "host_limits", "capabilities", "fleet", "profile_name")
-# With one of these, Node may read more of the root as it starts, before anything is observed.
-_READ_AT_START = ("LD_", "NODE_OPTIONS", "NODE_ICU", "NODE_EXTRA", "OPENSSL_", "SSL_", "ICU_")
+# With one of these in a profile, Node may read more of the root before anything is observed.
+_UNOBSERVED = (*READ_AT_START, "NODE_OPTIONS")
 
 
 def dispatch_key(dispatch: pb.FrozenDispatch) -> str:
@@ -67,7 +67,7 @@ def travelling(
     node = pb.Toolchain(files=toolchain.files, flags=toolchain.flags)
     # Another release may judge the same reports in another way.
     neutral.toolchain_digest = f"{VERSION} {record_digest('toolchain', node)}"
-    if not any(name.startswith(_READ_AT_START) for name, _ in profile.env):
+    if not any(name.startswith(_UNOBSERVED) for name, _ in profile.env):
         neutral.profile_digest = sha256(canonical(profile.settings()))
     # A server's empty data is made by programs that no test is seen to use.
     for recipe in (each for each in neutral.recipes if not each.HasField("server")):

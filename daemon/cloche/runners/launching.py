@@ -16,6 +16,8 @@ SCRIPTS = Path(__file__).with_name("js")
 
 # More files save little start-up, and each takes on inputs from the earlier ones.
 BATCH_FILES = 100
+# With a variable that starts so, Node, its loader or its libraries may read a file as they start.
+READ_AT_START = ("LD_", "NODE_PATH", "NODE_ICU", "NODE_EXTRA", "OPENSSL_", "SSL_", "ICU_")
 
 _BOOT = f"{ROOT}/{SCRIPTS_DIRECTORY}/boot.cjs"
 _PATH = f"{ROOT}/opt/node/bin:{ROOT}/usr/bin:{ROOT}/bin"
@@ -68,7 +70,8 @@ def launch(
     early = {name: value for name, value in sorted(group.variables.items()) if name not in late}
     # Node resolves `--require`, `--env-file` and the like as it starts, so it starts in the world.
     options = (*group.node_arguments, *early.get("NODE_OPTIONS", "").split())
-    in_world = "NODE_PATH" in early or not all(map(_READS_NOTHING.fullmatch, options))
+    names_a_file = any(name.startswith(READ_AT_START) for name in early)
+    in_world = names_a_file or not all(map(_READS_NOTHING.fullmatch, options))
     flags = NODE_FLAGS if runner is DEFAULT else ()
     directory = group.directory if in_world else None
     message = {
