@@ -207,6 +207,8 @@ def test_only_the_programs_that_a_test_used_must_be_equal(daemon, repo, tmp_path
         "usual.test.js": reading(f"{run}('ls')"),
         "tool.test.js": reading(f"{run}('tool')"),
         "script.test.js": reading(f"{run}('./script')"),
+        "spelt.test.js": reading("fs.readFileSync('//usr/bin/own-shell')"),
+        "dotted.test.js": reading("fs.readFileSync('/./usr/bin/own-shell')"),
         "made.test.js": reading(f"fs.copyFileSync('script', '/tmp/made'); {run}('/tmp/made')"),
     }
     root = repo(tests | {"script": "#!/usr/bin/own-shell\n"}, commit=False)
@@ -217,7 +219,7 @@ def test_only_the_programs_that_a_test_used_must_be_equal(daemon, repo, tmp_path
     with shell.open("ab") as program:
         program.write(b"\0")
     why = ran(daemon.run(root, profile="travel"))
-    assert why.keys() == {"script.test.js", "made.test.js"}
+    assert why.keys() == tests.keys() - {"none.test.js", "usual.test.js", "tool.test.js"}
     assert why["script.test.js"].startswith("/usr/bin/own-shell differs")
     assert ran(daemon.run(root, profile="travel", files=["none.test.js"], file_timeout_ms=99_000))
 

@@ -14,7 +14,7 @@ from typing import BinaryIO
 from cachetools import LRUCache, cached
 
 from cloche.execution.inputs import LISTED, token
-from cloche.execution.root_reads import names_all_it_read
+from cloche.execution.root_reads import names_all_it_read, squeezed
 from cloche.execution.trace import Trace
 from cloche.execution.walk import Walk
 from cloche.store.nodes import Mode
@@ -60,9 +60,9 @@ def _tokens(image: Image, world: Tree, seen: Observations) -> set[int]:
     for named, access in seen.paths.items():
         if not named.startswith(prefix):
             # Some backends show the root beneath a path of their own.
-            path = named.removeprefix(image.root)
+            path = squeezed(named.removeprefix(image.root))
             top = path[1:].partition("/")[0]
-            walk.visit(path if top in tops or "/../" in path else f"/{top}", access & LISTED)
+            walk.visit(path if top in tops or "/.." in path else f"/{top}", access & LISTED)
     # What lies below a missing name is missing too.
     asked = {p: kinds for p, kinds in walk.asked.items() if p in walk.absent or root.entry(p)}
     listed = {token(PROGRAMS_LISTED, path) for path, kinds in asked.items() if kinds & LISTED}

@@ -1,6 +1,7 @@
 """Checks the part of a sandbox's root that a run read, since a dispatch checks only a few files."""
 
 import posixpath
+import re
 from collections.abc import Iterator
 
 from cloche.execution.inputs import WHOLE_WORLD
@@ -13,6 +14,7 @@ from cloche_sandbox.job import Access, Observations
 
 # An enum's own operators are slow, and a run names thousands of paths.
 _EXECUTED = int(Access.EXECUTED)
+_NEEDLESS = re.compile(r"/(\.?/)+")
 
 
 def verify_root(
@@ -30,12 +32,18 @@ def verify_root(
 def names_all_it_read(world: Tree, observations: Observations, traced: Trace) -> bool:
     """Through a link, or out of the world by "..", a path reaches a file that it does not name."""
     prefix = f"{observations.world}/"
-    climbing = (path for path in observations.paths if "/../" in path and path.startswith(prefix))
+    spelt = (squeezed(path) for path in observations.paths if "/.." in path)
+    climbing = (path for path in spelt if path.startswith(prefix))
     return not (
         traced.inputs.startswith(WHOLE_WORLD)
         or traced.escaping
         or any(world.resolve(path.removeprefix(prefix)) is None for path in climbing)
     )
+
+
+def squeezed(path: str) -> str:
+    """A path is observed as it was spelt, and "//" or "/./" in it leads nowhere else."""
+    return _NEEDLESS.sub("/", path)
 
 
 def _places(tree: Tree, observations: Observations) -> Iterator[str]:
@@ -45,7 +53,7 @@ def _places(tree: Tree, observations: Observations) -> Iterator[str]:
         executed = executed or bool(access & _EXECUTED and not path.endswith(NODE))
         if not path.startswith(world):
             # Some backends show the root beneath a path of their own, so any name may begin it.
-            names = path.split("/")
+            names = squeezed(path).split("/")
             yield from ("/".join(names[n:]) for n, name in enumerate(names) if name in tops)
     if executed:
         # The kernel opens a script's interpreter itself, unobserved.

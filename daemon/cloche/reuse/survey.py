@@ -90,7 +90,7 @@ class Survey:
         self._store = store
         self._install_digest = install_digest
         self._tokens = tokens
-        self._walked: dict[tuple[_Asking, str], tuple[str, _Found]] = {}
+        self._walked: dict[tuple[_Asking, str], tuple[tuple[str, Entry | None], _Found]] = {}
         self._holding = functools.lru_cache(4)(self._search)
 
     def answers(self, trees: Trees, root: Tree) -> Answers:
@@ -98,14 +98,16 @@ class Survey:
         world = source.over(installed).beside(GIT, git)
         return grouped(
             (
-                *self._below(world, "", world.digest, _WORLD),
-                *self._below(root, "", root.digest, _ROOT),
+                *self._below(world, source, "", world.digest, _WORLD),
+                *self._below(root, root, "", root.digest, _ROOT),
                 *((fact.token, fact) for fact in self._of_all(source, installed, git, root)),
             )
         )
 
-    def _below(self, tree: Tree, path: str, digest: str, asking: _Asking) -> _Found:
-        if (known := self._walked.get((asking, path))) and known[0] == digest:
+    def _below(self, tree: Tree, exact: Tree, path: str, digest: str, asking: _Asking) -> _Found:
+        """What `exact` has is no installer's, and counts byte for byte whatever its name."""
+        digests = digest, exact.entry(path)
+        if (known := self._walked.get((asking, path))) and known[0] == digests:
             return known[1]
         (questions, listing), children, found = asking, tree.children(path), _Found()
         if (listed := token(_KINDS[listing], path)) in self._tokens:
@@ -117,11 +119,12 @@ class Survey:
             for question, start in starts:
                 if (asked := zlib.crc32(raw, start)) in self._tokens:
                     inner = join(path, name)
-                    answer = _answer(question, steady_entry(tree, inner, entry))
-                    found.append((asked, Fact(question, inner, answer)))
+                    steady = steady_entry(tree, inner, entry)
+                    seen = entry if steady is entry or exact.entry(inner) else steady
+                    found.append((asked, Fact(question, inner, _answer(question, seen))))
             if entry.mode is Mode.DIRECTORY and len(found) > before:
-                found += self._below(tree, join(path, name), entry.digest, asking)
-        self._walked[asking, path] = digest, found
+                found += self._below(tree, exact, join(path, name), entry.digest, asking)
+        self._walked[asking, path] = digests, found
         return found
 
     def _of_all(self, source: Tree, installed: Tree, git: Tree, root: Tree) -> Iterator[Fact]:
