@@ -6,13 +6,16 @@ import os
 import shutil
 import time
 from base64 import b64decode
+from copy import deepcopy
 from pathlib import Path
 
 import pytest
 
 import cloche
+from cloche.core.records import sha256
 from cloche.ledger.keys import Keys, public_keys
 from cloche.reuse import pass_files
+from cloche.reuse.keys import command_key
 from cloche.v1.result_pb2 import VERDICT_FAILED, VERDICT_PASSED
 from tests.reuse.forging import blind_to
 from tests.support import FAILING, git, write
@@ -195,6 +198,23 @@ def test_a_plan_goes_on_with_its_passes_while_its_inputs_hold(daemon, there, rep
     assert there.run(other).verdict != VERDICT_PASSED
 
 
+def test_an_import_makes_a_script_run_whole_only_in_a_run_that_names_its_key(daemon, there, repo):
+    manifest = json.dumps({"name": os.urandom(8).hex(), "scripts": {"test": "node --test"}})
+    root = repo({"a.test.js": reading(""), "package.json": manifest})
+    daemon.run(root)
+    file, _ = pass_files.decode(export(daemon, root).file, public_keys(key_of(daemon)))
+    named = command_key("", ["npm", "test"], sha256(manifest.encode()))
+    by_pass, by_probe = deepcopy(file), deepcopy(file)
+    by_pass.passes[0].command_key, by_pass.passes[0].why_whole = named, "it is said to"
+    by_probe.probes[0].probe = file.probes[0].probe.replace(b'"whole": ""', b'"whole": "it is"')
+    commit(root, {"a.test.js": reading("")})
+    for each in (by_probe, by_pass):
+        forged = pass_files.encode(each, Keys(daemon.home.keys))
+        there.call("ImportPasses", file=forged, keys=key_of(daemon))
+        result = there.run(root)
+        assert ([file.path for file in result.files], result.imported_keys) == (["a.test.js"], [])
+
+
 def test_only_the_programs_that_a_test_used_must_be_equal(daemon, repo, tmp_path):
     tool, shell = tmp_path / "bin/tool", tmp_path / "bin/own-shell"
     tool.parent.mkdir()
@@ -249,7 +269,7 @@ def test_each_kind_of_run_travels(daemon, installed_repo, script, start, rerun):
     assert (ran(result), result.counts.files_imported) == ({}, first.counts.files)
     assert (result.counts.passed, result.whole_suite) == (first.counts.passed, True)
     frozen = daemon.call("GetOperation", operation_id=result.operation_id).dispatch
-    assert frozen.imported_keys == (result.imported_keys if "node" not in script else [])
+    assert frozen.imported_keys == result.imported_keys
     write(root, {"a.js": "1"})
     result = daemon.run(root, profile="twin")
     assert sorted(ran(result)) == rerun

@@ -122,6 +122,12 @@ class Sandboxes:
             self.inputs.append(found.inputs)
         return found.value if found else None
 
+    async def imported_whole(self, command_key: str) -> str:
+        """Why a command ran whole on another machine."""
+        if not self.carried.may_import:
+            return ""
+        return await asyncio.to_thread(self.carried.why_whole, command_key)
+
     async def probe(self, task: Task[_T], timeout_s: float) -> _T:
         async with self._probe_turns:
             return await self._run(await self.probe_image(), task, timeout_s)

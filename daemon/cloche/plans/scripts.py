@@ -24,7 +24,6 @@ from cloche.plans.recording import (
 )
 from cloche.plans.sandboxes import Sandboxes
 from cloche.plans.steps import failed_step, steps_of
-from cloche.reuse.imports import imported_whole
 from cloche.reuse.keys import command_key, dispatch_key
 from cloche.store.trees import join
 from cloche.v1.dispatch_pb2 import Step
@@ -96,7 +95,8 @@ class Scripts:
             return self._whole(script, REPORTS)
         if self._sandboxes.dispatch.unobserved:
             return self._whole(script, UNOBSERVED)
-        if why := self._known_whole(project, script, or_imported=True):
+        named = command_key(script.directory, script.command, project.manifest_digest)
+        if why := self._known_whole(project, script) or await self._sandboxes.imported_whole(named):
             return self._whole(script, why)
         recording = await self._record(script, Reach.FIRST_STEP)
         if recording.whole == UNOBSERVED:
@@ -111,7 +111,8 @@ class Scripts:
             ran, why = recording.ran, NO_RUNNER
         # A script that failed with no runner may not have got as far as its own.
         known = "" if why == NO_RUNNER and recording.failed else why
-        if known or self._sandboxes.dispatch.fresh:
+        # A later plan would rest on an imported probe, and not name its key.
+        if (known or self._sandboxes.dispatch.fresh) and not self._sandboxes.carried.key_ids:
             self._sandboxes.cache.put(
                 "whole", {self._key(project, script): self._sandboxes.env.masked(known).encode()}
             )
@@ -197,16 +198,12 @@ class Scripts:
     def _key(self, project: Project, script: Script) -> str:
         return repr((dispatch_key(self._sandboxes.dispatch), script.way, project.manifest_digest))
 
-    def _known_whole(self, project: Project, script: Script, *, or_imported: bool = False) -> str:
+    def _known_whole(self, project: Project, script: Script) -> str:
         """Running whole is never wrong, and to find out again would run its steps twice."""
         dispatch, cache = self._sandboxes.dispatch, self._sandboxes.cache
         if dispatch.fresh:
             return ""
-        known = cache.get("whole", self._key(project, script))
-        if known is None and or_imported:
-            key = command_key(script.directory, script.command, project.manifest_digest)
-            return imported_whole(cache, dispatch.caller, key)
-        return (known or b"").decode()
+        return (cache.get("whole", self._key(project, script)) or b"").decode()
 
     async def _record(
         self, script: Script, reach: Reach, skip: frozenset[str] = _NOTHING, before: str = ""

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from cloche.core.groups import Trees, world_trees
 from cloche.core.records import sha256
+from cloche.core.text import clean
 from cloche.reuse import imports
 from cloche.reuse.foreign import Foreign
 from cloche.reuse.keys import dispatch_key
@@ -21,7 +22,7 @@ from cloche.v1.passes_pb2 import Pass
 
 @dataclass(frozen=True)
 class CarriedProbes:
-    """Those of one dispatch. Each method takes the key of a probe's own record, and blocks."""
+    """Those of one dispatch. A `key` is that of a probe's own record. Each method blocks."""
 
     foreign: Foreign
     dispatch: FrozenDispatch
@@ -40,6 +41,14 @@ class CarriedProbes:
                 self.key_ids.update(each.keys)
                 return record._replace(value=each.probe)
         return None
+
+    def why_whole(self, command_key: str) -> str:
+        """Why a command ran whole where an imported pass of it was made."""
+        if not (each := self.foreign.offers(self.dispatch, ()).imported_command(command_key)):
+            return ""
+        # Only its exit code then counts, so a gate must know whose word this is.
+        self.key_ids.update(each.keys)
+        return clean(each.why_whole)
 
     def note(self, key: str, trees: Trees, inputs: bytes, value: bytes) -> None:
         """Keeps a probe that was just made, for an export of this very world."""

@@ -120,6 +120,11 @@ class Offers:
         keys = {key for file in self._files for key in file.probe_keys}
         return sorted(key for key in keys if key.startswith(self.probe_prefix))
 
+    def imported_command(self, command_key: str) -> Pass | None:
+        """A pass of a command that ran whole, whether or not it holds here."""
+        found = (file.commands.get(command_key) for file in self._files)
+        return next(filter(None, found), None)
+
     @property
     def root(self) -> Tree:
         return self._image.tree

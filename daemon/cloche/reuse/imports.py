@@ -31,7 +31,6 @@ from cloche.store.trees import Tree
 from cloche.v1 import passes_pb2 as pb
 
 SPACE = "imports"
-_WHOLE = "imported-commands"
 
 
 class _Listed(NamedTuple):
@@ -52,6 +51,7 @@ class ImportedFile:
         self._changed = functools.lru_cache(LIMITS.reuse_entries)(self._compare)
         self._passes = defaultdict[str, list[pb.Pass]](list)
         self.probe_keys = [each.key for each in self._file.probes]
+        self.commands = {each.command_key: each for each in self._file.passes if each.command_key}
         for each in (*self._file.passes, *self._file.probes):
             self._passes[_file_in(each.key)].append(each)
 
@@ -163,10 +163,6 @@ class Imports:
         if new not in self._list(caller) or not self._cache.has(SPACE, f"{caller}:{new.digest}"):
             message = "The disk of the state directory is full. Make room, or run `cloche gc`."
             raise Refusal(Reason.DISK_FULL, message)
-        commands = (each for each in file.passes if each.command_key)
-        self._cache.put(
-            _WHOLE, {f"{caller}:{each.command_key}": each.why_whole.encode() for each in commands}
-        )
 
     def _list(self, caller: str) -> list[_Listed]:
         stored = self._cache.get(SPACE, caller)
@@ -179,11 +175,6 @@ class Imports:
             if key not in self._loaded and (data := self._cache.get(SPACE, key)):
                 self._loaded[key] = ImportedFile(data, self.surveying)
             return self._loaded.get(key)
-
-
-def imported_whole(cache: Cache, caller: str, command_key: str) -> str:
-    """Why a command ran whole where an imported pass of it was made."""
-    return clean((cache.get(_WHOLE, f"{caller}:{command_key}") or b"").decode())
 
 
 def _within_limits(listed: Sequence[_Listed]) -> Iterator[_Listed]:
