@@ -50,7 +50,7 @@ def test_it_answers_as_it_did(home, ledger):
     assert all((borrowed.lenders, borrowed.mismatch))
 
 
-def test_its_file_of_passes_holds_where_it_did(home, monkeypatch):
+def test_its_file_of_passes_holds_where_it_did(home, ledger, monkeypatch):
     data, pem = (home.root / "passes.json").read_bytes(), (home.root / "exporter.pem").read_text()
     stored, _ = pass_files.decode(data, public_keys(pem))
     (only,) = stored.passes
@@ -76,3 +76,6 @@ def test_its_file_of_passes_holds_where_it_did(home, monkeypatch):
         assert difference({"README.md": ""}) == ""
         for path, blamed in (("lib/index.js",) * 2, ("lib.js",) * 2, ("lib/new", "lib")):
             assert difference({path: ""}) == blamed
+
+        imports.add(CALLER, (home.root / "failures.json").read_bytes(), ledger.keys.public_pem)
+        assert [each.withdraws(only) for each in imports.files_of(CALLER)] == [True, False]

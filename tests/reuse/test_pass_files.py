@@ -138,9 +138,32 @@ def test_another_install_of_one_lockfile_is_equal_and_another_package_is_not(her
     assert differences("/ci/job", b"2") == ["", "the world differs from what its imported pass saw"]
 
 
-def signed(machine, *passes, inputs=({"absent": [1]},)):
+def test_a_tracked_file_with_an_installers_name_counts_byte_for_byte(here):
+    path, root = "fixtures/node_modules/.modules.yaml", here.store.tree(EMPTY)
+
+    def world(time):
+        return trees_of(here.store, {path: (Mode.FILE, b'{"prunedAt": %d}' % time)})
+
+    seen = Observations("/world", {f"/world/{path}": int(Access.READ)}, False)
+    passes = [(a_pass(), trace(seen, here.store.tree(world(1)[0]), []).inputs)]
+    here.imports.add("local", exported(here, passes, world(1)), here.keys.public_pem)
+    (file,) = here.imports.files_of("local")
+    (each,) = file.passes_like(a_pass().key)
+    assert [file.difference(each, world(n), root).partition(" ")[0] for n in (1, 2)] == ["", path]
+
+
+def signed(machine, *passes, inputs=({"absent": [1]},), **fields):
     passes = [a_pass(**{"inputs": [0]} | each) for each in passes]
-    return pass_files.encode(pb.PassFile(inputs=inputs, passes=passes), machine.keys)
+    return pass_files.encode(pb.PassFile(inputs=inputs, passes=passes, **fields), machine.keys)
+
+
+def test_a_failure_withdraws_the_earlier_passes_that_its_file_no_longer_has(here):
+    failure, kept = a_pass(age_ms=1000), {"operation_id": "kept", "age_ms": 2000}
+    data = signed(here, kept, failed_unix_ms={failure.key: failure.passed_unix_ms})
+    here.imports.add("local", data, here.keys.public_pem)
+    (file,) = here.imports.files_of("local")
+    assert file.withdraws(a_pass(age_ms=2000))
+    assert not any(map(file.withdraws, (a_pass(), a_pass(**kept), a_pass("b.js", age_ms=2000))))
 
 
 def test_only_what_is_signed_whole_and_in_date_is_taken(here, there, monkeypatch):
@@ -168,6 +191,7 @@ def test_only_what_is_signed_whole_and_in_date_is_taken(here, there, monkeypatch
         *(("not a DSSE envelope", data) for data in (b"", good[:-9], b"[" * 10**5, b"\xff\xfe")),
         *(("no list of passes", raw(data)) for data in (b"text", gzip.compress(b"\xff"))),
         ("it has none", signed(here)),
+        ("it has none", signed(here, failed_unix_ms={"long ago": 1})),
         ("malformed", signed(here, {"inputs": [1]})),
         ("malformed", signed(here, {"inputs": []})),
         ("malformed", signed(here, {"run": failed})),

@@ -133,7 +133,8 @@ def test_only_what_ran_on_a_commit_is_exported(daemon, repo):
     options = {"env": {"TOKEN": "a-long-secret"}}
     daemon.run(root, files=["a.test.js"], rev="HEAD", options=options)
     done = export(daemon, root)
-    assert (done.passes, b"a-long-secret" in unpacked(done.file)) == (2, False)
+    assert (done.passes, done.left_out["made with `--env`"]) == (1, 1)
+    assert b"a-long-secret" not in unpacked(done.file)
 
 
 def test_an_import_goes_on_with_its_age_and_its_key(daemon, there, repo, clone):
@@ -159,7 +160,7 @@ def test_an_import_goes_on_with_its_age_and_its_key(daemon, there, repo, clone):
     assert {*client.import_passes(again.file, pems).key_ids} == {key_id, again.key_id}
 
 
-def test_a_failure_here_revokes_an_import_whenever_it_comes(daemon, there, repo):
+def test_a_failure_here_or_elsewhere_revokes_an_import_whenever_it_comes(daemon, there, repo):
     """The failure read one more file than the pass, so an edit there leaves only the pass."""
     late = "if (+fs.readFileSync('broken')) throw fs.readFileSync('reason');"
     files = {"a.test.js": reading(late), "reason": "1", "broken": "1"}
@@ -171,10 +172,19 @@ def test_a_failure_here_revokes_an_import_whenever_it_comes(daemon, there, repo)
     there.call("ImportPasses", **given)
     assert ran(there.run(root)) == {}
     assert there.run(root, fresh=True).verdict == VERDICT_FAILED
-    assert export(there, root).passes == 0
+    failed = export(there, root)
+    assert (failed.passes, failed.failures) == (0, 1)
     there.call("ImportPasses", **given)
     commit(root, {"reason": "2"})
     assert there.run(root).verdict == VERDICT_FAILED
+
+    # Another machine learns of the failure, and only then gets the pass.
+    done = daemon.call("ImportPasses", file=failed.file, keys=key_of(there))
+    assert (done.passes, done.failures) == (0, 1)
+    daemon.call("ImportPasses", **given)
+    (daemon.home.profiles / "third.toml").write_text("")
+    (file,) = daemon.run(root, profile="third").files
+    assert (file.verdict, "has failed elsewhere" in file.why) == (VERDICT_FAILED, True)
 
 
 def test_a_plan_goes_on_with_its_passes_while_its_inputs_hold(daemon, there, repo, clone):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cloche.cli import options
-from cloche.cli.terminal import complain, one_line
+from cloche.cli.terminal import complain, counted, one_line
 from cloche.core.errors import Reason, Refusal
 from cloche.core.limits import KIB, LIMITS, MIB
 
@@ -44,8 +44,9 @@ def _export(arguments: argparse.Namespace) -> None:
     size = f"{-(-len(done.file) // KIB):,} KiB"
     print(one_line(f"Exported {_passes(done.passes)} to {arguments.file} ({size})."))
     print(f"Signed by the key {done.key_id}.")
+    _print_failures(done.failures)
     _print_left_out(done.left_out)
-    if not done.passes:
+    if not (done.passes or done.failures):
         complain(
             "Only passes from runs of a commit travel."
             " Run `cloche test --rev HEAD --fresh` in this checkout, and export again."
@@ -59,6 +60,7 @@ def _import(arguments: argparse.Namespace) -> None:
     print(f"Imported {_passes(done.passes)}.")
     for key_id in done.key_ids:
         print(one_line(f"Signed by the key {key_id}."))
+    _print_failures(done.failures)
     _print_left_out(done.left_out)
 
 
@@ -93,6 +95,11 @@ def _write(path: Path, data: bytes) -> None:
 
 def _passes(count: int) -> str:
     return f"{count:,} pass{'' if count == 1 else 'es'}"
+
+
+def _print_failures(count: int) -> None:
+    if count:
+        print(f"Withdrew the earlier passes of {counted(count, 'file')} that failed.")
 
 
 def _print_left_out(left_out: Mapping[str, int]) -> None:

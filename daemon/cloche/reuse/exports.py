@@ -32,6 +32,7 @@ from cloche.worlds.requested import RequestedWorlds
 
 _PAGE = 100
 _UNCOMMITTED = "made by a run that was not of a commit"
+_WITH_ENV = "made with `--env`"
 _HOLDS_SOURCE = "with coverage that holds source"
 _LOST = "no longer stored whole"
 
@@ -50,8 +51,10 @@ class Exports:
             export = _Export(self.ledger, self.foreign, functools.cache(tree_of))
             for dispatch in export.runs_in(caller, workspace):
                 export.add(dispatch)
+        file = export.packer.file()
+        file.failed_unix_ms.update(export.failed_unix_ms)
         try:
-            data = pass_files.encode(export.packer.file(), self.ledger.keys)
+            data = pass_files.encode(file, self.ledger.keys)
         except ValueError as error:
             message = f"The file is not written, because {error}. Run and export each shard apart."
             raise Refusal(Reason.TOO_MANY_FILES, message) from None
@@ -60,6 +63,7 @@ class Exports:
             passes=len(export.packer),
             left_out=Counter(export.left_out.values()),
             key_id=self.ledger.keys.key_id,
+            failures=len(file.failed_unix_ms),
         )
 
 
@@ -68,6 +72,7 @@ class _Export:
 
     def __init__(self, ledger: Ledger, foreign: Foreign, tree_of: Callable[[str], str]) -> None:
         self.packer = pass_files.Packer()
+        self.failed_unix_ms: dict[str, int] = {}
         # These two are by a pass's key and the operation that made it.
         self.left_out: dict[tuple[str, str], str] = {}
         self._taken = set[tuple[str, str]]()
@@ -132,18 +137,26 @@ class _Export:
     ) -> list[tuple[pb.Pass, Record]]:
         """The caller's own passes, or else those that it imported. Shared ones are not its own."""
         records, name = self._foreign.records, name_of(file)
-        same = [each for each in records.load(key) if not records.difference(each, trees)]
+        earlier = records.load(key)
+        if failed_s := [each.time_s for each in earlier if each.value is None]:
+            self.failed_unix_ms[offers.keys[name]] = int(max(failed_s) * 1000)
+        same = [each for each in earlier if not records.difference(each, trees)]
         if any(each.value is None for each in same):
             return []
-        made = ((self._pass(key, offers.keys[name], each), each) for each in same)
+        made = ((self._pass(key, offers.keys[name], each, offers.dispatch), each) for each in same)
         own = [(each, record) for each, record in made if each]
         imported = offers.imported(offers.keys[name], trees)
         return own or [each for each in imported if not isinstance(each, str)]
 
-    def _pass(self, key: str, travelling_key: str, record: Record) -> pb.Pass | None:
+    def _pass(
+        self, key: str, travelling_key: str, record: Record, dispatch: FrozenDispatch
+    ) -> pb.Pass | None:
         run = Passes(self._foreign.cache).load(key, record.value or b"")
         if not (commit := self._commit_of(record.operation_id)):
             why = _UNCOMMITTED
+        elif dispatch.options.env:
+            # It could serve nobody else, and its tests' names may hold what a secret gave.
+            why = _WITH_ENV
         elif not run or not has(record.inputs, KNOWN_ROOT):
             why = _LOST
         elif run.measured.is_covered and run.measured.parts:

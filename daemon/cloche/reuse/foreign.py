@@ -27,6 +27,7 @@ from cloche.v1.result_pb2 import FileRun
 
 SPACE = "failed-worlds"
 _REVOKED = "it has failed here on the inputs of another's pass"
+_WITHDRAWN = "it has failed elsewhere since its imported pass was made"
 _OTHERWISE = "its imported pass has another toolchain, profile or options"
 _SHOWN_KEY_DIGITS = 12
 
@@ -139,7 +140,9 @@ class Offers:
             for each in (each for each in alike if each.key == key):
                 if time.time() - each.passed_unix_ms / 1000 >= records.age_s:
                     continue
-                if difference := file.difference(each, trees, self.root):
+                if any(other.withdraws(each) for other in self._files):
+                    yield _WITHDRAWN
+                elif difference := file.difference(each, trees, self.root):
                     yield difference
                 else:
                     record = file.record(each, trees)

@@ -59,6 +59,13 @@ class ImportedFile:
         """Those of the same test file, however it was run."""
         return self._passes.get(_file_in(key), ())
 
+    def withdraws(self, each: pb.Pass) -> bool:
+        """Whether this file's signer saw that test fail later, and does not offer the pass."""
+        if self._file.failed_unix_ms.get(each.key, 0) < each.passed_unix_ms:
+            return False
+        offered = ((own.key, own.operation_id) for own in self.passes_like(each.key))
+        return (each.key, each.operation_id) not in offered
+
     def difference(self, each: pb.Pass, trees: Trees, root: Tree) -> str:
         """How the pass's inputs differ here. Empty when they do not. Blocks."""
         try:
@@ -71,7 +78,8 @@ class ImportedFile:
     def record(self, each: pb.Pass, trees: Trees) -> Record:
         """As if it had been made in these trees, in which it must hold."""
         inputs = b"".join(self._tokens[n] for n in each.inputs)
-        return Record(each.operation_id, _time_s(each), trees, inputs, b"", each.is_numbered)
+        time_s = _time_s(each.passed_unix_ms)
+        return Record(each.operation_id, time_s, trees, inputs, b"", each.is_numbered)
 
     @functools.cached_property
     def _expected(self) -> list[Answers]:
@@ -129,12 +137,17 @@ class Imports:
             else:
                 each.run.CopyFrom(pass_files.records_of(each.run))
                 taken.append(each)
-        if not taken:
+        oldest_ms = (time.time() - self._records.age_s) * 1000
+        failed = {key: ms for key, ms in file.failed_unix_ms.items() if ms > oldest_ms}
+        if not (taken or failed):
             reasons = ", ".join(f"{count} {why}" for why, count in left_out.items())
             raise _unusable(f"{reasons or 'it has none'}. Export them again, after a run.")
-        self._keep(caller, pb.PassFile(inputs=file.inputs, passes=taken, probes=probes))
+        kept = pb.PassFile(inputs=file.inputs, passes=taken, probes=probes, failed_unix_ms=failed)
+        self._keep(caller, kept)
         key_ids = sorted({key for each in (*taken, *probes) for key in each.keys})
-        return pb.ImportPassesResponse(passes=len(taken), left_out=left_out, key_ids=key_ids)
+        return pb.ImportPassesResponse(
+            passes=len(taken), left_out=left_out, key_ids=key_ids, failures=len(failed)
+        )
 
     def has_any(self, caller: str) -> bool:
         return bool(self._list(caller))
@@ -153,8 +166,9 @@ class Imports:
         return next((why for applies, why in table if applies), "")
 
     def _keep(self, caller: str, file: pb.PassFile) -> None:
-        data = file.SerializeToString()
-        new = _Listed(sha256(data), max(map(_time_s, file.passes)), len(data))
+        data = file.SerializeToString(deterministic=True)
+        times_ms = *(each.passed_unix_ms for each in file.passes), *file.failed_unix_ms.values()
+        new = _Listed(sha256(data), _time_s(max(times_ms)), len(data))
         self._cache.put(SPACE, {f"{caller}:{new.digest}": data})
         with self.lock:
             others = [each for each in self._list(caller) if each.digest != new.digest]
@@ -185,9 +199,9 @@ def _within_limits(listed: Sequence[_Listed]) -> Iterator[_Listed]:
         room_bytes -= each.size_bytes
 
 
-def _time_s(each: pb.Pass) -> float:
+def _time_s(unix_ms: int) -> float:
     """Its signer's clock may be a little ahead."""
-    return min(each.passed_unix_ms / 1000, time.time())
+    return min(unix_ms / 1000, time.time())
 
 
 def _file_in(key: str) -> str:

@@ -25,37 +25,41 @@ _sym_db = _symbol_database.Default()
 from cloche.v1 import result_pb2 as cloche_dot_v1_dot_result__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x63loche/v1/passes.proto\x12\tcloche.v1\x1a\x16\x63loche/v1/result.proto\"K\n\x04Seen\x12%\n\x08question\x18\x01 \x01(\x0e\x32\x13.cloche.v1.Question\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\x0e\n\x06\x61nswer\x18\x03 \x01(\t\"7\n\x06Inputs\x12\x1d\n\x04seen\x18\x01 \x03(\x0b\x32\x0f.cloche.v1.Seen\x12\x0e\n\x06\x61\x62sent\x18\x02 \x03(\x07\"\xdc\x01\n\x04Pass\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0e\n\x06inputs\x18\x02 \x03(\r\x12\x1f\n\x03run\x18\x03 \x01(\x0b\x32\x12.cloche.v1.FileRun\x12\x16\n\x0epassed_unix_ms\x18\x04 \x01(\x04\x12\x14\n\x0coperation_id\x18\x05 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x06 \x01(\t\x12\x0c\n\x04keys\x18\x07 \x03(\t\x12\x13\n\x0bis_numbered\x18\x08 \x01(\x08\x12\x13\n\x0b\x63ommand_key\x18\t \x01(\t\x12\x11\n\twhy_whole\x18\n \x01(\t\x12\r\n\x05probe\x18\x0b \x01(\x0c\"o\n\x08PassFile\x12!\n\x06inputs\x18\x01 \x03(\x0b\x32\x11.cloche.v1.Inputs\x12\x1f\n\x06passes\x18\x02 \x03(\x0b\x32\x0f.cloche.v1.Pass\x12\x1f\n\x06probes\x18\x03 \x03(\x0b\x32\x0f.cloche.v1.Pass\"(\n\x13\x45xportPassesRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\"\xb4\x01\n\x14\x45xportPassesResponse\x12\x0c\n\x04\x66ile\x18\x01 \x01(\x0c\x12\x0e\n\x06passes\x18\x02 \x01(\r\x12>\n\x08left_out\x18\x03 \x03(\x0b\x32,.cloche.v1.ExportPassesResponse.LeftOutEntry\x12\x0e\n\x06key_id\x18\x04 \x01(\t\x1a.\n\x0cLeftOutEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"1\n\x13ImportPassesRequest\x12\x0c\n\x04\x66ile\x18\x01 \x01(\x0c\x12\x0c\n\x04keys\x18\x02 \x01(\t\"\xa7\x01\n\x14ImportPassesResponse\x12\x0e\n\x06passes\x18\x01 \x01(\r\x12>\n\x08left_out\x18\x02 \x03(\x0b\x32,.cloche.v1.ImportPassesResponse.LeftOutEntry\x12\x0f\n\x07key_ids\x18\x03 \x03(\t\x1a.\n\x0cLeftOutEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01*\xf7\x01\n\x08Question\x12\x18\n\x14QUESTION_UNSPECIFIED\x10\x00\x12\x11\n\rQUESTION_TYPE\x10\x01\x12\x15\n\x11QUESTION_EXAMINED\x10\x02\x12\x11\n\rQUESTION_READ\x10\x03\x12\x13\n\x0fQUESTION_LISTED\x10\x04\x12\x12\n\x0eQUESTION_NAMED\x10\x05\x12\x12\n\x0eQUESTION_WORLD\x10\x06\x12\x10\n\x0cQUESTION_GIT\x10\x07\x12\x14\n\x10QUESTION_PROGRAM\x10\x08\x12\x1c\n\x18QUESTION_PROGRAMS_LISTED\x10\t\x12\x11\n\rQUESTION_ROOT\x10\nb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x63loche/v1/passes.proto\x12\tcloche.v1\x1a\x16\x63loche/v1/result.proto\"K\n\x04Seen\x12%\n\x08question\x18\x01 \x01(\x0e\x32\x13.cloche.v1.Question\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\x0e\n\x06\x61nswer\x18\x03 \x01(\t\"7\n\x06Inputs\x12\x1d\n\x04seen\x18\x01 \x03(\x0b\x32\x0f.cloche.v1.Seen\x12\x0e\n\x06\x61\x62sent\x18\x02 \x03(\x07\"\xdc\x01\n\x04Pass\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0e\n\x06inputs\x18\x02 \x03(\r\x12\x1f\n\x03run\x18\x03 \x01(\x0b\x32\x12.cloche.v1.FileRun\x12\x16\n\x0epassed_unix_ms\x18\x04 \x01(\x04\x12\x14\n\x0coperation_id\x18\x05 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x06 \x01(\t\x12\x0c\n\x04keys\x18\x07 \x03(\t\x12\x13\n\x0bis_numbered\x18\x08 \x01(\x08\x12\x13\n\x0b\x63ommand_key\x18\t \x01(\t\x12\x11\n\twhy_whole\x18\n \x01(\t\x12\r\n\x05probe\x18\x0b \x01(\x0c\"\xe3\x01\n\x08PassFile\x12!\n\x06inputs\x18\x01 \x03(\x0b\x32\x11.cloche.v1.Inputs\x12\x1f\n\x06passes\x18\x02 \x03(\x0b\x32\x0f.cloche.v1.Pass\x12\x1f\n\x06probes\x18\x03 \x03(\x0b\x32\x0f.cloche.v1.Pass\x12=\n\x0e\x66\x61iled_unix_ms\x18\x04 \x03(\x0b\x32%.cloche.v1.PassFile.FailedUnixMsEntry\x1a\x33\n\x11\x46\x61iledUnixMsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"(\n\x13\x45xportPassesRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\"\xc6\x01\n\x14\x45xportPassesResponse\x12\x0c\n\x04\x66ile\x18\x01 \x01(\x0c\x12\x0e\n\x06passes\x18\x02 \x01(\r\x12>\n\x08left_out\x18\x03 \x03(\x0b\x32,.cloche.v1.ExportPassesResponse.LeftOutEntry\x12\x0e\n\x06key_id\x18\x04 \x01(\t\x12\x10\n\x08\x66\x61ilures\x18\x05 \x01(\r\x1a.\n\x0cLeftOutEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"1\n\x13ImportPassesRequest\x12\x0c\n\x04\x66ile\x18\x01 \x01(\x0c\x12\x0c\n\x04keys\x18\x02 \x01(\t\"\xb9\x01\n\x14ImportPassesResponse\x12\x0e\n\x06passes\x18\x01 \x01(\r\x12>\n\x08left_out\x18\x02 \x03(\x0b\x32,.cloche.v1.ImportPassesResponse.LeftOutEntry\x12\x0f\n\x07key_ids\x18\x03 \x03(\t\x12\x10\n\x08\x66\x61ilures\x18\x04 \x01(\r\x1a.\n\x0cLeftOutEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01*\xf7\x01\n\x08Question\x12\x18\n\x14QUESTION_UNSPECIFIED\x10\x00\x12\x11\n\rQUESTION_TYPE\x10\x01\x12\x15\n\x11QUESTION_EXAMINED\x10\x02\x12\x11\n\rQUESTION_READ\x10\x03\x12\x13\n\x0fQUESTION_LISTED\x10\x04\x12\x12\n\x0eQUESTION_NAMED\x10\x05\x12\x12\n\x0eQUESTION_WORLD\x10\x06\x12\x10\n\x0cQUESTION_GIT\x10\x07\x12\x14\n\x10QUESTION_PROGRAM\x10\x08\x12\x1c\n\x18QUESTION_PROGRAMS_LISTED\x10\t\x12\x11\n\rQUESTION_ROOT\x10\nb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'cloche.v1.passes_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_PASSFILE_FAILEDUNIXMSENTRY']._loaded_options = None
+  _globals['_PASSFILE_FAILEDUNIXMSENTRY']._serialized_options = b'8\001'
   _globals['_EXPORTPASSESRESPONSE_LEFTOUTENTRY']._loaded_options = None
   _globals['_EXPORTPASSESRESPONSE_LEFTOUTENTRY']._serialized_options = b'8\001'
   _globals['_IMPORTPASSESRESPONSE_LEFTOUTENTRY']._loaded_options = None
   _globals['_IMPORTPASSESRESPONSE_LEFTOUTENTRY']._serialized_options = b'8\001'
-  _globals['_QUESTION']._serialized_start=978
-  _globals['_QUESTION']._serialized_end=1225
+  _globals['_QUESTION']._serialized_start=1131
+  _globals['_QUESTION']._serialized_end=1378
   _globals['_SEEN']._serialized_start=61
   _globals['_SEEN']._serialized_end=136
   _globals['_INPUTS']._serialized_start=138
   _globals['_INPUTS']._serialized_end=193
   _globals['_PASS']._serialized_start=196
   _globals['_PASS']._serialized_end=416
-  _globals['_PASSFILE']._serialized_start=418
-  _globals['_PASSFILE']._serialized_end=529
-  _globals['_EXPORTPASSESREQUEST']._serialized_start=531
-  _globals['_EXPORTPASSESREQUEST']._serialized_end=571
-  _globals['_EXPORTPASSESRESPONSE']._serialized_start=574
-  _globals['_EXPORTPASSESRESPONSE']._serialized_end=754
-  _globals['_EXPORTPASSESRESPONSE_LEFTOUTENTRY']._serialized_start=708
-  _globals['_EXPORTPASSESRESPONSE_LEFTOUTENTRY']._serialized_end=754
-  _globals['_IMPORTPASSESREQUEST']._serialized_start=756
-  _globals['_IMPORTPASSESREQUEST']._serialized_end=805
-  _globals['_IMPORTPASSESRESPONSE']._serialized_start=808
-  _globals['_IMPORTPASSESRESPONSE']._serialized_end=975
-  _globals['_IMPORTPASSESRESPONSE_LEFTOUTENTRY']._serialized_start=708
-  _globals['_IMPORTPASSESRESPONSE_LEFTOUTENTRY']._serialized_end=754
+  _globals['_PASSFILE']._serialized_start=419
+  _globals['_PASSFILE']._serialized_end=646
+  _globals['_PASSFILE_FAILEDUNIXMSENTRY']._serialized_start=595
+  _globals['_PASSFILE_FAILEDUNIXMSENTRY']._serialized_end=646
+  _globals['_EXPORTPASSESREQUEST']._serialized_start=648
+  _globals['_EXPORTPASSESREQUEST']._serialized_end=688
+  _globals['_EXPORTPASSESRESPONSE']._serialized_start=691
+  _globals['_EXPORTPASSESRESPONSE']._serialized_end=889
+  _globals['_EXPORTPASSESRESPONSE_LEFTOUTENTRY']._serialized_start=843
+  _globals['_EXPORTPASSESRESPONSE_LEFTOUTENTRY']._serialized_end=889
+  _globals['_IMPORTPASSESREQUEST']._serialized_start=891
+  _globals['_IMPORTPASSESREQUEST']._serialized_end=940
+  _globals['_IMPORTPASSESRESPONSE']._serialized_start=943
+  _globals['_IMPORTPASSESRESPONSE']._serialized_end=1128
+  _globals['_IMPORTPASSESRESPONSE_LEFTOUTENTRY']._serialized_start=843
+  _globals['_IMPORTPASSESRESPONSE_LEFTOUTENTRY']._serialized_end=889
 # @@protoc_insertion_point(module_scope)

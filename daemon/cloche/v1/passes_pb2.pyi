@@ -78,14 +78,23 @@ class Pass(_message.Message):
     def __init__(self, key: _Optional[str] = ..., inputs: _Optional[_Iterable[int]] = ..., run: _Optional[_Union[_result_pb2.FileRun, _Mapping]] = ..., passed_unix_ms: _Optional[int] = ..., operation_id: _Optional[str] = ..., commit: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., is_numbered: _Optional[bool] = ..., command_key: _Optional[str] = ..., why_whole: _Optional[str] = ..., probe: _Optional[bytes] = ...) -> None: ...
 
 class PassFile(_message.Message):
-    __slots__ = ("inputs", "passes", "probes")
+    __slots__ = ("inputs", "passes", "probes", "failed_unix_ms")
+    class FailedUnixMsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     PASSES_FIELD_NUMBER: _ClassVar[int]
     PROBES_FIELD_NUMBER: _ClassVar[int]
+    FAILED_UNIX_MS_FIELD_NUMBER: _ClassVar[int]
     inputs: _containers.RepeatedCompositeFieldContainer[Inputs]
     passes: _containers.RepeatedCompositeFieldContainer[Pass]
     probes: _containers.RepeatedCompositeFieldContainer[Pass]
-    def __init__(self, inputs: _Optional[_Iterable[_Union[Inputs, _Mapping]]] = ..., passes: _Optional[_Iterable[_Union[Pass, _Mapping]]] = ..., probes: _Optional[_Iterable[_Union[Pass, _Mapping]]] = ...) -> None: ...
+    failed_unix_ms: _containers.ScalarMap[str, int]
+    def __init__(self, inputs: _Optional[_Iterable[_Union[Inputs, _Mapping]]] = ..., passes: _Optional[_Iterable[_Union[Pass, _Mapping]]] = ..., probes: _Optional[_Iterable[_Union[Pass, _Mapping]]] = ..., failed_unix_ms: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class ExportPassesRequest(_message.Message):
     __slots__ = ("workspace",)
@@ -94,7 +103,7 @@ class ExportPassesRequest(_message.Message):
     def __init__(self, workspace: _Optional[str] = ...) -> None: ...
 
 class ExportPassesResponse(_message.Message):
-    __slots__ = ("file", "passes", "left_out", "key_id")
+    __slots__ = ("file", "passes", "left_out", "key_id", "failures")
     class LeftOutEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -106,11 +115,13 @@ class ExportPassesResponse(_message.Message):
     PASSES_FIELD_NUMBER: _ClassVar[int]
     LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
     KEY_ID_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
     file: bytes
     passes: int
     left_out: _containers.ScalarMap[str, int]
     key_id: str
-    def __init__(self, file: _Optional[bytes] = ..., passes: _Optional[int] = ..., left_out: _Optional[_Mapping[str, int]] = ..., key_id: _Optional[str] = ...) -> None: ...
+    failures: int
+    def __init__(self, file: _Optional[bytes] = ..., passes: _Optional[int] = ..., left_out: _Optional[_Mapping[str, int]] = ..., key_id: _Optional[str] = ..., failures: _Optional[int] = ...) -> None: ...
 
 class ImportPassesRequest(_message.Message):
     __slots__ = ("file", "keys")
@@ -121,7 +132,7 @@ class ImportPassesRequest(_message.Message):
     def __init__(self, file: _Optional[bytes] = ..., keys: _Optional[str] = ...) -> None: ...
 
 class ImportPassesResponse(_message.Message):
-    __slots__ = ("passes", "left_out", "key_ids")
+    __slots__ = ("passes", "left_out", "key_ids", "failures")
     class LeftOutEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -132,7 +143,9 @@ class ImportPassesResponse(_message.Message):
     PASSES_FIELD_NUMBER: _ClassVar[int]
     LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
     KEY_IDS_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
     passes: int
     left_out: _containers.ScalarMap[str, int]
     key_ids: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, passes: _Optional[int] = ..., left_out: _Optional[_Mapping[str, int]] = ..., key_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+    failures: int
+    def __init__(self, passes: _Optional[int] = ..., left_out: _Optional[_Mapping[str, int]] = ..., key_ids: _Optional[_Iterable[str]] = ..., failures: _Optional[int] = ...) -> None: ...

@@ -113,8 +113,8 @@ def _no_result(job: Job, error: Exception) -> pb.Result:
 def _save(job: Job, client: Client) -> str:
     try:
         done = client.export_passes()
-        # An empty file would hide the earlier one, as after a build that broke.
-        if done.passes:
+        # An empty file would hide the earlier one, as after a build that broke. A failure must.
+        if done.passes or done.failures:
             job.passes.write_bytes(done.file)
             set_outputs(save="true")
     except _ERRORS as error:
