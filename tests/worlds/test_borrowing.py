@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from cloche.store.nodes import EMPTY
-from cloche.worlds.working_tree import DRAFT_FROM_FILES
+from cloche.worlds import working_tree
 from tests.support import git, write
 from tests.worlds.accepting import commit, contents, fingerprint
 
@@ -90,6 +90,7 @@ def test_what_changes_no_install_keeps_the_lender(accept, main, tree, change):
         ("tree", {"yarn.lock": ""}, "it has no yarn.lock"),
         ("tree", {"package.json": manifest(dependencies={"dep": "2"})}, "its package.json differs"),
         ("tree", {"patches/dep+1.0.0.patch": ""}, "its patches differs"),
+        ("tree", {".yarnrc.yml": "nodeLinker: pnp"}, "its .yarnrc.yml differs"),
         ("both", {"package-lock.json": lockfile(dep="1.0.1")}, "does not match package-lock.json"),
         ("both", {"package-lock.json": lockfile(dep="1.0.0", b="1.0.0")}, "at node_modules/b"),
         ("both", {"package.json": manifest(dependencies={"b": "1"})}, "its install lacks b"),
@@ -124,10 +125,26 @@ def test_the_lender_is_chosen_again_at_each_accept(accept, main, tree):
     assert (lenders(accept(tree)), lenders(accept(main))) == ([], [str(tree)])
 
 
+def test_an_install_that_begins_during_the_scan_is_not_taken(accept, main, tree, monkeypatch):
+    write(main, {"node_modules/dep/z.js": ""})
+    read_file = working_tree.read_file
+
+    def read_while_removing(blobs, root, path, *rest):
+        if path == "node_modules/dep/z.js":
+            (main / path).unlink()
+            (main / "node_modules/.package-lock.json").unlink()
+        read_file(blobs, root, path, *rest)
+
+    monkeypatch.setattr(working_tree, "read_file", read_while_removing)
+    assert "unfinished" in accept.not_installed(tree)
+
+
 def test_a_commit_borrows_by_its_own_lockfile(accept, main, tree):
     write(tree, {"package-lock.json": lockfile(dep="1.0.1")})
     commit(tree)
-    assert lenders(accept(tree, "HEAD~")) == [str(main)]
+    theirs = accept(main).dependencies.lockfile_digest
+    assert lenders(ours := accept(tree, "HEAD~")) == [str(main)]
+    assert ours.dependencies.lockfile_digest == theirs
     git(tree, "checkout", "HEAD~", "--", "package-lock.json")
     assert lenders(accept(tree)) == [str(main)]
     accept.not_installed(tree, "HEAD")
@@ -143,6 +160,65 @@ def test_what_took_a_removed_worktrees_path_lends_nothing(accept, repo, main, tr
         assert lenders(accept(tree)) == [str(other)]
         os.chown(other, 65534, 65534)
         accept.not_installed(tree)
+
+
+def member(name, version):
+    return {f"m/{name}/package.json": manifest(name, dependencies={"dep": version})}
+
+
+YARN_LOCK = "".join(f'dep@{v}:\n  version "{v}"\n  resolved "{v}"\n\n' for v in ("1.0.0", "2.0.0"))
+BERRY_LOCK = "__metadata:\n  version: 8\n\n" + "".join(
+    f'"{each}":\n  version: {each[-5:]}\n  resolution: "{each}"\n\n'
+    for each in ("dep@npm:1.0.0", "dep@npm:2.0.0", "a@workspace:m/a")
+)
+PLUGGED = {
+    "__info": [],
+    "dependencyTreeRoots": [{"name": "a", "reference": "workspace:m/a"}],
+    "packageRegistryData": [
+        ["dep", [[f"npm:{v}", {"packageLocation": f"./{v}/"}] for v in ("1.0.0", "2.0.0")]],
+        [
+            "a",
+            [
+                [
+                    "workspace:m/a",
+                    {"packageLocation": "./m/a/", "packageDependencies": [["dep", "npm:1.0.0"]]},
+                ]
+            ],
+        ],
+    ],
+}
+PNPM_LOCK = "importers:\n\n  m/a:\n    dependencies: {dep: 1.0.0}\n"
+INTEGRITY = json.dumps({"lockfileEntries": {"dep@1.0.0": "1.0.0", "dep@2.0.0": "2.0.0"}})
+
+
+@pytest.mark.parametrize(
+    ("lock", "record"),
+    [
+        ({"yarn.lock": YARN_LOCK}, {"node_modules/.yarn-integrity": INTEGRITY}),
+        (
+            {"yarn.lock": BERRY_LOCK},
+            {"node_modules/.yarn-state.yml": '"dep@npm:1.0.0":\n"dep@npm:2.0.0":\n'},
+        ),
+        ({"yarn.lock": BERRY_LOCK}, {".pnp.cjs": json.dumps(PLUGGED)}),
+        ({"pnpm-lock.yaml": PNPM_LOCK}, {"node_modules/.pnpm/lock.yaml": PNPM_LOCK}),
+    ],
+)
+def test_a_member_must_get_its_own_version_of_two(accept, repo, lock, record):
+    top = {"package.json": manifest(workspaces=["m/*"]), ".gitignore": "node_modules\n.pnp.*"}
+    main = repo(top | member("a", "1.0.0") | lock)
+    write(main, record | {"node_modules/dep/package.json": manifest("dep")})
+    tree = add_worktree(main, "tree")
+    assert lenders(accept(tree)) == [str(main)]
+    write(tree, {"m/a/package.json": manifest("a", dependencies={"dep": "1.0.0"}, bin="a.js")})
+    assert "its m/a/package.json differs" in accept.not_installed(tree)
+    # The lender has pulled the change too, and has not installed since.
+    change = member("a", "2.0.0")
+    if "pnpm-lock.yaml" in lock:
+        added = "\n  m/b:\n    dependencies: {dep: 2.0.0}\n"
+        change = member("a", "1.0.0") | member("b", "2.0.0") | {"pnpm-lock.yaml": PNPM_LOCK + added}
+    for checkout in (main, tree):
+        write(checkout, change)
+    assert "its install does not match" in accept.not_installed(tree)
 
 
 def test_without_a_lockfile_the_ranges_must_hold(accept, repo):
@@ -186,6 +262,10 @@ def test_a_package_that_was_installed_as_a_copy_must_be_unedited(accept, repo):
     assert lenders(accept(tree))
     write(tree, {"lib/a.js": "2"})
     assert "installed as a copy" in accept.not_installed(tree)
+    write(main, {"lib/a.js": "2"})
+    assert "node_modules/lib/a.js is no copy" in accept.not_installed(tree)
+    write(main, {"node_modules/lib/a.js": "2", "node_modules/lib/built.js": "1"})
+    assert "node_modules/lib/built.js is no copy" in accept.not_installed(tree)
     shutil.rmtree(main / "node_modules/lib")
     (main / "node_modules/lib").symlink_to(main / "lib")
     snapshot = accept(tree)
@@ -241,7 +321,7 @@ def test_a_linked_node_modules_is_followed(accept, main, tree, tmp_path):
 
 
 def test_a_large_linked_install_is_laid_out_below_its_link(accept, repo, tmp_path):
-    files = {f"node_modules/p/{number}": "" for number in range(DRAFT_FROM_FILES)}
+    files = {f"node_modules/p/{number}": "" for number in range(working_tree.DRAFT_FROM_FILES)}
     write(tmp_path / "shared", files)
     ((checkout := repo({})) / "node_modules").symlink_to(tmp_path / "shared/node_modules")
     snapshot = accept(checkout)
@@ -273,3 +353,4 @@ def test_a_gate_borrows_only_from_the_main_checkout(accept, main, tree):
     assert of_gate(tree) == accept(main).installed
     (main / "node_modules").rename(add_worktree(main, "other") / "node_modules")
     assert of_gate(tree).digest == of_gate(main).digest == EMPTY != accept(tree).installed.digest
+    assert of_gate(add_worktree(main, "other/.trees/gate")).digest == EMPTY

@@ -21,7 +21,7 @@ from cloche.v1 import dispatch_pb2 as pb
 from cloche.worlds import confinement, layout, yarn
 from cloche.worlds.borrowing import Borrower
 from cloche.worlds.commit import Commits
-from cloche.worlds.dependencies import LOCKFILES, NODE_MODULES, installed_for
+from cloche.worlds.dependencies import LOCKFILES, NODE_MODULES, installed_for, lockfile_digest
 from cloche.worlds.git import Git
 from cloche.worlds.git_directory import GitDirectories
 from cloche.worlds.includes import Includes, add_included, check_includes
@@ -211,6 +211,9 @@ class Checkouts:
         if not (borrowed := bounded(borrower.borrowed)):
             return snapshot
         self._store.sync()
+        if is_commit and (of_commit := lockfile_digest(snapshot.source)):
+            # They were chosen by the commit's lockfile, which need not be the checkout's.
+            snapshot.dependencies.lockfile_digest = of_commit
         snapshot.dependencies.manifest = borrower.installed.digest
         snapshot.dependencies.borrowed.CopyFrom(borrowed)
         return replace(snapshot, installed=borrower.installed)
@@ -218,10 +221,14 @@ class Checkouts:
     def _lender(self, root: str, global_ignore: str) -> Lender:
         with self._using(root) as checkout:
             rules = checkout.rules or Rules(Includes(), global_ignore)
-            snapshot = self._snapshot(checkout, root, "", "", rules)
-            assert checkout.tree
-            tracked = checkout.tree.top.repository.tracked
-            return Lender(root, snapshot.source, snapshot.installed, tracked)
+            # An install that began during a scan may leave its old record, beside half its files.
+            for _ in range(LIMITS.read_attempts):
+                before = checkout.tree and checkout.tree.top.installed.digest
+                snapshot = self._snapshot(checkout, root, "", "", rules)
+                assert checkout.tree
+                if (top := checkout.tree.top).installed.digest == before:
+                    return Lender(root, snapshot.source, snapshot.installed, top.repository.tracked)
+        raise Refusal(Reason.WORLD_UNREADABLE, "its install keeps changing")
 
     def _linked_packages(self, directory: str) -> Tree:
         # The slash keeps it apart from a checkout that has the same path.

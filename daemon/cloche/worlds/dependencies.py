@@ -2,7 +2,7 @@
 
 import codecs
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
 from cloche.core.errors import Reason, Refusal
@@ -29,6 +29,10 @@ LOCKFILES = (
     "bun.lock",
     "bun.lockb",
 )
+
+
+def lockfile_digest(source: Tree) -> str:
+    return next((entry.digest for entry in map(source.entry, LOCKFILES) if entry), "")
 
 
 def link_target_in_world(root: str, path: str, target: str) -> str:
@@ -76,10 +80,10 @@ def installed_for(
 
 
 def differing_lockfiles(
-    wanted: Tree, checkout: Tree, directory: str, tracked: Tracked
+    wanted: Tree, checkout: Tree, directory: str, tracked: Tracked, names: Iterable[str] = LOCKFILES
 ) -> Iterator[str]:
     """Those in one directory of a source that are not as in the checkout that has installed."""
-    for name in LOCKFILES:
+    for name in names:
         path = join(directory, name)
         # A project that commits no lockfile still gets one from each install.
         if not wanted.entry(path) and name not in tracked.get(directory, {}):

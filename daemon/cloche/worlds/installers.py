@@ -3,13 +3,14 @@
 Each installer writes its record last, so an install that is under way has none, or an old one.
 """
 
+import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from cloche.store.trees import Tree, join
-from cloche.worlds import ranges, yarn
+from cloche.worlds import globs, ranges, yarn
 from cloche.worlds.dependencies import NODE_MODULES, content_of
 from cloche.worlds.packages import MANIFEST, Package, found_needs, json_at, table
 
@@ -23,7 +24,7 @@ _PNPM_STATES = (".pnpm-workspace-state.json", ".pnpm-workspace-state-v1.json")
 _FETCHED = re.compile(r'\b(integrity|checksum)"?[: ]')
 _YARN_ENTRY = re.compile(r"^([^\s#].*):\n((?:  .*\n?)+)", re.MULTILINE)
 _YARN_RESOLUTION = re.compile(r'^  resol(?:ved|ution:) "?([^"\n]*)', re.MULTILINE)
-_VIRTUAL = re.compile(r"virtual:\w+#")
+_YARN_VERSION = re.compile(r'^  version:? "?([^"\n]*)', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,12 @@ class Install:
 
     def json(self, name: str) -> dict[str, Any]:
         return json_at(self.world, self.path(name))
+
+    @property
+    def is_filtered(self) -> bool:
+        """Whether pnpm was told to leave some members out."""
+        states = (self.json(f"{NODE_MODULES}/{name}") for name in _PNPM_STATES)
+        return any(each.get("filteredInstall") for each in states)
 
     def needs(self) -> Iterator[tuple[str, str]]:
         return (need for package in self.packages for need in package.needs)
@@ -72,7 +79,7 @@ def flaw_of(install: Install, lockfiles: Sequence[str]) -> str:
 def _unmet_need(install: Install, *, by_range: bool) -> str:
     """A record outranks a range, which an override may have replaced."""
     world, packages = install.world, install.packages
-    if any(install.json(f"{NODE_MODULES}/{name}").get("filteredInstall") for name in _PNPM_STATES):
+    if install.is_filtered:
         packages = [each for each in packages if world.entry(join(each.directory, NODE_MODULES))]
     for name, spec, found in (need for each in packages for need in found_needs(world, each)):
         if found is None:
@@ -147,8 +154,10 @@ def _npm_identity(package: Mapping[str, Any], other: Mapping[str, Any]) -> objec
 def _pnpm(install: Install, lockfile: str) -> Iterator[str]:
     """pnpm keeps a copy of the lockfile, less the packages that a filter or an option left out."""
     wanted, present = (_pnpm_entries(install.text(name)) for name in (lockfile, _PNPM))
-    extra = sorted(present - wanted)
-    yield from (entry.split("\n")[0].strip(" :'") for _, entry in extra)
+    # A member that was never installed would get the root's packages, whatever their versions.
+    members = () if install.is_filtered else (e for e in wanted - present if e[0] == "importers:")
+    differing = sorted({*(present - wanted), *(each for each in members if "\n" in each[1])})
+    yield from (entry.split("\n")[0].strip(" :'") for _, entry in differing)
     if not present:
         yield _PNPM
 
@@ -162,13 +171,17 @@ def _pnpm_entries(lockfile: str) -> set[tuple[str, str]]:
     return entries - {("", "")}
 
 
-def _yarn_entries(lockfile: str) -> dict[str, str]:
+def _yarn_entries(lockfile: str, field: re.Pattern[str] = _YARN_RESOLUTION) -> dict[str, str]:
     """What each name and range resolves to, in the lockfile of any release."""
     return {
-        descriptor.strip('"'): found[1] if (found := _YARN_RESOLUTION.search(body)) else ""
+        descriptor.strip('"'): found[1] if (found := field.search(body)) else ""
         for descriptors, body in _YARN_ENTRY.findall(lockfile)
         for descriptor in descriptors.split(", ")
     }
+
+
+def _yarn_locked(entries: Mapping[str, str], name: str, spec: str) -> str | None:
+    return entries.get(f"{name}@{spec}") or entries.get(f"{name}@npm:{spec}")
 
 
 def _yarn_1(install: Install, lockfile: str) -> Iterator[str]:
@@ -178,28 +191,54 @@ def _yarn_1(install: Install, lockfile: str) -> Iterator[str]:
     yield from (
         each for each in sorted({*present, *direct}) if wanted.get(each) != present.get(each)
     )
+    yield from _yarn_on_disk(install, lockfile)
 
 
 def _yarn_modules(install: Install, lockfile: str) -> Iterator[str]:
-    locators = re.findall(r'^"(.*)":$', install.text(_YARN), re.MULTILINE)
-    return _yarn_differences(install, lockfile, locators)
+    found = re.findall(r'^"(.*)":$', install.text(_YARN), re.MULTILINE)
+    locators = {*map(yarn.real_locator, found)}
+    yield from _yarn_differences(install, lockfile, locators, lambda _package, _name: locators)
+    yield from _yarn_on_disk(install, lockfile)
+
+
+def _yarn_on_disk(install: Install, lockfile: str) -> Iterator[str]:
+    """A member can change between two versions that are both installed, and no record shows it."""
+    versions = _yarn_entries(install.text(lockfile), _YARN_VERSION)
+    for package in install.packages:
+        for name, spec, found in found_needs(install.world, package):
+            wanted = ranges.numbers(_yarn_locked(versions, name, spec))
+            is_copy = found and NODE_MODULES in found.split("/")
+            if wanted and found and is_copy and _version(install.world, found) not in (wanted, ()):
+                yield f"{name}@{spec}"
 
 
 def _yarn_plugged(install: Install, lockfile: str) -> Iterator[str]:
-    locators = yarn.locators(yarn.unescaped(install.text(yarn.HOOK)))
-    return _yarn_differences(install, lockfile, locators or yarn.locators(install.text(yarn.TABLE)))
+    hook = yarn.unescaped(install.text(yarn.HOOK))
+    locators, direct = yarn.locators(hook if yarn.has_table(hook) else install.text(yarn.TABLE))
+
+    def given(package: Package, name: str) -> set[str]:
+        place = globs.relative(package.directory, install.packages[0].directory)
+        return {direct.get((posixpath.normpath(place), name), "")}
+
+    return _yarn_differences(install, lockfile, locators, given)
 
 
-def _yarn_differences(install: Install, lockfile: str, locators: Sequence[str]) -> Iterator[str]:
+def _yarn_differences(
+    install: Install,
+    lockfile: str,
+    locators: set[str],
+    given: Callable[[Package, str], set[str]],
+) -> Iterator[str]:
+    """`given` has the locators that a package may get when it asks for a name."""
     wanted = _yarn_entries(install.text(lockfile))
-    present = {_VIRTUAL.sub("", each) for each in locators}
-    yield from sorted(present - {*wanted.values()})
-    for name, spec in install.needs():
-        resolution = wanted.get(f"{name}@{spec}") or wanted.get(f"{name}@npm:{spec}")
-        # Yarn has patches of its own for some packages, such as TypeScript.
-        patch = f"{name}@patch:{resolution and resolution.replace(':', '%3A')}#"
-        if resolution and resolution not in present and not any(patch in each for each in present):
-            yield resolution
+    yield from sorted(locators - {*wanted.values()})
+    for package in install.packages:
+        for name, spec in package.needs:
+            resolution, present = _yarn_locked(wanted, name, spec), given(package, name)
+            # Yarn has patches of its own for some packages, such as TypeScript.
+            patch = f"{name}@patch:{resolution and resolution.replace(':', '%3A')}#"
+            if resolution and resolution not in present and not any(patch in e for e in present):
+                yield resolution
 
 
 _Check = Callable[[Install, str], Iterator[str]]

@@ -13,6 +13,7 @@ from cloche.worlds.dependencies import (
     INSTALLED_NAMES,
     LOCKFILES,
     NODE_MODULES,
+    content_of,
     differing_lockfiles,
     is_same,
 )
@@ -34,6 +35,8 @@ _INSTALL_INPUTS = (
     *(PNPM_WORKSPACE, ".pnpmfile.cjs"),
     *("patches", ".yarn/patches", "prisma/schema.prisma"),
 )
+# These choose the layout of an install. Like lockfiles, they count unless they are one's own.
+_SETTINGS = (*LOCKFILES, ".npmrc", ".yarnrc", ".yarnrc.yml")
 
 
 @dataclass(frozen=True)
@@ -63,10 +66,25 @@ class Lender:
             return f"its {path} differs"
         lockfiles = tuple(name for name in LOCKFILES if source.entry(join(project, name)))
         flaw, copied = _examined(self, workspace_at(source, project), lockfiles)
-        for path in copied:
+        for path, copy in copied:
             if not is_same(source, self.source, path):
                 return f"its {path} differs, and is installed as a copy"
+            for stale in self._strays(source, path, copy):
+                return f"its {stale} is no copy of what is in {path}"
         return flaw
+
+    def _strays(self, source: Tree, path: str, copy: str) -> Iterator[str]:
+        """The files of a copy that were made from another version of its source, or were built."""
+        for each, entry in self.installed.walk(copy) if copy and source.children(path) else ():
+            name = each.removeprefix(f"{copy}/")
+            # An installer rewrites the manifest, and adds the package's own dependencies.
+            if name == MANIFEST or NODE_MODULES in name.split("/"):
+                continue
+            original = join(path, name)
+            if entry != source.entry(original) and (
+                content_of(self.installed, each) != content_of(source, original)
+            ):
+                yield each
 
     def _differences(self, source: Tree, project: str) -> Iterator[str]:
         packages = (*workspace_at(source, project), *workspace_at(self.source, project))
@@ -76,10 +94,11 @@ class Lender:
         for place in places:
             if place != project and source.entry(place) == self.source.entry(place):
                 continue
-            yield from differing_lockfiles(source, self.source, place, self.tracked)
+            yield from differing_lockfiles(source, self.source, place, self.tracked, _SETTINGS)
             ours, theirs = package_at(source, place), package_at(self.source, place)
-            # A member is linked under its name.
-            if ours.asks != theirs.asks or (place != project and ours.name != theirs.name):
+            # A member is linked under its name, and so are its programs.
+            is_linked_alike = (ours.name, ours.programs) == (theirs.name, theirs.programs)
+            if ours.asks != theirs.asks or not (is_linked_alike or place == project):
                 yield join(place, MANIFEST)
             inputs = (join(place, name) for name in _INSTALL_INPUTS)
             yield from (path for path in inputs if not is_same(source, self.source, path))
@@ -96,18 +115,18 @@ def _basis(lender: Lender, packages: tuple[Package, ...], lockfiles: tuple[str, 
 )
 def _examined(
     lender: Lender, packages: tuple[Package, ...], lockfiles: tuple[str, ...]
-) -> tuple[str, list[str]]:
-    """The install's flaw, and the paths of the source that it has copies of, in place of links."""
+) -> tuple[str, list[tuple[str, str]]]:
+    """The install's flaw, and the paths of the source that it did not link, each with its copy."""
     world = lender.source.over(lender.installed)
     members = {each.name: each.directory for each in packages}
     copied = []
     for package in packages:
         for name, spec, found in found_needs(world, package):
-            protocol, _, path = spec.partition(":")
+            protocol, _, path = (f"file:{spec}" if spec.startswith(".") else spec).partition(":")
             if found and NODE_MODULES not in found.split("/"):
                 continue
             if protocol == "file":
-                copied.append(posixpath.normpath(join(package.directory, path)))
+                copied.append((posixpath.normpath(join(package.directory, path)), found or ""))
             elif protocol == "workspace" and found and name in members:
-                copied.append(members[name])
+                copied.append((members[name], found))
     return flaw_of(Install(world, packages), lockfiles), copied

@@ -34,6 +34,8 @@ class Package(NamedTuple):
     asks: str = ""
     # These are the globs of its workspace's packages.
     members: tuple[str, ...] = ()
+    # This is equal for two that have the same `bin`.
+    programs: str = ""
 
 
 def table(value: Any) -> dict[str, Any]:
@@ -92,6 +94,7 @@ def package_at(tree: Tree, directory: str) -> Package:
         tuple(need for need in needs.items() if need[0] not in optional),
         json.dumps([manifest.get(key) or None for key in _ASKING], sort_keys=True),
         members,
+        json.dumps(manifest.get("bin"), sort_keys=True),
     )
 
 

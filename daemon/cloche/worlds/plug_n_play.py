@@ -119,7 +119,7 @@ class _Project:
         if "\n__metadata:\n" not in f"\n{self._lockfile}":
             return
         hook = self._text(yarn.HOOK)
-        name = yarn.HOOK if '"packageRegistryData"' in hook else yarn.TABLE
+        name = yarn.HOOK if yarn.has_table(hook) else yarn.TABLE
         before = hook if name == yarn.HOOK else self._text(name)
         after = _LOCATION.sub(lambda found: self._relocated(found, name == yarn.HOOK), before)
         if after != before:

@@ -17,6 +17,7 @@ class Siblings:
     def __init__(self, root: str, git_directory: str, *, only_main: bool = False) -> None:
         self._root = root
         self._common = common_directory(git_directory)
+        self._main = os.path.dirname(self._common)
         self._only_main = only_main
         # `git worktree add` made this one.
         self.is_linked = git_directory != self._common
@@ -24,15 +25,15 @@ class Siblings:
 
     def __iter__(self) -> Iterator[str]:
         """The one that this one lies in comes first, then the main one, then the rest by name."""
-        main = os.path.dirname(self._common)
-        first = [main] if self._only_main else [self.enclosing, main]
+        first = [self.enclosing, self._main]
         yield from (each for each in dict.fromkeys(first) if each and self._has(each))
         if not self._only_main:
             yield from (each for each in self._linked if each not in first)
 
     @functools.cached_property
     def enclosing(self) -> str | None:
-        return self.around(self._root) if self.is_linked else None
+        outer = self.around(self._root) if self.is_linked else None
+        return outer if outer == self._main or not self._only_main else None
 
     def around(self, path: str) -> str | None:
         """The innermost of them that holds a real path."""

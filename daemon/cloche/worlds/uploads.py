@@ -23,7 +23,7 @@ from cloche.v1 import dispatch_pb2 as pb
 from cloche.v1.objects_pb2 import UploadObjectsRequest, Want
 from cloche.v1.service_pb2 import UploadedWorld
 from cloche.worlds.checkouts import Snapshot
-from cloche.worlds.dependencies import INSTALLED_NAMES, LOCKFILES, NODE_MODULES
+from cloche.worlds.dependencies import INSTALLED_NAMES, NODE_MODULES, lockfile_digest
 from cloche.worlds.git import EXECUTABLE_MODE, FILE_MODE, LINK_MODE, TREE_MODE, object_id
 from cloche.worlds.sizes import check_size, listed_empty
 
@@ -199,7 +199,7 @@ class Uploads:
             included=sorted(set(upload.included)),
             empty_directories=listed_empty(checked.empty),
         )
-        lockfile = next((entry.digest for entry in map(source.entry, LOCKFILES) if entry), "")
+        lockfile = lockfile_digest(source)
         dependencies = pb.Dependencies(
             manifest=installed.digest, lockfile_digest=lockfile, borrowed=bounded(upload.borrowed)
         )

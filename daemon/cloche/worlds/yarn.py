@@ -66,13 +66,41 @@ def is_native(program: bytes) -> bool:
     return bool(_NATIVE.match(program))
 
 
-def locators(table: str) -> list[str]:
-    """Each package that is installed, as the lockfile names it. Another text has none."""
+def has_table(hook: str) -> bool:
+    return '"packageRegistryData"' in hook
+
+
+def real_locator(locator: str) -> str:
+    """A package with peers has a locator for each set of them, and one entry in the lockfile."""
+    return re.sub(r"virtual:\w+#", "", locator)
+
+
+def locators(table: str) -> tuple[set[str], dict[tuple[str, str], str]]:
+    """Each package that is installed, as the lockfile names it. Another text has none.
+
+    The second part has the one that each workspace's directory is given for each name.
+    """
     try:
-        packages = _state(table)["packageRegistryData"]
-        return [f"{name}@{reference}" for name, each in packages if name for reference, _ in each]
+        state = _state(table)
+        packages, direct = _packages(state), {}
+        for root in state["dependencyTreeRoots"]:
+            workspace = packages[root["name"], root["reference"]]
+            place = posixpath.normpath(workspace["packageLocation"])
+            direct |= {(place, n): real_locator("@".join(to)) for n, to in _given(workspace)}
+        return {real_locator("@".join(each)) for each in packages if each[0]}, direct
     except (StopIteration, ValueError, LookupError, TypeError):
-        return []
+        return set(), {}
+
+
+def _packages(state: Any) -> dict[tuple[str, ...], Any]:
+    return {(name, r): each for name, all_ in state["packageRegistryData"] for r, each in all_}
+
+
+def _given(package: Any) -> Iterator[tuple[str, tuple[str, ...]]]:
+    for name, reference in package["packageDependencies"]:
+        # A peer that nothing provides has no reference, and an alias has its real name too.
+        if reference is not None:
+            yield name, (name, reference) if isinstance(reference, str) else tuple(reference)
 
 
 def _state(table: str) -> Any:
@@ -99,20 +127,16 @@ def workspace_files(
 def _workspace_files(
     state: Any, programs: Mapping[str, Mapping[str, str]], runs_by_itself: Callable[[str], bool]
 ) -> Iterator[tuple[str, Mode, str]]:
-    packages = {(name, r): each for name, all_ in state["packageRegistryData"] for r, each in all_}
+    packages = _packages(state)
     for root in state["dependencyTreeRoots"]:
         workspace = packages[root["name"], root["reference"]]
         directory = posixpath.normpath(f"{WORKSPACES}/{workspace['packageLocation']}")
         if not f"{directory}/".startswith(f"{WORKSPACES}/") or re.search(r"\0|/\.git\b", directory):
             continue
         needs = {}
-        for name, reference in workspace["packageDependencies"]:
-            # A peer that nothing provides has no reference, and an alias has its real name too.
-            if reference is None:
-                continue
-            locator = (name, reference) if isinstance(reference, str) else tuple(reference)
+        for name, locator in _given(workspace):
             location = packages[locator]["packageLocation"]
-            resolution = re.sub(r"^virtual:\w+#", "", locator[1])
+            resolution = real_locator(locator[1])
             is_member = resolution.startswith("workspace:")
             needs[name] = posixpath.normpath(real_location(location)) if is_member else ""
             for program, file in programs.get(f"{locator[0]}@{resolution}", {}).items():
