@@ -134,10 +134,12 @@ class LocalExecutor:
             run = await asyncio.to_thread(self._prepare, work, progress, lanes)
             with self._parking.during(work, run.visit, run.launch):
                 async with asyncio.TaskGroup() as tasks:
-                    for _ in range(min(lanes, len(run.order))):
-                        tasks.create_task(self._lane(run, tasks))
+                    count = min(lanes, len(run.order))
+                    running = [tasks.create_task(self._lane(run, tasks)) for _ in range(count)]
                     if self.spares and len(run.order) > lanes and _may_crowd(work):
-                        tasks.create_task(self._use_spares(run, tasks, self.spares))
+                        watching = tasks.create_task(self._use_spares(run, tasks, self.spares))
+                        await asyncio.wait(running)
+                        watching.cancel()
             self._stand_by(work, run)
             if run.collided:
                 await self.execute(replace(work.only(run.collided), jobs=1), progress)
@@ -180,13 +182,15 @@ class LocalExecutor:
                 await reporting
 
     async def _use_spares(self, run: _Run, tasks: asyncio.TaskGroup, spares: Spares) -> None:
+        memory_bytes = run.image.profile.limits.memory_bytes
+
         async def run_one() -> None:
             if run.order and not self._slots.contended:
                 earlier = tasks.create_task(asyncio.sleep(0))
-                await self._next_batch(run, tasks, spares.hold(), earlier)
+                await self._next_batch(run, tasks, spares.hold(memory_bytes), earlier)
 
         while run.order:
-            if await spares.has_room(run.image.profile.limits.memory_bytes):
+            if await spares.has_room(memory_bytes):
                 tasks.create_task(run_one())
 
     async def _next_batch(
