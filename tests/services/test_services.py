@@ -1,3 +1,5 @@
+import json
+
 import grpc
 import pytest
 
@@ -198,6 +200,21 @@ def test_a_server_that_does_not_start_is_an_error(daemon, repo, name, server, ex
     assert (result.verdict, result.error.reason) == (pb.VERDICT_ERROR, "SERVICE_FAILED"), result
     assert expected in result.error.message
     assert timeout_ms or "no room" in result.error.message
+
+
+@pytest.mark.parametrize(
+    ("handler", "verdict"),
+    [("echo no room; exit 5", pb.VERDICT_ERROR), ("-", pb.VERDICT_PASSED)],
+)
+def test_a_server_that_crashes_as_it_saves_has_prepared_nothing(daemon, repo, handler, verdict):
+    start = f"""sh -c 'trap "{handler}" TERM; echo up; sleep 999 & wait'"""
+    recipe = f"programs = ['/bin/sh']\n[server]\nready = 'up'\nstart = {json.dumps(start)}"
+    write(daemon.home.recipes, {f"saves{verdict}.toml": recipe})
+    settings = f"services = ['saves{verdict}']\nprepare = 'true'"
+    result = daemon.run(repo({"cloche.toml": settings, "a.test.js": PASSING}))
+    assert result.verdict == verdict, result
+    if verdict == pb.VERDICT_ERROR:
+        assert "exited with code 5. Its log ends:\nup\nno room" in result.error.message
 
 
 def test_an_admins_server_is_ready_once_its_port_listens(daemon, repo):

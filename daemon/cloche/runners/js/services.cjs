@@ -10,13 +10,14 @@ const LISTENING = '0A';
 // In a process's flags, this is set before its sockets are closed.
 const EXITING = 4;
 // The first line tells a tracked job that these processes are no step of its script.
+// A server that was asked to stop has saved its data if it exits with 0, or ends by that signal.
 const WATCHING = `
 [ -e "$3" ]
 (exec 3>&- && eval "exec $1") &
 echo $! > "$2.pid"
 wait $!
 code=$?
-[ -e "$2.stopping" ] || exec "$4" "$5" "$2" $code "$6" "$7"
+[ -e "$2.stopping" ] && { [ $code = 0 ] || [ $code = "$8" ]; } || exec "$4" "$5" "$2" $code "$6" "$7"
 : > "$2.stopped"
 `;
 
@@ -57,7 +58,8 @@ function launch(server, settings, deadline) {
     const { status } = spawnSync('/bin/sh', ['-c', script, settings.tag], { cwd: data, env, stdio: [0, log, log], timeout, killSignal: 'SIGKILL' });
     if (status !== 0) giveUp(stem, `could not make its data: its \`init\` ${status ? `exited with code ${status}` : 'did not finish'}`, settings);
   }
-  const words = [server.start, stem, settings.tag, process.execPath, __filename, `${process.pid}`, `${settings.log_bytes}`];
+  const signalled = 128 + require('node:os').constants.signals[server.stop_signal];
+  const words = [server.start, stem, settings.tag, process.execPath, __filename, `${process.pid}`, `${settings.log_bytes}`, `${signalled}`];
   const options = { cwd: data, env, stdio: [0, log, log, report.REPORT_FD], detached: true };
   spawn('/bin/sh', ['-c', WATCHING, 'sh', ...words], options).unref();
   fs.closeSync(log);
