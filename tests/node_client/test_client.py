@@ -72,6 +72,8 @@ def test_over_mutual_tls_it_tests_verifies_and_is_refused_by_type(project, tmp_p
         checkout = make_repo(site.place("alice", "project"), {"a.test.js": PASSING})
         tree = git(checkout, "rev-parse", "HEAD^{tree}")
         told = use(project, "gate", checkout, tree, site.address, site.certs("alice"))
+        shared = use(project, "share", site.daemon.home.address.read_text())
+        assert shared == {"weight": 3, "callers": ["alice"]}
     finally:
         site.daemon.stop()
     assert told == {"caller": "alice", "verified": True, "test": "passes"}

@@ -43,6 +43,7 @@ const uses: Record<string, (...words: string[]) => Promise<unknown>> = {
 
     await assert.rejects(client.test({ workspace, files: ['absent.js'] }), refused('FILE_MISSING'));
     await assert.rejects(client.collectGarbage(), refused('NOT_ALLOWED'));
+    await assert.rejects(client.setShare({ caller, weight: 9 }), refused('NOT_ALLOWED'));
     await assert.rejects(client.watchOperation({ operationId: 'absent' }).next(), refused('OPERATION_UNKNOWN'));
     // @ts-expect-error: the field is `worldDigest`.
     await assert.rejects(client.test({ workspace, pins: { world_digest: '' } }), /Pins has no field "world_digest"/);
@@ -59,6 +60,15 @@ const uses: Record<string, (...words: string[]) => Promise<unknown>> = {
     await assert.rejects(connect({ address: `unix:${workspace}/absent`, patienceMs: 0 }).describeDaemon(), /No daemon answers/);
     await assert.rejects(connect({ command: `${workspace}/absent` }).describeDaemon(), /Install Cloche/);
     return { caller, verified, test: tests[0].record!.name };
+  },
+
+  async share(address) {
+    const admin = connect({ address });
+    const { share } = await admin.setShare({ caller: 'alice', weight: 3 });
+    const { shares } = await admin.listShares();
+    assert.deepEqual(shares.find(({ caller }) => caller === 'alice'), share);
+    const { operations } = await admin.listOperations({ allCallers: true });
+    return { weight: share!.weight, callers: operations.map(({ caller }) => caller) };
   },
 
   async fixtures(file) {

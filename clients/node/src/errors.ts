@@ -41,5 +41,8 @@ export function explain(error: ServiceError): Error {
   const [trailer] = error.metadata.get('grpc-status-details-bin');
   const reason = trailer && Status.toObject(Status.decode(trailer as Buffer)).details?.[0]?.value?.reason;
   if (reason && reason !== 'INTERNAL') return new Refusal(reason, error.details);
+  if (error.code === status.UNIMPLEMENTED) {
+    return new Refusal('INVALID_REQUEST', 'The daemon is too old for this call. Upgrade it, or end it with `cloche stop`.');
+  }
   return new Unavailable(`The daemon failed (${status[error.code]}): ${error.details}`);
 }

@@ -34,4 +34,7 @@ def explain(error: grpc.RpcError) -> Refusal | Unavailable:
         if error.code() not in _FAILURES:
             # A newer daemon has reasons that this client does not know.
             return Refusal(Reason.INVALID_REQUEST, f"{info.reason}: {message}")
+    if error.code() is grpc.StatusCode.UNIMPLEMENTED:
+        advice = "Upgrade it, or end it with `cloche stop`."
+        return Refusal(Reason.INVALID_REQUEST, f"The daemon is too old for this call. {advice}")
     return Unavailable(f"The daemon failed ({error.code().name}): {message}")

@@ -39,7 +39,8 @@ def serve(home: Home, *, auto_started: bool = False, temporal: str | None = None
         with state.hold(home) as address:
             asyncio.run(_serve(home, address, auto_started, temporal))
     except state.HomeTaken:
-        print(f"cloche: a daemon already serves {home.root}.", file=sys.stderr)
+        advice = "A client may have started it. `cloche stop` ends it."
+        print(f"cloche: a daemon already serves {home.root}. {advice}", file=sys.stderr)
         return EXIT_TAKEN
     except (ConfigError, Refusal, OSError) as error:
         print(f"cloche: the daemon cannot start: {error}", file=sys.stderr)
