@@ -129,29 +129,42 @@ LOOKING_UP = """require('node:test')('looks up', () => {
 });"""
 
 
-def test_sealed_look_ups_give_what_node_would_find(daemon, repo):
-    root = repo({"package.json": "{}", ".gitignore": "node_modules"})
+@pytest.mark.parametrize("way", ["node_modules", "/tmp/link"])
+def test_sealed_look_ups_give_what_node_would_find(daemon, repo, way):
+    member = {"lib/index.js": "module.exports = 'inner';", "lib/b.js": "module.exports = 'b';"}
+    root = repo({"package.json": "{}", ".gitignore": "node_modules"} | member)
     loads = "".join(f"require('{name.removesuffix('.js')}');" for name in MODULES)
     files = {f"node_modules/outer/{name}": "" for name in MODULES}
     files["node_modules/outer/index.js"] = f"{loads} module.exports = require('inner');"
-    files["node_modules/inner/index.js"] = "module.exports = 'inner';"
+    # With other dependencies, it has caches of its own.
+    files["node_modules/way"] = way
     files["node_modules/inner.own"] = "module.exports = 'own';"
     write(root, files)
+    (root / "node_modules/inner").symlink_to("../lib")
 
     def run(before, **options):
-        write(root, {"a.test.js": LOOKING_UP.replace("BEFORE", before)})
+        write(root, {"a.test.js": LOOKING_UP.replace("BEFORE", f"{before} /* {way} */")})
         result = daemon.run(root, files=["a.test.js"], **options)
         assert (result.verdict, result.counts.files_reused) == (VERDICT_PASSED, 0), str(result)
         found = daemon.call("ArchiveRead", uri=result.archives[0].uri, search={"text": "saw ["})
         return json.loads(found.texts[0].text.partition("saw ")[2])
 
-    assert run("", fresh=True) == ["inner", False]
+    # A run that was given no cache is not repeated, even when it could not be observed.
+    undone = daemon.home.log.read_text().count("shortcuts_undone")
+    flood = "for (let n = 0; n < 5000; n++) fs.existsSync('/' + 'x'.repeat(4000) + n)"
+    assert run(flood, fresh=True) == run("", fresh=True) == ["inner", False]
+    assert daemon.home.log.read_text().count("shortcuts_undone") == undone
     wait_until(lambda: f'"code", "workspace": "{root}", "modules"' in daemon.home.log.read_text())
     assert run("loaders['.own'] = loaders['.js']", fresh=True) == ["own", False]
     assert run("0", fresh=True) == ["inner", True]
     # That pass never looked here, and depends on it all the same.
+    write(root, {"lib/package.json": '{"main": "b"}'})
+    assert run("0") == ["b", False]
+    (root / "lib/package.json").unlink()
     write(root, {(nearer := "node_modules/inner.js"): "module.exports = 'nearer';"})
     assert run("0") == ["nearer", False]
     (root / nearer).unlink()
-    writing = f"fs.appendFileSync('{nearer}', 'module.exports = 1')"
+    linking = "fs.symlinkSync(`${process.cwd()}/node_modules`, '/tmp/link')"
+    assert run(linking, fresh=True) == ["inner", True]
+    writing = f"{linking}; fs.appendFileSync('{way}/inner.js', 'module.exports = 1')"
     assert run(writing, fresh=True) == [1, False]

@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import functools
 import json
+import posixpath
 import re
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
+from pathlib import PurePosixPath
 
 import structlog
 from cachetools import LRUCache, TTLCache
@@ -41,6 +43,7 @@ _LOOKUPS = f"{SEALED}/{CODE}/lookups.json"
 _TOOL_CACHE = re.compile(f"{NODE_MODULES}/({'|'.join(map(re.escape, TOOL_CACHES))})(/|$)")
 _SCRIPTS = ".js", ".cjs", ".mjs"
 _READ, _GONE = int(Access.READ), int(Access.MOVED | Access.REMOVED)
+_LINKED = int(Access.LINKED)
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,8 @@ class Shortcuts:
             log.info("served", caches=roots)
         outcome = await run(_with_seals(launched.job, seals))
         seen = outcome.observations
+        if not (seen or roots or MODULES in seals):
+            return outcome
         if not seen or not await asyncio.to_thread(self._held, seals, seen, launched.view.tree):
             log.info("shortcuts_undone")
             self._upset[(seals.get(MODULES) or seals[CODE]).key] = True
@@ -126,12 +131,14 @@ class Shortcuts:
                     self._store.roots.verify(seal.root, read)
         except (Damaged, Missing):
             return False
+        if (inherited := _inherited(seals, seen)) and _may_have_written_unseen(seen, tree):
+            return False
         written = set(_written(seen, tree))
         # Such a runner remembers the dependencies that it has read.
         installed = (path for path in written if NODE_MODULES in path.split("/"))
         if MODULES in seals and any(p.endswith(_SCRIPTS) or tree.entry(p) for p in installed):
             return False
-        return changed_input(_inherited(seals, seen), tokens_of_writes(written)) is None
+        return changed_input(inherited, tokens_of_writes(written)) is None
 
     def _due(self, seal: _Seal, wishes: Iterator[str]) -> tuple[str, ...]:
         """All that the next cache should have, once it would have enough that this one lacks."""
@@ -199,6 +206,21 @@ def _modules_lacked(seen: Observations) -> Iterator[str]:
 
 
 _WISHES = {CODE: _scripts_read, MODULES: _modules_lacked}
+
+
+def _may_have_written_unseen(seen: Observations, tree: Tree) -> bool:
+    """Whether the run linked to a part of its world, and wrote through a link of its own.
+
+    The path of such a write does not say what it reached.
+    """
+    linked = {path for path, access in seen.paths.items() if access & _LINKED}
+    prefix, links = f"{seen.world}/", linked & seen.changed
+    targets = (f"{posixpath.normpath(path)}/" for path in linked - links)
+    places = (tree.resolve(each[len(prefix) :]) for each in targets if each.startswith(prefix))
+    if not any(place is not None and tree.entry(place) for place in places):
+        return False
+    written = (path for path in seen.changed if not _TOOL_CACHE.search(path))
+    return any(not links.isdisjoint(map(str, PurePosixPath(path).parents)) for path in written)
 
 
 def _written(seen: Observations, tree: Tree) -> Iterator[str]:

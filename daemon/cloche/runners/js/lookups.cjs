@@ -13,7 +13,7 @@ const REQUIRED = /\brequire\(\s*(['"])([\w@./-]+)\1\s*\)/g;
 const OTHER_WAYS = /preserve.symlinks|permission|(config|env).file/i;
 
 const { keys } = Object;
-const usual = `${keys(Module._extensions)}`;
+const extensions = () => `${keys(Module._extensions)}`;
 const asked = new Set();
 
 // The text only chooses the questions. Node answers them, into its own table.
@@ -33,14 +33,15 @@ function ask(file, text) {
 // Node keeps no answer that came from a package's `exports`, so none depends on conditions.
 function write(directory) {
   const answers = [...asked].map((key) => [key, Module._pathCache[key]]).filter(([, file]) => file);
-  fs.writeFileSync(path.join(directory, FILE), JSON.stringify(Object.fromEntries(answers)));
+  fs.writeFileSync(path.join(directory, FILE), JSON.stringify([extensions(), Object.fromEntries(answers)]));
 }
 
 function adopt(directory) {
   if (OTHER_WAYS.test([...process.execArgv, process.env.NODE_OPTIONS, ...keys(process.env)].join(' '))) return;
-  const answers = Object.setPrototypeOf(JSON.parse(fs.readFileSync(path.join(directory, FILE), 'utf8')), null);
-  // A loader that adds an extension, or changes their order, changes the answers.
-  const get = (_, key) => (`${keys(Module._extensions)}` === usual ? answers[key] : undefined);
+  const [tried, answers] = JSON.parse(fs.readFileSync(path.join(directory, FILE), 'utf8'));
+  Object.setPrototypeOf(answers, null);
+  // A loader or an option that adds an extension, or changes their order, changes the answers.
+  const get = (_, key) => (extensions() === tried ? answers[key] : undefined);
   Object.setPrototypeOf(Module._pathCache, new Proxy(Object.create(null), { get }));
 }
 
