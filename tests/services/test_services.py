@@ -162,6 +162,13 @@ def test_a_directory_has_its_own_services_and_a_refused_port_gets_a_hint(daemon,
     assert "5432" not in hints["test/b.test.js"]
 
 
+def test_a_package_that_turns_services_off_has_none_of_their_variables(daemon, repo):
+    unset = "require('node:assert').equal(process.env.REDIS_URL, undefined);"
+    files = shop(REDIS, "node --test test/a.test.js && cd unit && node --test")
+    files |= {"test/a.test.js": checking(ALONE_IN_REDIS), "unit/b.test.js": unset + PASSING}
+    assert_passed(daemon.run(repo(files | {"unit/cloche.toml": "services = []"})), 2)
+
+
 @pytest.mark.parametrize(
     "ending",
     [

@@ -81,11 +81,23 @@ class Needs:
                 places = {posixpath.dirname(file.path) for file in group.files}
                 needed = {each for place in places for each in self._around(place)}
             chosen += [each for each in self._naming if each in needed and each not in chosen]
+            if not group.command:
+                self._drop_inherited(group, chosen)
             for name, value in self._variables(chosen).items():
                 group.variables.setdefault(name, value)
             group.services.extend(self._services(chosen))
             if group.services:
                 self._part_files(group)
+
+    def _drop_inherited(self, group: pb.Group, chosen: Sequence[Project]) -> None:
+        """A script further out has handed on the variables of services that do not apply here."""
+        own = self._projects.script_variables(group.directory, ())
+        around = (each for each in self._naming if is_below(group.directory, each.directory))
+        names = {name for p in around if p not in chosen for name in _settings(p).services or ()}
+        for recipe in (self._frozen[name] for name in names & self._frozen.keys()):
+            for name, value in recipe.server.variables.items():
+                if group.variables.get(name) == value and name not in own:
+                    del group.variables[name]
 
     def _part_files(self, group: pb.Group) -> None:
         settings = self._projects.settings_for(group.directory)
