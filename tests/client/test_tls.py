@@ -48,7 +48,10 @@ def test_the_client_presents_its_certificate_and_uses_no_proxy(address, tmp_path
     monkeypatch.setenv("CLOCHE_CERTS", str(tmp_path))
     monkeypatch.setenv("grpc_proxy", f"http://{address}")  # It is no proxy, so using it would fail.
     monkeypatch.setenv("no_grpc_proxy", "")
-    assert cloche.connect(address=address, patience_s=0).describe_daemon().caller == "builder"
+    client = cloche.connect(address=address, patience_s=0)
+    assert client.describe_daemon().caller == "builder"
+    with pytest.raises(cloche.Refusal, match="too old for this call"):
+        client.list_shares()
 
 
 def test_a_server_of_another_authority_is_not_trusted(address, tmp_path):
