@@ -21,9 +21,11 @@ from cloche.cli.action.job import Job, why_untrusted
 from cloche.cli.action.summary import summary
 from cloche.cli.github import annotations
 from cloche.ledger.halves import private_half, public_half
+from cloche.ledger.keys import public_keys
+from cloche.reuse import pass_files
 from cloche.v1 import result_pb2 as pb
 from tests.action.github import ACTION, DEFAULT_REF, Repository
-from tests.support import PASSING, PROJECT, git, write
+from tests.support import FAILING, PASSING, PROJECT, git, write
 
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(range(32)))
 PRIVATE, PUBLIC = private_half(KEY), public_half(KEY)
@@ -95,6 +97,13 @@ def test_the_default_branch_feeds_a_fork_and_a_failure_leaves_every_report(githu
     assert (third.failed, cells(third)["Reused"], len(github.caches)) == (False, "0", 1), third.log
     assert "No passes were restored" in third.summary
     assert "No passes were saved: this is not the default branch." in third.summary
+
+
+def test_a_job_in_which_nothing_passes_saves_its_failures(github, repo):
+    run = github.run(repo({"a.test.js": FAILING}), {"signing-key": PRIVATE})
+    (saved,) = github.caches.values()
+    file, _ = pass_files.decode(saved, public_keys(PUBLIC))
+    assert (run.failed, len(file.passes), len(file.failed_unix_ms)) == (True, 0, 1)
 
 
 @pytest.mark.parametrize(

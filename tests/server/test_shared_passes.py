@@ -38,20 +38,19 @@ def test_one_identity_feeds_another_and_never_the_reverse(site):
     assert bob().counts.files_reused == 0
 
 
-def test_a_readers_failure_revokes_a_shared_pass_for_itself_alone(site):
-    def until(run, verdict):
-        assert any(run(fresh=True).verdict == verdict for _ in range(60))
-
+@pytest.mark.parametrize("failing", ["laptop", "ci"])
+def test_a_readers_failure_revokes_a_pass_for_itself_and_a_feeders_for_all(site, failing):
     for attempt in range(60):
-        files = {"a.test.js": f"{CHANCY} // {attempt}"}
-        _, _, ci = runner(site, "ci", f"chancy{attempt}", files)
+        files = {"a.test.js": f"{CHANCY} // {failing} {attempt}"}
+        _, _, ci = runner(site, "ci", f"chancy-{failing}{attempt}", files)
         if ci().verdict == VERDICT_PASSED:
             break
-    _, _, laptop = runner(site, "laptop", "chancy", files)
+    _, _, laptop = runner(site, "laptop", f"chancy-{failing}", files)
     assert origins(laptop()) == {"a.test.js": "identity:ci"}
-    until(laptop, VERDICT_FAILED)
+    run = laptop if failing == "laptop" else ci
+    assert any(run(fresh=True).verdict == VERDICT_FAILED for _ in range(60))
     assert laptop().counts.files_reused == 0
-    assert ci().counts.files_reused == 1
+    assert ci().counts.files_reused == (failing == "laptop")
 
 
 def test_files_of_passes_need_an_admins_word_and_serve_one_identity(site):
