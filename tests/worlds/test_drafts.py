@@ -136,7 +136,7 @@ def test_a_writer_that_fails_leaves_nothing_and_the_next_accept_works(
     with monkeypatch.context() as patch:
         patch.setattr(drafts, "_WRITER", failing[fault])
         if fault == "killed":
-            assert "has ended" in accept.refusal(Reason.WORLD_UNREADABLE, checkout)
+            assert "has ended. Run again" in accept.refusal(Reason.WORLD_UNREADABLE, checkout)
         else:
             with pytest.raises(OSError, match=f"Errno {errno.ENOSPC}"):
                 accept(checkout)

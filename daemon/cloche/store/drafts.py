@@ -133,7 +133,8 @@ class Draft:
             writer.stdin.flush()
             answer: list[Written] | OSError = pickle.load(writer.stdout)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError) as error:
-            raise OSError(errno.EIO, "the process that stored its files has ended") from error
+            why = "the process that stored its files has ended"
+            raise ChildProcessError(errno.EIO, why) from error
         if isinstance(answer, OSError):
             raise answer
         return answer

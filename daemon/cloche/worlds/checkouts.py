@@ -179,6 +179,8 @@ class Checkouts:
                 raise
             message = f"Cannot read {error.filename or workspace}: {error.strerror}."
             advice = "Make it readable to the daemon's user, or have Git ignore it."
+            if isinstance(error, ChildProcessError):
+                advice = "Run again. If the system killed it, give the daemon more memory."
             raise Refusal(Reason.WORLD_UNREADABLE, clean(f"{message} {advice}")) from error
 
     @contextmanager
