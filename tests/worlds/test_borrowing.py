@@ -109,6 +109,18 @@ def test_another_install_than_its_own_is_not_taken(accept, main, tree, where, ch
     assert reason in message.partition(f"{main}: ")[2]
 
 
+def test_a_new_patch_must_have_been_applied(accept, main, tree):
+    write(main, {(file := "node_modules/dep/a.js"): "kept\nold\n"})
+    assert lenders(accept(tree))
+    head = f"diff --git a/{file} b/{file}\n--- a/{file}\n+++ b/{file}\n@@ -1,2 +1,2 @@\n kept\n"
+    patches = {"dep+1.0.0+001.patch": f"{head}-old\n+a\n", "dep+1.0.0+002.patch": f"{head}-a\n+b\n"}
+    for checkout in (main, tree):
+        write(checkout, below("patches", patches))
+    assert "lacks what patches/dep+1.0.0+002.patch adds" in accept.not_installed(tree)
+    write(main, {file: "kept\r\nb\r\n"})
+    assert lenders(accept(tree))
+
+
 def test_the_lender_is_chosen_again_at_each_accept(accept, main, tree):
     write(other := add_worktree(main, "other"), INSTALL)
     assert lenders(accept(tree)) == [str(main)]

@@ -21,6 +21,8 @@ _YARN_1, _YARN = f"{NODE_MODULES}/.yarn-integrity", f"{NODE_MODULES}/.yarn-state
 MODULES_RECORDS = (_NPM, _PNPM, _YARN_1, _YARN)
 _PNPM_STATES = (".pnpm-workspace-state.json", ".pnpm-workspace-state-v1.json")
 
+PATCHES = "patches"
+_PATCHED = re.compile(rf"^\+\+\+ b/({NODE_MODULES}/.+)\n((?:[-+ @\\].*\n|\n)*)", re.MULTILINE)
 _FETCHED = re.compile(r'\b(integrity|checksum)"?[: ]')
 _YARN_ENTRY = re.compile(r"^([^\s#].*):\n((?:  .*\n?)+)", re.MULTILINE)
 _YARN_RESOLUTION = re.compile(r'^  resol(?:ved|ution:) "?([^"\n]*)', re.MULTILINE)
@@ -74,6 +76,21 @@ def flaw_of(install: Install, lockfiles: Sequence[str]) -> str:
         if lockfile in _NPM_LOCKFILES and (name := next(_npm_on_disk(install, lockfile), "")):
             return f"its install does not match {install.path(lockfile)} at {name}"
     return _unmet_need(install, by_range=True)
+
+
+def unapplied_patch(install: Install) -> str:
+    """patch-package leaves no record, and a new patch changes no lockfile."""
+    last: dict[str, tuple[str, str]] = {}
+    # Of several patches to one file, a later one may take out what an earlier one added.
+    for path in sorted(path for path, _ in install.world.walk(install.path(PATCHES))):
+        patch = (content_of(install.world, path) or b"").decode(errors="replace")
+        last |= {target: (path, hunks) for target, hunks in _PATCHED.findall(patch)}
+    for target, (path, hunks) in last.items():
+        added = {line[1:].strip() for line in hunks.split("\n") if line.startswith("+")}
+        text = install.text(target)
+        if text and not added <= {line.strip() for line in text.split("\n")}:
+            return f"its install lacks what {path} adds"
+    return ""
 
 
 def _unmet_need(install: Install, *, by_range: bool) -> str:

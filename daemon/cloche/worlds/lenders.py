@@ -18,7 +18,7 @@ from cloche.worlds.dependencies import (
     is_same,
 )
 from cloche.worlds.globs import is_below
-from cloche.worlds.installers import Install, flaw_of
+from cloche.worlds.installers import PATCHES, Install, flaw_of, unapplied_patch
 from cloche.worlds.packages import (
     MANIFEST,
     PNPM_WORKSPACE,
@@ -33,7 +33,7 @@ from cloche.worlds.repository import Tracked
 # Installers and the usual install scripts write what these say into the packages.
 _INSTALL_INPUTS = (
     *(PNPM_WORKSPACE, ".pnpmfile.cjs"),
-    *("patches", ".yarn/patches", "prisma/schema.prisma"),
+    *(PATCHES, ".yarn/patches", "prisma/schema.prisma"),
 )
 # These choose the layout of an install. Like lockfiles, they count unless they are one's own.
 _SETTINGS = (*LOCKFILES, ".npmrc", ".yarnrc", ".yarnrc.yml")
@@ -105,7 +105,8 @@ class Lender:
 
 
 def _basis(lender: Lender, packages: tuple[Package, ...], lockfiles: tuple[str, ...]) -> object:
-    paths = (lender.source.resolve(join(packages[0].directory, name)) for name in lockfiles)
+    names = *lockfiles, PATCHES
+    paths = (lender.source.resolve(join(packages[0].directory, name)) for name in names)
     entries = tuple(path and lender.source.entry(path) for path in paths)
     return lender.installed.digest, packages, lockfiles, entries
 
@@ -129,4 +130,5 @@ def _examined(
                 copied.append((posixpath.normpath(join(package.directory, path)), found or ""))
             elif protocol == "workspace" and found and name in members:
                 copied.append((members[name], found))
-    return flaw_of(Install(world, packages), lockfiles), copied
+    install = Install(world, packages)
+    return flaw_of(install, lockfiles) or unapplied_patch(install), copied

@@ -82,7 +82,7 @@ def locators(table: str) -> tuple[set[str], dict[tuple[str, str], str]]:
     """
     try:
         state = _state(table)
-        packages, direct = _packages(state), {}
+        packages, direct = _packages(state), dict[tuple[str, str], str]()
         for root in state["dependencyTreeRoots"]:
             workspace = packages[root["name"], root["reference"]]
             place = posixpath.normpath(workspace["packageLocation"])
