@@ -168,7 +168,7 @@ def test_a_refused_t1_moves_no_epoch(history):
 
 def test_a_field_from_a_newer_peer_is_not_silently_dropped(history):
     result = outcome("open", NOW)
-    result.counts.MergeFromString(b"\xf8\x01\x01")
+    result.counts.MergeFromString(b"\xf8\x7f\x01")
     with pytest.raises(Unsound, match=F.UNKNOWN_FIELD):
         history.commit_outcome(result)
 
