@@ -2,6 +2,7 @@
 
 import threading
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -65,10 +66,10 @@ def trace(
     """With `by_type`, a file that was only examined may change its size."""
     world = observations.world
     named = [*((f"{world}/{path}", READ) for path in files), *observations.paths.items()]
-    installed = frozenset(each for each in named if "/node_modules/" in each[0])
-    if _WORTH_REMEMBERING <= len(installed) <= _REMEMBERED_PATHS:
-        own = _followed((each for each in named if each not in installed), world, tree, by_type)
-        found = merged([own, _remembered(installed, world, tree, by_type)])
+    if _WORTH_REMEMBERING <= len(named) <= _REMEMBERED_PATHS:
+        packages = _by_package(named)
+        own = _followed(packages.pop("", ()), world, tree, by_type)
+        found = merged([own, *_remembered(packages.values(), world, tree, by_type)])
     else:
         found = _followed(named, world, tree, by_type)
     return replace(
@@ -85,17 +86,31 @@ _traces = LRUCache[tuple[frozenset[_Named], str, bool], tuple[int, Tree, Trace]]
 _traces_lock = threading.Lock()
 
 
-def _remembered(named: frozenset[_Named], world: str, tree: Tree, by_type: bool) -> Trace:
-    """After an edit, a file names the same thousands of dependencies, which lead where they did."""
-    key = named, world, by_type
-    with _traces_lock:
-        known = _traces.get(key)
-    if known and _has_same_shape(known[1], tree):
-        return known[2]
-    found = _followed(sorted(named), world, tree, by_type)
-    with _traces_lock:
-        _traces[key] = len(named), tree, found
-    return found
+def _by_package(named: Iterable[_Named]) -> dict[str, list[_Named]]:
+    """By the name that follows the last node_modules. The project's own paths are under ""."""
+    packages = defaultdict[str, list[_Named]](list)
+    for each in named:
+        _, installed, rest = each[0].rpartition("/node_modules/")
+        packages[installed and rest.partition("/")[0]].append(each)
+    return packages
+
+
+def _remembered(
+    packages: Iterable[list[_Named]], world: str, tree: Tree, by_type: bool
+) -> Iterator[Trace]:
+    """Files name the same thousands of paths in a package, which lead where they did."""
+    is_alike: dict[str, bool] = {}
+    for named in packages:
+        key = frozenset(named), world, by_type
+        with _traces_lock:
+            known = _traces.get(key)
+        if known and known[1].digest not in is_alike:
+            is_alike[known[1].digest] = _has_same_shape(known[1], tree)
+        if not (known and is_alike[known[1].digest]):
+            known = len(named), tree, _followed(sorted(named), world, tree, by_type)
+            with _traces_lock:
+                _traces[key] = known
+        yield known[2]
 
 
 def _has_same_shape(before: Tree, after: Tree) -> bool:
