@@ -68,6 +68,7 @@ class Editor:
         self.result = result
         read = {"uri": result.archives[0].uri}
         output = "".join(t.text for t in self.daemon.call("ArchiveRead", **read, read={}).texts)
+        self.output, self.asked_s = output, asked_s
         self.clocks = [int(each) - asked_ms for each in CLOCK.findall(output)]
         if not result.counts.files_reused:
             assert min(self.clocks, default=0) >= 0, output

@@ -166,3 +166,33 @@ def test_a_standby_runs_whichever_file_is_edited_next(new_daemon, tmp_path, runn
     editor.rest()
     answer, _ = editor.run({config: configs[runner] % 2}, files=["c.test.js"])
     assert (answer["said"], editor.events["standby_resumed"]) == (["said=c 2 true"], 1)
+
+
+TELLS_OF_ITS_WORKER = """import { createRequire } from 'node:module';
+import { uptime } from 'node:os';
+const isLoaded = `${Object.keys(createRequire(import.meta.url).cache)}`.includes('/jsdom/');
+const seen = [typeof document, isLoaded, process.execArgv, Object.keys(process.env).sort()];
+test('tells', () => console.log(`said=${seen}\\nstarted=${-process.uptime() + uptime()}`));
+"""
+
+
+def test_a_standby_has_a_worker_waiting_for_a_file_of_its_environment(new_daemon, tmp_path):
+    config = "module.exports = {test: {globals: true, environment: 'jsdom'}};"
+    files = {f"{name}.test.js": "test('passes', () => {});" for name in "abc"}
+    files |= {f"notes/{number}.md": "" for number in range(20)}
+    files |= {"package.json": "{}", "vitest.config.cjs": config}
+    daemon = new_daemon("slots = 1", start=False).start(patched(worth_sealing=10**6, parking_s=120))
+    editor = Editor(daemon, tmp_path / "repo", "vitest", files)
+    editor.run(files=["a.test.js"])
+    editor.run({"a.test.js": "test('again', () => {});"}, files=["a.test.js"])
+
+    def was_waiting(file, text):
+        editor.rest()
+        answer, _ = editor.run({file: text}, files=[file])
+        started_s = float(editor.output.partition("started=")[2].split()[0]) - editor.asked_s
+        assert answer == editor.run(files=[file], fresh=True)[0]
+        return editor.events["standby_resumed"], started_s < 0
+
+    assert was_waiting("b.test.js", TELLS_OF_ITS_WORKER) == (1, True)
+    in_node = "// @vitest-environment node\n"
+    assert was_waiting("c.test.js", in_node + TELLS_OF_ITS_WORKER) == (2, False)

@@ -1,4 +1,4 @@
-// Gives vitest's server the modules of a sealed cache, and its workers V8's compile cache.
+// Gives vitest's server the modules of a sealed cache.
 'use strict';
 
 const { around } = require('./packages.cjs');
@@ -56,11 +56,6 @@ function use(vitest, job) {
   // A coverage provider has its own part in each transform.
   for (const project of sealed.takesShortcuts() && !job.options?.measure ? vitest.projects : []) {
     for (const environment of environmentsOf(project)) serve(project, environment);
-  }
-  const { code } = job.shortcuts ?? {};
-  for (const { config } of code && !process.env.NODE_COMPILE_CACHE ? [vitest, ...vitest.projects] : []) {
-    // vitest-turn.mjs takes it away before the project's code runs.
-    config.env = { NODE_COMPILE_CACHE: code, ...config.env };
   }
 }
 

@@ -15,6 +15,7 @@ const report = require('./report.cjs');
 const { withoutWriting } = require('./snapshots.cjs');
 const runAhead = require('./vitest-ahead.cjs');
 const caches = require('./vitest-caches.cjs');
+const { hasten } = require('./vitest-forks.cjs');
 const inputs = require('./vitest-inputs.cjs');
 const { Reporter, fileOf } = require('./vitest-reporter.cjs');
 
@@ -189,7 +190,8 @@ function leave() {
   process.exit();
 }
 
-function run(vitest, job) {
+async function run(vitest, job) {
+  if (takesTurns(vitest)) await hasten(vitest, job);
   takeFiles(job);
   const { files } = job;
   vitest.reporters = vitest.reporters.filter((_, at) => !isHarmless(vitest.config.reporters[at]));
