@@ -2,7 +2,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cloche.execution.executor import Past, Work
-from cloche.execution.order import Order
+from cloche.execution.order import Order, likely_to_wait
+from cloche.store.cache import Cache
+from cloche.store.store import Store
 from cloche.v1 import dispatch_pb2 as pb
 
 
@@ -30,6 +32,17 @@ def one_by_one(order):
 def test_failures_come_first_then_new_files_then_the_longest():
     pasts = {"short": busy(1), "long": busy(9), "new": None, "red": busy(1, failed=True)}
     assert list(one_by_one(order_of(pasts, 2))) == ["red", "new", "long", "short"]
+
+
+def test_of_new_files_those_that_may_wait_come_first(tmp_path):
+    blobs = Store(tmp_path / "store", Cache(tmp_path / "cache.sqlite"), None).blobs
+    texts = {"a": b"sum(1, 2)", "b": b"", "server": b"app.listen(0)", "known": b"setTimeout(f)"}
+    group = pb.Group(runner="RUNNER_NODE")
+    for path, text in texts.items():
+        group.files.add(path=path, digest=blobs.put(text))
+    work = Work("", pb.FrozenDispatch(), [(group, group.files)], 2, {"known": busy(1)})
+    order = Order(work, 2, slow=likely_to_wait(work, 2, blobs))
+    assert list(one_by_one(order)) == ["server", "a", "b", "known"]
 
 
 def test_a_file_that_a_smaller_run_has_joined_starts_next():

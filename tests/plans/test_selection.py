@@ -209,6 +209,11 @@ def test_a_file_that_two_calls_have_runs_twice_under_two_names(admit, repo):
         ("eslint . && node --expose-gc --test", ["eslint ."], True),
         ("mv built there && node --expose-gc --test", ["mv built there"], False),
         (
+            "absent && npx wrap fail && npx wrap node --expose-gc --test",
+            ["absent", "wrap fail", "wrap node --expose-gc --test"],
+            False,
+        ),
+        (
             "node build.js && node --expose-gc --test && sleep 9",
             ["node build.js", "sleep 9"],
             False,
@@ -225,6 +230,12 @@ def test_a_chosen_runner_keeps_its_arguments_and_names_the_rest(
 ):
     wrap = "require('child_process').spawnSync('node', process.argv.slice(3), { stdio: 'inherit' })"
     files = {"package.json": package(script), "a.test.js": "", "wrap.js": wrap, "build.js": "fail"}
-    dispatch = admit(repo(files), runner=pb.RUNNER_NODE)
+    files["node_modules/wrap/package.json"] = '{"bin": "wrap.js"}'
+    files["node_modules/wrap/wrap.js"] = f"#!/usr/bin/env node\n{wrap}"
+    root = repo(files | {".gitignore": "node_modules"})
+    (root / "node_modules/wrap/wrap.js").chmod(0o755)
+    (root / "node_modules/.bin").mkdir()
+    (root / "node_modules/.bin/wrap").symlink_to("../wrap/wrap.js")
+    dispatch = admit(root, runner=pb.RUNNER_NODE)
     assert [group.node_arguments for group in dispatch.groups] == [["--expose-gc"]]
     assert (dispatch.not_run, dispatch.whole_suite) == (not_run, is_whole)

@@ -18,7 +18,7 @@ from cloche.execution.attribution import trace_batch
 from cloche.execution.executor import Progress, Work
 from cloche.execution.hints import hint
 from cloche.execution.measuring import add_measured
-from cloche.execution.order import Batch, Order
+from cloche.execution.order import Batch, Order, likely_to_wait
 from cloche.execution.parking import Parking
 from cloche.execution.pool import WarmPool
 from cloche.execution.room import Room, Share
@@ -170,7 +170,8 @@ class LocalExecutor:
         given = work.env, work.attempt, occasion, Visit()
         run = _Run(dispatch, work.ran, progress, image, views, order, collided, *given)
         visit = self._parking.visit(work, image, run.launch)
-        return replace(run, order=Order(work, lanes, visit.batches), visit=visit)
+        order = Order(work, lanes, visit.batches, likely_to_wait(work, lanes, self._store.blobs))
+        return replace(run, order=order, visit=visit)
 
     async def _lane(self, run: _Run, tasks: asyncio.TaskGroup) -> None:
         """Runs one batch after another, and reports each while the next is running."""

@@ -1,16 +1,28 @@
 """The order in which a run's batches start."""
 
 import math
+import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 
 from cloche.core.groups import name_of
 from cloche.execution.executor import Past, Work
 from cloche.runners import launching
+from cloche.store.blobs import Blobs
 from cloche.v1.dispatch_pb2 import Group, TestFile
 
 Batch = tuple[Group, Sequence[TestFile]]
+_WAITS = re.compile(rb"setTimeout|setInterval|sleep|child_process|execa|worker_threads|\.listen\(")
+
+
+def likely_to_wait(work: Work, lanes: int, blobs: Blobs) -> set[str]:
+    """Of the files with no history, those that speak of timers, processes or servers. Blocks."""
+    every = (file for group, files in work.groups if not group.command for file in files)
+    new = [file for file in every if name_of(file) not in work.past]
+    if not 1 < lanes < len(new):
+        return set()
+    return {name_of(file) for file in new if _WAITS.search(blobs.read(file.digest, file.path))}
 
 
 class Order:
@@ -20,12 +32,18 @@ class Order:
     processors idle, and the busy files would then have to compete for them.
     """
 
-    def __init__(self, work: Work, lanes: int, ready: Sequence[Batch] = ()) -> None:
-        """The `ready` batches have sandboxes that wait for them, and stay as they are."""
+    def __init__(
+        self, work: Work, lanes: int, ready: Sequence[Batch] = (), slow: Container[str] = ()
+    ) -> None:
+        """The `ready` batches have sandboxes that wait for them, and stay as they are.
 
-        def rank(file: TestFile) -> tuple[bool, float]:
-            past = work.past.get(name_of(file))
-            return (not past.failed, -past.duration_ms) if past else (True, -math.inf)
+        The `slow` files come first of those with no history.
+        """
+
+        def rank(file: TestFile) -> tuple[bool, float, bool]:
+            if past := work.past.get(name_of(file)):
+                return not past.failed, -past.duration_ms, False
+            return True, -math.inf, name_of(file) not in slow
 
         taken = {name_of(file) for _, files in ready for file in files}
         rest = [(g, [f for f in files if name_of(f) not in taken]) for g, files in work.groups]

@@ -44,8 +44,16 @@ function isForeign(name) {
   return !head.includes('basedir=');
 }
 
+// A survey would otherwise start again for each. A script that can do without one is left to try it.
+function uninstalled() {
+  const scripts = report.attempt(() => Object.values(JSON.parse(fs.readFileSync('package.json', 'utf8')).scripts), []);
+  const commands = scripts.filter((each) => !/[|;]/.test(each)).flatMap((each) => `${each}`.split('&&'));
+  const names = new Set(commands.map((each) => each.trim().split(' ')[0]));
+  return [...names].filter((name) => /^\w[\w.-]{0,99}$/.test(name) && !isOnPath(name));
+}
+
 // `node --test` loads no preload, and a script may replace NODE_OPTIONS, so `node` is wrapped too.
-function writeWrappers(own, { runners, checks, skip = [] }, world) {
+function writeWrappers(own, { runners, checks, survey, skip = [] }, world) {
   const node = quoted(process.execPath);
   const preload = quoted(own.option);
   const write = (name, body, directory = own.bin) => {
@@ -54,7 +62,7 @@ function writeWrappers(own, { runners, checks, skip = [] }, world) {
   };
   const standIn = (name) => `CLOCHE_PROGRAM=${quoted(name)} exec ${node} ${quoted(own.preload)} "$@"`;
   const names = [...runners.flatMap(({ programs }) => Object.keys(programs)), ...Object.keys(checks)];
-  for (const name of names) if (!isOnPath(name)) write(name, standIn(name));
+  for (const name of [...names.filter((each) => !isOnPath(each)), ...(survey ? uninstalled() : [])]) write(name, standIn(name));
   // The packages' programs come first on PATH, and the preload knows only those that are Node's.
   const foreign = Object.keys(checks).filter(isForeign);
   for (const name of foreign) write(name, standIn(name), own.first);

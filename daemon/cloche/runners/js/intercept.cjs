@@ -168,11 +168,24 @@ class Interception {
     };
   }
 
+  namesRunner({ words }) {
+    return this.settings.runners.some(({ programs }) => words.some((word) => Object.hasOwn(programs, path.parse(word).name)));
+  }
+
+  // npx takes a third of a second to start a step that a survey then skips.
+  isNpxOfSkipped(start) {
+    const { survey, transparent } = this.settings;
+    if (!survey || start.role !== 'parent' || start.program !== 'npx' || process.env.CLOCHE_STEP || this.namesRunner(start)) return false;
+    const bins = process.env.PATH.split(path.delimiter).filter((each) => each.endsWith('.bin'));
+    const file = /^\w[\w.-]*$/.test(start.words[0] ?? '') && bins.map((each) => path.join(each, start.words[0])).find(existsSync);
+    const found = file && require('./roles.cjs').identify(file);
+    return Boolean(found?.program) && !transparent.includes(found.package);
+  }
+
   step(start) {
-    const { planning, stop, survey, runners } = this.settings;
+    const { planning, stop, survey } = this.settings;
     if (planning && !process.env.CLOCHE_STEP) {
-      const isRunner = (word) => runners.some(({ programs }) => Object.hasOwn(programs, path.parse(word).name));
-      if (survey && !start.words.some(isRunner)) return this.skip(start);
+      if (survey && !this.namesRunner(start)) return this.skip(start);
       const called = existsSync(path.join(this.own.directory, 'recorded'));
       if (stop === 'step' || (stop === 'later' && called)) return this.stop(this.facts(start));
       this.tell(this.facts(start));
@@ -219,6 +232,7 @@ class Interception {
     }
     if (start.role === 'call') return planning ? this.record(start) : this.supervise(start);
     this.passThroughC8(start);
+    if (this.isNpxOfSkipped(start)) return this.skip({ ...start, text: start.text.replace('npx ', '') });
     const isSkipped = skip.includes(named) || skip.includes(start.text);
     if (start.role === 'step') return isSkipped ? this.skip(start) : this.step(start);
     this.tell(this.facts(start));
