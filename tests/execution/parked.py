@@ -27,7 +27,7 @@ UPTIME = re.compile(r"uptime=([\d.]+)")
 def install(root, runner):
     if runner in PACKAGES:
         source = TOOLS / PACKAGES[runner] / "node_modules"
-        subprocess.run(["cp", "-al", source, root / "node_modules"], check=True)
+        subprocess.run(["cp", "-alT", source, root / "node_modules"], check=True)
 
 
 class Editor:

@@ -147,19 +147,22 @@ def test_a_standby_runs_whichever_file_is_edited_next(new_daemon, tmp_path, runn
     }
     config = f"{runner}.config.cjs"
     files = {f"{name}.test.js": test % name for name in "abc"} | {config: configs[runner] % 1}
+    files["node_modules/own/index.js"] = "require('fs').appendFileSync('/tmp/loads', 'x');"
     notes = {f"notes/{number}.md": "" for number in range(20)}
     limits = {"worth_sealing": 10**6, "parking_s": 120}
     daemon = new_daemon("slots = 1", start=False).start(patched(**limits))
     editor = Editor(daemon, tmp_path / "repo", runner, files | notes | {"package.json": "{}"})
     editor.run()
-    editor.run({"a.test.js": test % "A"})
+    editor.run({"a.test.js": test % "A" + "require('own');"})
 
     def edited(edit):
         editor.rest()
         editor.run(edit)
         return editor.events["standby_resumed"], editor.result
 
-    served, result = edited({"b.test.js": test % "B" + "test('fails', () => missing());"})
+    # A standby may prepare the packages of the last file, and must run none.
+    once = "require('own'); expect(require('fs').readFileSync('/tmp/loads', 'utf8')).toBe('x');"
+    served, result = edited({"b.test.js": test % "B" + once + "test('fails', () => missing());"})
     assert (served, result.counts.files_reused, result.counts.passed) == (1, 2, 3)
     assert [(each.file, each.test) for each in result.failures] == [("b.test.js", "fails")]
     # The standby has read the old configuration.

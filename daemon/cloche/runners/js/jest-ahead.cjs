@@ -7,9 +7,10 @@ const vm = require('node:vm');
 const ahead = require('./ahead.cjs');
 const { headOf, replaying } = require('./heads.cjs');
 const inputs = require('./jest-inputs.cjs');
+const prefetch = require('./jest-prefetch.cjs');
 const { around, extended, whenLoaded } = require('./packages.cjs');
 const report = require('./report.cjs');
-const { RUNS_EARLY } = require('./sealed.cjs');
+const { RUNS_EARLY, takesShortcuts } = require('./sealed.cjs');
 
 const CONFIG = /\/jest-config\/build\/index\.js$/;
 const CIRCUS = /\/jest-circus\/(build\/)?runner\.js$/;
@@ -17,6 +18,8 @@ const TRANSFORM = /\/@jest\/transform\/build\/index\.js$/;
 // Up to version 29, a module's script gives an object that has its function under this name.
 const MODULE = 'Object.<anonymous>';
 const REHEARSALS = 3;
+// Jest's runtime would load these for its first file.
+const LOADED_LATE = ['jest-runtime', 'jest-snapshot', 'jest-mock', '@jest/fake-timers', '@jest/test-result', 'glob'];
 const USUAL_ENVIRONMENT = /\/node_modules\/jest-environment-(node|jsdom)\//;
 
 const transformerOf = (runtime) => runtime._scriptTransformer ?? runtime.transformCache?.scriptTransformer;
@@ -129,18 +132,20 @@ function runAhead({ world, files: [file], ahead: { drafts, pragmas, head } }) {
 }
 
 // Loads what any file of these projects would need outside its own context.
-async function warmUp({ configs, globalConfig }, from, { world, ahead: { drafts } }) {
+async function warmUp({ configs, globalConfig }, from, job) {
   const load = createRequire(createRequire(from).resolve('jest-runner'));
   load('jest-runner');
   // A global set-up comes first, and may set variables that the rest reads as it loads.
   if ([globalConfig, ...configs].some((config) => config.globalSetup)) return;
   // Jest sets this as it starts to run files.
   process.env.JEST_WORKER_ID = '1';
+  for (const name of LOADED_LATE) report.attempt(() => createRequire(load.resolve('jest-runtime'))(name));
   for (const config of configs.filter(inputs.hasOnlyKnownTransformers)) {
     const scripts = await load('@jest/transform').createScriptTransformer(config);
     if (USUAL_ENVIRONMENT.test(config.testEnvironment)) load(config.testEnvironment);
-    rehearseAll(scripts, world, drafts);
+    rehearseAll(scripts, job.world, job.ahead.drafts);
   }
+  if (takesShortcuts()) report.attempt(() => prefetch(load('jest-resolve').default, configs, job));
 }
 
 function standBy(job) {

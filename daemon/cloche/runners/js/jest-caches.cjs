@@ -1,6 +1,7 @@
 // Replaces jest's caches, whose keys leave out what a transformer read, and which tests can write to.
 'use strict';
 
+const { readFileSync } = require('node:fs');
 const { createRequire } = require('node:module');
 const inputs = require('./jest-inputs.cjs');
 const { around, extended, whenLoaded, whenRequiredBy } = require('./packages.cjs');
@@ -14,6 +15,7 @@ const RUNTIME = /\/jest-runtime\/build\/index\.js$/;
 const INSTALLED = /\/node_modules\/(?!\.)(?!.*\/node_modules\/\.).*\.[cm]?js$/;
 
 const served = new WeakSet();
+const texts = new Map();
 
 const idOf = (config) => config.id ?? config.name;
 
@@ -63,18 +65,21 @@ function serveTransformers() {
   });
 }
 
+function textOf(file) {
+  if (!texts.has(file)) texts.set(file, readFileSync(file, 'utf8'));
+  return texts.get(file);
+}
+
 // Jest reads and examines each dependency again for each file, and every such call is observed. It
 // wants only a modification time, which is the same for all.
 function rememberDependencies(world) {
-  const texts = new Map();
   let status;
   const isInstalled = (file) => typeof file === 'string' && file.startsWith(`${world}/`) && INSTALLED.test(file);
   whenRequiredBy(RUNTIME, 'graceful-fs', (fs) => ({
     ...fs,
     readFileSync(file, encoding) {
       if (!isInstalled(file) || (encoding && encoding !== 'utf8')) return fs.readFileSync(file, encoding);
-      if (!texts.has(file)) texts.set(file, fs.readFileSync(file, 'utf8'));
-      return encoding ? texts.get(file) : Buffer.from(texts.get(file));
+      return encoding ? textOf(file) : Buffer.from(textOf(file));
     },
   }));
   whenRequiredBy(TRANSFORMER, 'graceful-fs', (fs) => ({
@@ -97,7 +102,7 @@ async function seal(configs, from) {
   });
 }
 
-module.exports = (job) => {
+function use(job) {
   whenLoaded(CONFIG, (exported, file) => {
     async function readConfigs(...given) {
       const read = await exported.readConfigs(...given);
@@ -111,4 +116,6 @@ module.exports = (job) => {
   if (job.sealing) inputs.follow();
   serveTransformers();
   if (job.files.length) rememberDependencies(job.world);
-};
+}
+
+module.exports = { INSTALLED, textOf, use };

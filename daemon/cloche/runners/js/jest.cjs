@@ -6,7 +6,7 @@ const path = require('node:path');
 const batch = require('./batch.cjs');
 const ending = require('./ending.cjs');
 const runAhead = require('./jest-ahead.cjs');
-const useCaches = require('./jest-caches.cjs');
+const caches = require('./jest-caches.cjs');
 const crawlByName = require('./jest-haste.cjs');
 const inputs = require('./jest-inputs.cjs');
 const Reporter = require('./jest-reporter.cjs');
@@ -227,7 +227,7 @@ function run(job) {
 }
 
 function start(job) {
-  if (job.files.length || job.sealing) useCaches(job);
+  if (job.files.length || job.sealing) caches.use(job);
   if (job.files.length) run(job);
   else if (asked.measure) reportCoverage();
   else if (!job.sealing) list();
