@@ -1,5 +1,6 @@
 """Which files a request runs, and how, as `Admit` reports it."""
 
+import json
 import os
 
 import pytest
@@ -239,3 +240,33 @@ def test_a_chosen_runner_keeps_its_arguments_and_names_the_rest(
     dispatch = admit(root, runner=pb.RUNNER_NODE)
     assert [group.node_arguments for group in dispatch.groups] == [["--expose-gc"]]
     assert (dispatch.not_run, dispatch.whole_suite) == (not_run, is_whole)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "absent test || node --expose-gc --test",
+        "npm run either",
+        "sh either.sh",
+        "export PATH=$PATH:bin && own",
+        "npx shared",
+    ],
+)
+def test_a_survey_answers_no_program_that_leads_to_the_runner(admit, repo, script):
+    call = "node --expose-gc --test"
+    scripts = {"test": script, "other": "absent test", "either": f"absent || {call}"}
+    programs = dict.fromkeys(("bin/own", "node_modules/shared/run"), f"#!/bin/sh\n{call}\n")
+    files = {
+        "package.json": json.dumps({"scripts": scripts}),
+        "either.sh": f"if command -v absent; then absent test; else {call}; fi",
+        "node_modules/shared/package.json": '{"bin": "run"}',
+        "a.test.js": "",
+        ".gitignore": "node_modules",
+    }
+    root = repo(files | programs)
+    for path in programs:
+        (root / path).chmod(0o755)
+    (root / "node_modules/.bin").mkdir()
+    (root / "node_modules/.bin/shared").symlink_to("../shared/run")
+    dispatch = admit(root, runner=pb.RUNNER_NODE)
+    assert [group.node_arguments for group in dispatch.groups] == [["--expose-gc"]]

@@ -27,6 +27,10 @@ const HOME_FILES = {
   '.config/pnpm/config.yaml': 'pmOnFail: ignore\nverifyDepsBeforeRun: false\n',
 };
 
+const BRANCHES = /[|;\n#`]|\$\(/;
+const CHANGES_SEARCH = /^[\s(]*(cd|pushd|source|eval|\.)\s|\bPATH=/;
+const RUNS_SCRIPT = /^(?:npm run|npm(?= test)|(?:pnpm|yarn)(?: run)?)(?: -s| --silent)? (\w[\w:.-]*)(?: -- .*)?$/;
+
 const quoted = (text) => `'${text.replaceAll("'", `'\\''`)}'`;
 
 function isOnPath(name) {
@@ -44,16 +48,29 @@ function isForeign(name) {
   return !head.includes('basedir=');
 }
 
+// The commands without which this script fails, as far as its text tells.
+function* neededBy(name, scripts, seen = new Set()) {
+  if (seen.has(name)) return;
+  seen.add(name);
+  for (const text of [`pre${name}`, name, `post${name}`].map((each) => scripts[each])) {
+    for (const command of typeof text === 'string' && !BRANCHES.test(text) ? text.split('&&') : []) {
+      if (CHANGES_SEARCH.test(command) || /['"]/.test(command.replace(/'[^']*'|"[^"]*"/g, ''))) break;
+      const other = RUNS_SCRIPT.exec(command.trim())?.[1];
+      yield* other ? neededBy(other, scripts, seen) : [command.trim()];
+    }
+  }
+}
+
 // A survey would otherwise start again for each. A script that can do without one is left to try it.
-function uninstalled() {
-  const scripts = report.attempt(() => Object.values(JSON.parse(fs.readFileSync('package.json', 'utf8')).scripts), []);
-  const commands = scripts.filter((each) => !/[|;]/.test(each)).flatMap((each) => `${each}`.split('&&'));
-  const names = new Set(commands.map((each) => each.trim().split(' ')[0]));
+function uninstalled(script) {
+  const scripts = report.attempt(() => JSON.parse(fs.readFileSync('package.json', 'utf8')).scripts) ?? {};
+  const names = new Set([...neededBy(script, scripts)].map((each) => each.split(' ')[0]));
   return [...names].filter((name) => /^\w[\w.-]{0,99}$/.test(name) && !isOnPath(name));
 }
 
 // `node --test` loads no preload, and a script may replace NODE_OPTIONS, so `node` is wrapped too.
-function writeWrappers(own, { runners, checks, survey, skip = [] }, world) {
+function writeWrappers(own, { settings, world, arguments: words }) {
+  const { runners, checks, survey, skip = [] } = settings;
   const node = quoted(process.execPath);
   const preload = quoted(own.option);
   const write = (name, body, directory = own.bin) => {
@@ -62,7 +79,7 @@ function writeWrappers(own, { runners, checks, survey, skip = [] }, world) {
   };
   const standIn = (name) => `CLOCHE_PROGRAM=${quoted(name)} exec ${node} ${quoted(own.preload)} "$@"`;
   const names = [...runners.flatMap(({ programs }) => Object.keys(programs)), ...Object.keys(checks)];
-  for (const name of [...names.filter((each) => !isOnPath(each)), ...(survey ? uninstalled() : [])]) write(name, standIn(name));
+  for (const name of [...names.filter((each) => !isOnPath(each)), ...(survey ? uninstalled(words.at(-1)) : [])]) write(name, standIn(name));
   // The packages' programs come first on PATH, and the preload knows only those that are Node's.
   const foreign = Object.keys(checks).filter(isForeign);
   for (const name of foreign) write(name, standIn(name), own.first);
@@ -92,7 +109,7 @@ function prepare(job) {
     fs.mkdirSync(path.dirname(file), { recursive: true });
     fs.writeFileSync(file, text);
   }
-  writeWrappers(own, job.settings, job.world);
+  writeWrappers(own, job);
   return own;
 }
 

@@ -179,7 +179,9 @@ class Interception {
     const bins = process.env.PATH.split(path.delimiter).filter((each) => each.endsWith('.bin'));
     const file = /^\w[\w.-]*$/.test(start.words[0] ?? '') && bins.map((each) => path.join(each, start.words[0])).find(existsSync);
     const found = file && require('./roles.cjs').identify(file);
-    return Boolean(found?.program) && !transparent.includes(found.package);
+    if (!found?.program || transparent.includes(found.package)) return false;
+    // A survey runs a shell's script, which may start the runner.
+    return /^#!.*\bnode\s*$/.test(fs.readFileSync(file, 'latin1').split('\n', 1)[0]);
   }
 
   step(start) {
