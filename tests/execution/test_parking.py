@@ -148,6 +148,7 @@ def test_a_standby_runs_whichever_file_is_edited_next(new_daemon, tmp_path, runn
     config = f"{runner}.config.cjs"
     files = {f"{name}.test.js": test % name for name in "abc"} | {config: configs[runner] % 1}
     files["node_modules/own/index.js"] = "require('fs').appendFileSync('/tmp/loads', 'x');"
+    files["node_modules/own/package.json"] = "{}"
     notes = {f"notes/{number}.md": "" for number in range(20)}
     limits = {"worth_sealing": 10**6, "parking_s": 120}
     daemon = new_daemon("slots = 1", start=False).start(patched(**limits))
@@ -199,3 +200,57 @@ def test_a_standby_has_a_worker_waiting_for_a_file_of_its_environment(new_daemon
     assert was_waiting("b.test.js", TELLS_OF_ITS_WORKER) == (1, True)
     in_node = "// @vitest-environment node\n"
     assert was_waiting("c.test.js", in_node + TELLS_OF_ITS_WORKER) == (2, False)
+
+
+STARTS_A_THREAD = """import { once } from 'node:events';
+import { Worker } from 'node:worker_threads';
+test('tells', async () => {
+  const code = "require('worker_threads').parentPort.postMessage(process.execArgv)";
+  console.log(`said=${await once(new Worker(code, { eval: true }), 'message')}`);
+});
+"""
+TELLS_OF_ITS_PRELOAD = "test('tells', () => console.log(`clock=${globalThis.loadedAt}`));"
+WRITES_WHAT_A_PACKAGE_NEEDS = """require('fs').writeFileSync('made.json', '1');
+test('tells', () => console.log(`said=${require('own').made}`));
+"""
+
+
+def standing_by(new_daemon, root, runner, files, last="test('again', () => {});"):
+    """A checkout whose standby last saw `last`."""
+    files = files | {f"{name}.test.js": "test('passes', () => {});" for name in "ab"}
+    files |= {f"notes/{number}.md": "" for number in range(20)} | {"package.json": "{}"}
+    daemon = new_daemon("slots = 1", start=False).start(patched(worth_sealing=10**6, parking_s=120))
+    editor = Editor(daemon, root, runner, files)
+    editor.run(files=["a.test.js"])
+    editor.run({"a.test.js": last}, files=["a.test.js"])
+    editor.rest()
+    return editor
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ("", STARTS_A_THREAD),
+        ("env: {NODE_OPTIONS: '--require ./preload.cjs'}", TELLS_OF_ITS_PRELOAD),
+    ],
+    ids=["thread", "preload"],
+)
+def test_the_worker_of_a_standby_is_as_a_cold_one(new_daemon, tmp_path, options, text):
+    files = {
+        "vitest.config.cjs": f"module.exports = {{test: {{globals: true, {options}}}}};",
+        "preload.cjs": "globalThis.loadedAt = Date.now();",
+    }
+    editor = standing_by(new_daemon, tmp_path / "repo", "vitest", files)
+    answer, _ = editor.run({"b.test.js": text}, files=["b.test.js"])
+    assert (answer["verdict"], editor.events["standby_resumed"]) == (pb.VERDICT_PASSED, 1), answer
+    assert answer == editor.run(files=["b.test.js"], fresh=True)[0]
+
+
+def test_a_standby_finds_a_module_that_the_test_writes(new_daemon, tmp_path):
+    files = {"node_modules/own/index.js": "exports.made = require('../../made.json');"}
+    files["node_modules/own/package.json"] = "{}"
+    last = "test('again', () => {}); const later = () => require('own');"
+    editor = standing_by(new_daemon, tmp_path / "repo", "jest", files, last)
+    edit = {"b.test.js": WRITES_WHAT_A_PACKAGE_NEEDS}
+    answer, _ = editor.run(edit, files=["b.test.js"])
+    assert (answer["said"][:1], editor.events["standby_resumed"]) == (["said=1"], 1), answer

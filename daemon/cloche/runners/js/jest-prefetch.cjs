@@ -15,35 +15,41 @@ const REQUIRED = /^\S.{0,200}?\brequire\(['"]([\w@./-]+)['"]\)/gm;
 const PARAMETERS = ['module', 'exports', 'require', '__dirname', '__filename', 'jest'];
 const MOST_MODULES = 2000;
 
-// Jest forgets what it resolved for its configuration as it starts a run. That happens here instead.
-function forgetEarly(Resolver) {
-  const forget = Resolver.clearDefaultResolverCache;
-  forget.call(Resolver);
-  Resolver.clearDefaultResolverCache = () => void (Resolver.clearDefaultResolverCache = forget);
-}
-
 function prefetch(Resolver, config, file, text) {
   const extensions = config.moduleFileExtensions.map((each) => `.${each}`);
   const options = { extensions, moduleDirectory: ['node_modules'], conditions: ['require', 'node', 'default'] };
   const modules = new Set();
+  const hits = [];
+  let hasMissed = false;
   function find(name, basedir) {
-    const found = !isBuiltin(name) && modules.size < MOST_MODULES && Resolver.findNodeModule(name, { ...options, basedir });
-    if (found && INSTALLED.test(found)) modules.add(found);
+    if (isBuiltin(name) || modules.size >= MOST_MODULES) return;
+    const resolve = () => Resolver.findNodeModule(name, { ...options, basedir });
+    const found = resolve();
+    if (!found?.includes('/node_modules/')) return void (hasMissed = true);
+    hits.push(resolve);
+    if (INSTALLED.test(found)) modules.add(found);
   }
-  const directory = path.dirname(file);
   for (const [, name, , rest] of text.matchAll(IMPORTED)) {
+    const directory = attempt(() => directoryOf(name, path.dirname(file)), '');
     // A look at a workspace's own package would make it an input of every file.
-    if (attempt(() => directoryOf(name, directory), '').includes('/node_modules/')) find(name + rest, directory);
+    if (directory.includes('/node_modules/')) find(name + rest, directory);
   }
   for (const filename of modules) {
     const code = textOf(filename);
     for (const [, name] of code.matchAll(REQUIRED)) find(name, path.dirname(filename));
     attempt(() => vm.compileFunction(code, PARAMETERS, { filename, importModuleDynamically: /** @type {any} */ (() => {}) }));
   }
+  if (!hasMissed) return;
+  // The resolver remembers what is absent too, and a test may write that before it is required.
+  Resolver.clearDefaultResolverCache();
+  for (const resolve of hits) resolve();
 }
 
 module.exports = (Resolver, configs, { world, ahead: { drafts } }) => {
   if (process.versions.pnp || configs.some((config) => config.resolver)) return;
-  forgetEarly(Resolver);
+  // Jest forgets what it resolved for its configuration as it starts a run. That happens here instead.
+  const forget = Resolver.clearDefaultResolverCache;
+  forget.call(Resolver);
   for (const [name, text] of Object.entries(drafts)) prefetch(Resolver, configs[0], `${world}/${name}`, text);
+  Resolver.clearDefaultResolverCache = () => void (Resolver.clearDefaultResolverCache = forget);
 };

@@ -15,6 +15,9 @@ const OWN_ENVIRONMENT = /@(vitest|jest)-environment/;
 
 const { fork } = childProcess;
 
+// What NODE_OPTIONS loads would run before the preload has hidden itself. The configuration can set it.
+const takesPreload = ({ env }) => !env?.NODE_OPTIONS;
+
 function forkWith(settings, main, words, { env, execArgv, ...options }) {
   const CLOCHE_WORKER = JSON.stringify(settings);
   return fork(main, words, { ...options, env: { ...env, CLOCHE_WORKER }, execArgv: [PRELOAD, ...execArgv] });
@@ -37,11 +40,12 @@ function forecast(vitest, main) {
 function canStartEarly(vitest) {
   const [{ config }, ...others] = vitest.projects;
   const isPlain = !others.length && !config.globalSetup.length && config.execArgv?.length === 0;
-  return isPlain && config.pool === 'forks' && config.environment in ENVIRONMENTS && !process.env.NODE_OPTIONS;
+  return isPlain && config.pool === 'forks' && config.environment in ENVIRONMENTS;
 }
 
 async function startEarly(vitest, main, code) {
   const given = forecast(vitest, main);
+  if (!takesPreload(given[2])) return undefined;
   const environment = { name: ENVIRONMENTS[vitest.projects[0].config.environment] };
   const child = forkWith({ code, environment }, given[0], given[1], given[2]);
   await new Promise((resolve) => child.once('message', resolve).once('exit', resolve).once('error', resolve));
@@ -65,7 +69,7 @@ async function hasten(vitest, job) {
     const isSame = first?.child.connected && isDeepStrictEqual(first.given, given);
     if (isSame && !job.files.some((file) => OWN_ENVIRONMENT.test(sealed.read(file)))) return first.child;
     first?.child.kill('SIGKILL');
-    return forkWith({ code }, given[0], given[1], given[2]);
+    return takesPreload(given[2]) ? forkWith({ code }, given[0], given[1], given[2]) : plain(...given);
   });
   require('node:module').syncBuiltinESMExports();
 }

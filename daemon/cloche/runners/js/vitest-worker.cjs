@@ -1,9 +1,10 @@
 // Runs first in a process that vitest has forked, and leaves no sign of itself. See vitest-forks.cjs.
 'use strict';
 
-const { code, environment } = JSON.parse(process.env.CLOCHE_WORKER);
+// A thread of that process inherits the option that loads this, and has no settings.
+const { code, environment } = JSON.parse(process.env.CLOCHE_WORKER ?? '{}');
 delete process.env.CLOCHE_WORKER;
-process.execArgv.shift();
+process.execArgv = process.execArgv.filter((each) => each !== `--require=${__filename}`);
 
 try {
   if (code) require('./lookups.cjs').adopt(code);
