@@ -8,6 +8,7 @@ const ahead = require('./ahead.cjs');
 const { headOf, replaying } = require('./heads.cjs');
 const inputs = require('./jest-inputs.cjs');
 const prefetch = require('./jest-prefetch.cjs');
+const types = require('./jest-types.cjs');
 const { around, extended, whenLoaded } = require('./packages.cjs');
 const report = require('./report.cjs');
 const { RUNS_EARLY, takesShortcuts } = require('./sealed.cjs');
@@ -65,6 +66,8 @@ function importHead(runtime, texts, file, head) {
     try {
       const results = head.map(([name]) => load(name));
       Object.assign(empty, transformer.transform(file, options));
+      // A cold run would check the imports against those declarations.
+      if (types.declares(file)) return ahead.giveUp();
       if (empty.sourceMapPath) runtime.getSourceMaps().set(file, empty.sourceMapPath);
       return [empty.code, replaying(load, head, results, empty.code)];
     } catch {

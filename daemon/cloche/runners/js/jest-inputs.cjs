@@ -2,6 +2,7 @@
 'use strict';
 
 const path = require('node:path');
+const types = require('./jest-types.cjs');
 const notes = require('./notes.cjs');
 const { around, extended, whenLoaded, whenRequiredBy } = require('./packages.cjs');
 
@@ -39,6 +40,7 @@ function isForgetful(transformer) {
 const hasOnlyKnownTransformers = (config) => config.transform.every(([, name]) => FORGETFUL.test(name));
 
 function begin(file, config) {
+  types.turn(file);
   // Another runner may run several files at once, and another runtime may keep modules.
   if (!OWN_RUNNER.test(config.runner) || config.runtime || config.moduleLoader) return notes.blind();
   notes.turn(file);
@@ -48,7 +50,7 @@ function begin(file, config) {
 
 function end(file, config) {
   if (!reads) return;
-  const own = reads.filter((each) => isForgetful(transformerOf(config, each)));
+  const own = reads.filter((each) => isForgetful(transformerOf(config, each)) || types.isApart(each));
   const snapshot = path.join(path.dirname(file), '__snapshots__', `${path.basename(file)}.snap`);
   for (const each of config.snapshotResolver ? own : [...own, snapshot]) {
     notes.opened(each);
@@ -59,6 +61,7 @@ function end(file, config) {
 }
 
 function follow() {
+  types.follow();
   whenRequiredBy(LOADERS, 'graceful-fs', (fs) => ({
     ...fs,
     readFileSync(file, options) {
