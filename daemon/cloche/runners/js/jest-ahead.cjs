@@ -85,7 +85,7 @@ function rehearse(scripts, file, text) {
   const options = { cacheFS: new Map(), config, configString, instrument: false, isRehearsal: true, transformerConfig };
   // Only now does ts-jest read whether it checks types.
   transformer._configsFor?.(options);
-  if (!inputs.isForgetful(inputs.transformerOf(config, file))) return;
+  if (!inputs.isForgetful(inputs.transformerOf(config, file))) return types.rehearse(transformer, file, options);
   for (let round = 0; round < REHEARSALS; round++) transformer.process(text, file, options);
 }
 

@@ -7,6 +7,11 @@ const notes = require('./notes.cjs');
 const { around, whenLoaded } = require('./packages.cjs');
 
 const COMPILER = /\/ts-jest\/dist\/(legacy\/)?compiler\/ts-compiler\.js$/;
+// It declares nothing and imports nothing, so no other module can tell that it is in the program.
+const SAMPLE = `export {};
+// @ts-ignore
+describe('', () => test('', async () => expect(() => expect([{ a: 1 }]).not.toEqual(new Map())).toThrow()));
+`;
 
 // These have come into the program as test files, and have brought nothing global with them.
 const apart = new Set();
@@ -44,6 +49,15 @@ function resolve(find, ...given) {
   return found;
 }
 
+// For the first file that is new to it, ts-jest changes its options and parses its whole program again.
+function rehearse(transformer, file, options) {
+  const texts = transformer._compiler?._compilerInstance?._fileContentCache;
+  if (!texts) return;
+  const name = `${file}.cloche.ts`;
+  texts.set(name, SAMPLE);
+  transformer.process(SAMPLE, name, options);
+}
+
 function follow() {
   whenLoaded(COMPILER, (exports) => {
     const { prototype } = exports.TsCompiler;
@@ -57,6 +71,7 @@ function follow() {
 
 module.exports = {
   follow,
+  rehearse,
   turn: (file) => void (current = file),
   isApart: (file) => apart.has(file),
   declares: (file) => declaring.has(file),
