@@ -30,8 +30,9 @@ def _measure_suite(bench, daemon, name):
     home = {"CLOCHE_HOME": str(daemon.home.root)}
 
     def through_cloche():
-        counts = json.loads(run([*command, *files], ours, home))["counts"]
-        assert expected.items() <= counts.items(), (name, counts)
+        result = json.loads(run([*command, *files], ours, home, may_fail=True))
+        assert result["verdict"] == "VERDICT_PASSED", (name, result["failures"])
+        assert expected.items() <= result["counts"].items(), (name, result["counts"])
 
     def through_python():
         counts = client.test(ours, files=files, node=NODE, runner=runner, fresh=True).counts
