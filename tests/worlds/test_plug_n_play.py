@@ -173,7 +173,8 @@ def test_jest_vitest_and_mocha_are_split_and_reused(daemon, repo):
     shutil.copy(TOOLS / "pnp/yarn.lock", root)
     install(root, TOOLS / "pnp/global", "--immutable")
     result = daemon.run(root)
-    assert (result.verdict, result.counts.passed, result.counts.files) == (pb.VERDICT_PASSED, 4, 4)
+    counted = result.verdict, result.counts.passed, result.counts.files
+    assert counted == (pb.VERDICT_PASSED, 4, 4), result.failures
     write(root, {"one.cjs": "module.exports = 2;"})
     commit(root)
     result = daemon.run(root, files=["jest/a.test.js", "jest/b.test.js"])

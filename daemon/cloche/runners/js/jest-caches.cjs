@@ -1,7 +1,6 @@
 // Replaces jest's caches, whose keys leave out what a transformer read, and which tests can write to.
 'use strict';
 
-const { readFileSync } = require('node:fs');
 const { createRequire } = require('node:module');
 const inputs = require('./jest-inputs.cjs');
 const { around, extended, whenLoaded, whenRequiredBy } = require('./packages.cjs');
@@ -65,8 +64,9 @@ function serveTransformers() {
   });
 }
 
-function textOf(file) {
-  if (!texts.has(file)) texts.set(file, readFileSync(file, 'utf8'));
+// Jest's own `fs` has Yarn's patches, by which it reads in a zip file.
+function textOf(fs, file) {
+  if (!texts.has(file)) texts.set(file, fs.readFileSync(file, 'utf8'));
   return texts.get(file);
 }
 
@@ -79,7 +79,7 @@ function rememberDependencies(world) {
     ...fs,
     readFileSync(file, encoding) {
       if (!isInstalled(file) || (encoding && encoding !== 'utf8')) return fs.readFileSync(file, encoding);
-      return encoding ? textOf(file) : Buffer.from(textOf(file));
+      return encoding ? textOf(fs, file) : Buffer.from(textOf(fs, file));
     },
   }));
   whenRequiredBy(TRANSFORMER, 'graceful-fs', (fs) => ({

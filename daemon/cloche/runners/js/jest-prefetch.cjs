@@ -2,6 +2,7 @@
 // Jest's resolver and V8 keep what they learn, and the next file mostly imports the same.
 'use strict';
 
+const fs = require('node:fs');
 const { isBuiltin } = require('node:module');
 const path = require('node:path');
 const vm = require('node:vm');
@@ -35,7 +36,7 @@ function prefetch(Resolver, config, file, text) {
     if (directory.includes('/node_modules/')) find(name + rest, directory);
   }
   for (const filename of modules) {
-    const code = textOf(filename);
+    const code = textOf(fs, filename);
     for (const [, name] of code.matchAll(REQUIRED)) find(name, path.dirname(filename));
     attempt(() => vm.compileFunction(code, PARAMETERS, { filename, importModuleDynamically: /** @type {any} */ (() => {}) }));
   }
