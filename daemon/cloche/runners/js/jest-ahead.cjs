@@ -64,10 +64,10 @@ function importHead(runtime, texts, file, head) {
   };
   return postpone(runtime, file, (load) => {
     try {
-      const results = head.map(([name]) => load(name));
-      Object.assign(empty, transformer.transform(file, options));
-      // A cold run would check the imports against those declarations.
-      if (types.declares(file)) return ahead.giveUp();
+      const results = [];
+      const loadImports = () => head.forEach(([name]) => results.push(load(name)));
+      const fill = () => Object.assign(empty, transformer.transform(file, options));
+      if (!types.agrees(loadImports, fill)) return ahead.giveUp();
       if (empty.sourceMapPath) runtime.getSourceMaps().set(file, empty.sourceMapPath);
       return [empty.code, replaying(load, head, results, empty.code)];
     } catch {
@@ -85,7 +85,8 @@ function rehearse(scripts, file, text) {
   const options = { cacheFS: new Map(), config, configString, instrument: false, isRehearsal: true, transformerConfig };
   // Only now does ts-jest read whether it checks types.
   transformer._configsFor?.(options);
-  if (!inputs.isForgetful(inputs.transformerOf(config, file))) return types.rehearse(transformer, file, options);
+  const name = inputs.transformerOf(config, file);
+  if (!inputs.isForgetful(name)) return inputs.isTsJest(name) && types.rehearse(transformer, file, options);
   for (let round = 0; round < REHEARSALS; round++) transformer.process(text, file, options);
 }
 

@@ -32,6 +32,9 @@ function checksTypes() {
   return !tsJest?._cachedConfigSets?.every(({ configSet }) => configSet.isolatedModules);
 }
 
+// A transformer that is built on ts-jest may keep more than its program.
+const isTsJest = (transformer) => !!transformer?.includes('/node_modules/ts-jest/');
+
 function isForgetful(transformer) {
   if (!transformer) return true;
   return FORGETFUL.test(transformer) && !(transformer.includes('/ts-jest/') && checksTypes());
@@ -40,7 +43,7 @@ function isForgetful(transformer) {
 const hasOnlyKnownTransformers = (config) => config.transform.every(([, name]) => FORGETFUL.test(name));
 
 function begin(file, config) {
-  types.turn(file);
+  types.begin(file);
   // Another runner may run several files at once, and another runtime may keep modules.
   if (!OWN_RUNNER.test(config.runner) || config.runtime || config.moduleLoader) return notes.blind();
   notes.turn(file);
@@ -50,7 +53,11 @@ function begin(file, config) {
 
 function end(file, config) {
   if (!reads) return;
-  const own = reads.filter((each) => isForgetful(transformerOf(config, each)) || types.isApart(each));
+  const own = reads.filter((each) => {
+    const transformer = transformerOf(config, each);
+    return isForgetful(transformer) || (isTsJest(transformer) && types.isApart(each));
+  });
+  types.end(own);
   const snapshot = path.join(path.dirname(file), '__snapshots__', `${path.basename(file)}.snap`);
   for (const each of config.snapshotResolver ? own : [...own, snapshot]) {
     notes.opened(each);
@@ -89,4 +96,4 @@ function follow() {
   });
 }
 
-module.exports = { begin, end, follow, hasOnlyKnownTransformers, isForgetful, transformerOf };
+module.exports = { begin, end, follow, hasOnlyKnownTransformers, isForgetful, isTsJest, transformerOf };
