@@ -2,6 +2,7 @@ import itertools
 import os
 import shutil
 import tempfile
+import tomllib
 from collections import Counter
 from hashlib import sha256
 from pathlib import Path
@@ -32,17 +33,29 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "repeat: another test proves this, so it needs --exhaustive")
     if not config.getoption("exhaustive"):
         # Hypothesis also draws on the constants of whatever source is imported, with no setting
         # against it. A test's examples would then depend on the tests that ran before it.
         providers._get_local_constants = providers.Constants
 
 
+def left_to_exhaustive():
+    listing = tomllib.loads((Path(__file__).parent / "data/exhaustive.toml").read_text())
+    for file, tests in listing.items():
+        for test, cases in tests.items():
+            name = f"tests/{file}::{test}"
+            yield from [name] if cases is True else (f"{name}[{case}]" for case in cases)
+
+
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("exhaustive"):
-        config.hook.pytest_deselected(items=[it for it in items if it.get_closest_marker("repeat")])
-        items[:] = [it for it in items if not it.get_closest_marker("repeat")]
+    if config.getoption("exhaustive"):
+        return
+    listed = set(left_to_exhaustive())
+    names = {item: {item.nodeid, item.nodeid.partition("[")[0]} for item in items}
+    if not config.getoption("file_or_dir") and (unknown := listed.difference(*names.values())):
+        raise pytest.UsageError(f"tests/data/exhaustive.toml names no such test: {sorted(unknown)}")
+    config.hook.pytest_deselected(items=[item for item in items if names[item] & listed])
+    items[:] = [item for item in items if not names[item] & listed]
 
 
 @pytest.fixture(scope="session")

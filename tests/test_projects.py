@@ -4,12 +4,8 @@ import pytest
 
 from tests import projects
 
-# runners/test_runners.py has each of these faults, beside others in one run.
-REPEATS = ("jest-empty-file", "jest-exit-in-test", "jest-teardown-sets-exit-code")
-NAMES = [pytest.param(it, marks=[pytest.mark.repeat] * (it in REPEATS)) for it in projects.CASES]
 
-
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", projects.CASES)
 def test_a_project_gets_its_verdict(daemon, checkouts, name):
     case = projects.CASES[name]
     is_shared = "needs" in case and not projects.changes_packages(case)

@@ -38,19 +38,7 @@ socket.onmessage = ({ data }) => {
 """
 
 
-def usually(*runners):
-    """Only `--exhaustive` runs this test under the other runners too."""
-
-    def mark(test):
-        test.runners = runners
-        return test
-
-    return mark
-
-
-def pytest_generate_tests(metafunc):
-    usual = getattr(metafunc.function, "runners", RUNNERS)
-    metafunc.parametrize("runner", RUNNERS if metafunc.config.getoption("exhaustive") else usual)
+pytestmark = pytest.mark.parametrize("runner", RUNNERS)
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +81,6 @@ def test_a_name_runs_only_the_tests_that_have_it(runner, shop, run, receipt):
         assert (paths(result), result.output.count("three in all")) == (["cart.test.js"], 1)
 
 
-@usually("node", "mocha")
 def test_options_reach_the_runner_of_a_whole_command(shop, run):
     options = {"script": "piped", "name": "counts|adds", "retries": 1, "force_exit": True}
     result = run(shop, "PASSED", {"passed": 2, "flaky": 1, "files": 1}, **options)
@@ -128,7 +115,6 @@ def test_a_variable_a_retry_an_output_and_then_only_what_failed(runner, shop, ru
     assert "node_modules" not in shown
 
 
-@usually("node", "jest")
 def test_bail_starts_no_file_after_a_failure(shop, run, receipt):
     # Each of the two files would fail.
     options = {"env": {"KEY": "1"}, "repeat": 2, "bail": True, "jobs": 1}
@@ -137,7 +123,6 @@ def test_bail_starts_no_file_after_a_failure(shop, run, receipt):
     assert not receipt(result)["dispatch"]["whole_suite"]
 
 
-@usually("node", "mocha")
 def test_an_argument_reaches_the_runner_and_an_open_handle_is_ended(runner, shop, run, add_file):
     files = add_file("""
         test('leaks', () => { process.getBuiltinModule('timers').setInterval(() => {}, 1000); });
@@ -147,7 +132,6 @@ def test_an_argument_reaches_the_runner_and_an_open_handle_is_ended(runner, shop
     run(shop, "PASSED", {"passed": 1}, files=files, force_exit=True, runner_arguments=[word])
 
 
-@usually("jest", "vitest")
 def test_snapshots_are_written_and_prove_nothing(runner, shop, run, receipt, add_file):
     inline = """
         test('renders', () => {
@@ -173,7 +157,6 @@ def test_snapshots_are_written_and_prove_nothing(runner, shop, run, receipt, add
     run(shop, "PASSED", {"files_reused": 0}, files=files)
 
 
-@usually("node", "vitest")
 def test_a_debugger_stops_in_the_file(shop, client, node, receipt, add_file):
     files = add_file("test('stops', () => { const stake = 42; debugger; return void stake; });")
     port = free_port()

@@ -150,7 +150,7 @@ def test_a_script_that_fails_while_it_is_planned_runs_once_unless_it_is_never_re
     assert sum(result.counts.files_joined for result in results) == joined
 
 
-@pytest.mark.parametrize("runner", ["mocha", pytest.param("tape", marks=pytest.mark.repeat)])
+@pytest.mark.parametrize("runner", ["mocha", "tape"])
 def test_files_that_share_a_realm_join_together(daemon, installed_repo, runner):
     held = Held()
     declare = {"mocha": "it", "tape": "require('tape')"}[runner]

@@ -298,9 +298,7 @@ def test_a_script_is_one_test_that_passes_on_exit_code_zero(daemon, repo):
     assert "process.exit(4)" in told(result, "code")
 
 
-@pytest.mark.parametrize(
-    "major", [20, 26, *(pytest.param(each, marks=pytest.mark.repeat) for each in (22, 24))]
-)
+@pytest.mark.parametrize("major", [20, 22, 24, 26])
 def test_typescript_runs_through_tsx_and_failures_are_source_mapped(daemon, project, major):
     source = (
         "import test from 'node:test';\nenum Side {\n  Left,\n}\n"

@@ -73,12 +73,11 @@ def test_twenty_files_each_have_the_prepared_databases_to_themselves(daemon, rep
     ("script", "head"),
     [
         ("jest", ""),
-        pytest.param("vitest run --globals", "", marks=pytest.mark.repeat),
+        ("vitest run --globals", ""),
         ("mocha", "const test = it;"),
-        pytest.param(
+        (
             "tape test/*.js",
             "const test = (n, f) => require('tape')(n, async (t) => t.ok(f() ?? 1));",
-            marks=pytest.mark.repeat,
         ),
     ],
     ids=["jest", "vitest", "mocha", "tape"],
