@@ -5,7 +5,7 @@ import time
 import psutil
 
 from cloche.v1.result_pb2 import VERDICT_PASSED
-from scripts.benchmarks.harness import CORES, SUITES, fact, interleave, row, suite_files
+from scripts.benchmarks.harness import CORES, NODE, SUITES, fact, interleave, row, suite_files
 from tests.fleet.hosts import Fleet
 from tests.support import PASSING, make_repo, sleeping
 
@@ -23,7 +23,7 @@ def measure(bench):
 
 
 def _run(fleet, project, /, **fields):
-    result = fleet.daemon.run(project, fresh=True, **({"fleet": True} | fields))
+    result = fleet.daemon.run(project, node=NODE, fresh=True, **({"fleet": True} | fields))
     assert result.verdict == VERDICT_PASSED, (result.error, result.failures[:1])
     return result
 

@@ -4,7 +4,7 @@ import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from scripts.benchmarks.harness import fact
+from scripts.benchmarks.harness import NODE, fact
 from tests.execution.parked import install
 from tests.support import PASSING, make_repo
 
@@ -22,7 +22,7 @@ def measure(bench):
     daemon = bench.daemon().start()
     apart, together = _project(bench, PASSING), _project(bench, "it('passes', () => {});")
     install(together, "mocha")
-    daemon.run(make_repo(bench.directory(), {"a.test.js": PASSING}))
+    daemon.run(make_repo(bench.directory(), {"a.test.js": PASSING}), node=NODE)
 
     def during(name, work):
         waits_ms = []
@@ -39,14 +39,14 @@ def measure(bench):
         return done.result()
 
     def begin_and_cancel():
-        operation_id = daemon.dispatch(apart).operation_id
+        operation_id = daemon.dispatch(apart, node=NODE).operation_id
         time.sleep(CANCEL_AFTER_S)
         daemon.call("CancelOperation", operation_id=operation_id)
         return [*daemon.call("WatchOperation", operation_id=operation_id)][-1].result.counts
 
     def run_mocha():
         options = {"runner_arguments": ["--recursive"]}
-        return daemon.run(together, runner="RUNNER_MOCHA", options=options).counts
+        return daemon.run(together, node=NODE, runner="RUNNER_MOCHA", options=options).counts
 
     name = f"{FILES:,} node:test files, cancelled after {CANCEL_AFTER_S} s"
     assert during(name, begin_and_cancel).files == FILES
