@@ -6,7 +6,7 @@ import sqlite3
 import subprocess
 import sys
 import uuid
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -99,8 +99,13 @@ def listed(home, record, word):
 def change(home, digest):
     path = blob(home, digest)
     path.chmod(path.stat().st_mode | 0o200)
-    with path.open("ab") as file:
-        file.write(b"\n")
+
+    def append():
+        # A program is busy until the last sandbox of the killed daemon has ended.
+        with suppress(OSError), path.open("ab", 0) as file:
+            return file.write(b"\n")
+
+    wait_until(append)
 
 
 def remove(home, digest):
